@@ -1,0 +1,59 @@
+cmake_minimum_required(VERSION 3.22)
+project(kiln VERSION 0.1.0 LANGUAGES C)
+
+option(KILN_TESTS "Build the tests" OFF)
+option(KILN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(KILN_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_FLAGS_RELEASE -O2)
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+include(cmake/dependencies.cmake)
+
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $<$<BOOL:${KILN_WERROR}>:-Werror>)
+if(KILN_SANITIZE)
+  add_compile_options(-g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/*.cu src/*.cuh)
+add_custom_command(
+  OUTPUT embedded_sources.c
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src -DOUTPUT=embedded_sources.c
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${kernel_sources} cmake/embed.cmake)
+
+# The library's code. The command and the tests link it whole, so that they can reach what it does not export.
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+add_library(kiln_objects OBJECT ${library_sources} embedded_sources.c)
+target_include_directories(kiln_objects PUBLIC include src)
+target_compile_definitions(kiln_objects PRIVATE KILN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(kiln_objects PUBLIC kiln_dependencies)
+
+include(cmake/exports.cmake)
+add_library(kiln SHARED)
+target_include_directories(kiln PUBLIC include)
+target_link_libraries(kiln PRIVATE kiln_objects)
+target_link_options(kiln PRIVATE LINKER:--version-script=${version_script} LINKER:--no-undefined)
+set_target_properties(kiln PROPERTIES SOVERSION 0 LINK_DEPENDS ${version_script})
+
+file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
+if(command_sources)
+  add_executable(kiln_command ${command_sources})
+  target_link_libraries(kiln_command PRIVATE kiln_objects)
+  set_target_properties(kiln_command PROPERTIES OUTPUT_NAME kiln)
+endif()
+
+if(KILN_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,12 @@
+# Writes OUTPUT, a C file that holds the text of every kernel source under ROOT.
+file(GLOB_RECURSE paths RELATIVE ${ROOT} ${ROOT}/*.cu ${ROOT}/*.cuh)
+set(arrays "")
+set(rows "")
+foreach(path IN LISTS paths)
+  string(MAKE_C_IDENTIFIER "text_${path}" array)
+  file(READ ${ROOT}/${path} bytes HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
+  string(APPEND arrays "static const unsigned char ${array}[] = {${bytes}0};\n")
+  string(APPEND rows "  {\"${path}\", (const char *)${array}},\n")
+endforeach()
+file(WRITE ${OUTPUT} "#include \"device/source.h\"\n${arrays}const kiln_source kiln_sources[] = {\n${rows}  {0, 0}};\n")

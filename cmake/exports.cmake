@@ -1,0 +1,15 @@
+# Writes `version_script`. Functions that include/kiln/ declares are the API; any other visible symbol is private.
+file(GLOB public_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/kiln/*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${public_headers})
+set(public_symbols "")
+foreach(header IN LISTS public_headers)
+  file(READ ${header} text)
+  string(REGEX MATCHALL "\nKILN_API [^(]*\\(" declarations "${text}")
+  foreach(declaration IN LISTS declarations)
+    string(REGEX MATCH "(kiln_[a-z0-9_]+)\\($" unused "${declaration}")
+    string(APPEND public_symbols "  ${CMAKE_MATCH_1};\n")
+  endforeach()
+endforeach()
+set(version_script ${PROJECT_BINARY_DIR}/kiln.map)
+file(CONFIGURE OUTPUT ${version_script}
+     CONTENT "KILN_0 {\nglobal:\n${public_symbols}};\nKILN_PRIVATE {\nglobal:\n  kiln_*;\nlocal:\n  *;\n};\n")

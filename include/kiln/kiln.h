@@ -1,0 +1,8 @@
+/* Kiln: GPU kernels for Transformers, compiled at run time. This is the header to include. */
+#ifndef KILN_KILN_H
+#define KILN_KILN_H
+
+#include "kiln/core.h"
+#include "kiln/operations.h"
+
+#endif

@@ -1,0 +1,96 @@
+/* The argument struct of each operation. Set one up with kiln_args_init() and pass it to kiln_run().
+ *
+ * Tensors may have any strides. "Float" is float32, float16 or bfloat16, "..." is any number of dimensions, and a
+ * dimension in parentheses may be left out. An output must not overlap another tensor, unless its comment allows it. */
+#ifndef KILN_OPERATIONS_H
+#define KILN_OPERATIONS_H
+
+#include "kiln/core.h"
+
+typedef enum kiln_op {
+  KILN_OP_ADD = 1,
+  KILN_OP_CONVERT = 2,
+  KILN_OP_EMBEDDING = 3,
+  KILN_OP_LAYERNORM = 4,
+  KILN_OP_GEMM = 5,
+  KILN_OP_ATTENTION = 6,
+  KILN_OP_TRANSFORMER = 7
+} kiln_op;
+
+typedef enum kiln_activation {
+  KILN_NO_ACTIVATION = 0,
+  KILN_RELU = 1,
+  KILN_RELU_SQ = 2,
+  KILN_SILU = 3,
+  KILN_GELU = 4, /* the exact form, with erf */
+  KILN_GELU_TANH = 5
+} kiln_activation;
+
+/* out = a + b. Integers wrap. */
+typedef struct kiln_add_args {
+  kiln_header header;
+  kiln_tensor a;   /* [...], float or int32 */
+  kiln_tensor b;   /* as a */
+  kiln_tensor out; /* as a; may be a or b */
+} kiln_add_args;
+
+/* out = x, in another float dtype or layout, rounded to nearest. */
+typedef struct kiln_convert_args {
+  kiln_header header;
+  kiln_tensor x;   /* [...], float */
+  kiln_tensor out; /* [...], float */
+} kiln_convert_args;
+
+/* out[b, s] = weight[ids[b, s]] + position_weight[s].
+ * An id outside the table is refused on the CPU. On a GPU, where refusing would stall the stream, its row is NaN. */
+typedef struct kiln_embedding_args {
+  kiln_header header;
+  kiln_tensor ids;             /* [..., S], int32 or int64 */
+  kiln_tensor weight;          /* [V, D], float */
+  kiln_tensor position_weight; /* optional: [P, D] with P >= S, weight's dtype */
+  kiln_tensor out;             /* [..., S, D], float */
+} kiln_embedding_args;
+
+/* sum = x + residual;  out = (sum - mean) / sqrt(variance + eps) * weight + bias, along the last dimension. */
+typedef struct kiln_layernorm_args {
+  kiln_header header;
+  kiln_tensor x;        /* [..., N], float */
+  kiln_tensor weight;   /* optional: [N], float */
+  kiln_tensor bias;     /* optional: [N], float */
+  kiln_tensor residual; /* optional: [..., N], float */
+  kiln_tensor mask;     /* optional: [...], bool. Where it is false, out is 0 whatever the row holds. */
+  kiln_tensor out;      /* [..., N], float; may be x */
+  kiln_tensor sum;      /* optional: [..., N], float; may be residual */
+  double eps;           /* 1e-5 */
+} kiln_layernorm_args;
+
+/* out = activation(alpha * a @ b + bias) + beta * c. With beta 0, c is not read. */
+typedef struct kiln_gemm_args {
+  kiln_header header;
+  kiln_tensor a;      /* [(B), M, K], float */
+  kiln_tensor b;      /* [(B), K, N], a's dtype */
+  kiln_tensor bias;   /* optional: [N], float */
+  kiln_tensor c;      /* optional: [(B), M, N], float */
+  kiln_tensor out;    /* [(B), M, N], float; may be c */
+  double alpha;       /* 1 */
+  double beta;        /* 1 */
+  int32_t activation; /* kiln_activation */
+  int32_t reserved;
+} kiln_gemm_args;
+
+/* out = softmax(scale * q @ k') @ v for each head, over the keys that a query can see.
+ * A query that sees no key gets 0, and a log-sum-exp of -inf. */
+typedef struct kiln_attention_args {
+  kiln_header header;
+  kiln_tensor q;    /* [B, S, H, D], float; D <= 256 */
+  kiln_tensor k;    /* [B, T, G, D], q's dtype; G divides H */
+  kiln_tensor v;    /* as k */
+  kiln_tensor mask; /* optional: [B, T], bool; true for a key that can be seen */
+  kiln_tensor out;  /* [B, S, H, D], float */
+  kiln_tensor lse;  /* optional: [B, H, S], float32; the log-sum-exp of the scaled scores */
+  double scale;     /* NaN, the default, means 1 / sqrt(D) */
+  int32_t causal;   /* if not 0, query s sees the keys up to s + T - S */
+  int32_t reserved;
+} kiln_attention_args;
+
+#endif

@@ -1,0 +1,45 @@
+/* Questions about tensor views, and views of views. Nothing here reads a tensor's data. */
+#ifndef KILN_BASE_TENSOR_H
+#define KILN_BASE_TENSOR_H
+
+#include "base/dtype.h"
+
+static inline bool kiln_tensor_present(const kiln_tensor *tensor) { return tensor->dtype != KILN_NO_DTYPE; }
+
+KILN_PRIVATE int64_t kiln_tensor_elements(const kiln_tensor *tensor);
+
+/* Whether the elements lie in row-major order with no gaps. */
+bool kiln_tensor_dense(const kiln_tensor *tensor);
+
+/* Whether dimension `axis` has a stride of 1, and every run along it starts on a 16-byte boundary. */
+bool kiln_tensor_vectorizable(const kiln_tensor *tensor, int axis);
+
+/* The offset, in elements, of the `index`th position in the first `rank` dimensions, counted in row-major order. */
+int64_t kiln_tensor_offset(const kiln_tensor *tensor, int rank, int64_t index);
+
+/* Whether the first `rank` dimensions can be walked with one stride, and if so which. */
+bool kiln_tensor_pitch(const kiln_tensor *tensor, int rank, int64_t *pitch);
+
+/* The elements' addresses lie in [*first, *end). */
+void kiln_tensor_span(const kiln_tensor *tensor, uintptr_t *first, uintptr_t *end);
+
+/* Whether two views have the same elements in the same order. */
+bool kiln_tensor_same(const kiln_tensor *a, const kiln_tensor *b);
+
+/* Whether two views are known to share memory. Views that interleave in other ways than as column ranges of one
+ * matrix, or the like, are given the benefit of the doubt. */
+bool kiln_tensor_overlap(const kiln_tensor *a, const kiln_tensor *b);
+
+/* Views. Each gives an absent tensor back unchanged. */
+kiln_tensor kiln_tensor_slice(kiln_tensor tensor, int axis, int64_t first, int64_t count);
+kiln_tensor kiln_tensor_transpose(kiln_tensor tensor, int axis, int other_axis);
+kiln_tensor kiln_tensor_insert_axis(kiln_tensor tensor, int axis, int64_t size); /* with a stride of 0 */
+kiln_tensor kiln_tensor_split_axis(kiln_tensor tensor, int axis, int64_t outer); /* n into (outer, n / outer) */
+
+/* A shape as text, such as "8 x 64". */
+typedef struct {
+  char text[KILN_MAX_RANK * 23];
+} kiln_shape_text;
+kiln_shape_text kiln_tensor_shape_text(const kiln_tensor *tensor);
+
+#endif

@@ -1,0 +1,42 @@
+/* What a device is, and working in its CUDA context. */
+#ifndef KILN_DEVICE_GPU_H
+#define KILN_DEVICE_GPU_H
+
+#include "base/status.h"
+
+#include <stdbool.h>
+
+enum { KILN_MAX_GPUS = 32, KILN_OLDEST_ARCH = 75 };
+
+/* What operators are chosen and compiled for: the CPU, a GPU in this machine, or a GPU that is only described. */
+typedef struct {
+  char name[96];
+  int arch; /* 90 for sm_90; 0 for the CPU */
+  int sm_count;
+  int shared_bytes; /* the most that one block can have */
+  int64_t l2_bytes;
+  int64_t memory_bytes;
+} kiln_target;
+
+/* The target lasts for the life of the process. */
+KILN_PRIVATE kiln_status kiln_target_of_device(int device, const kiln_target **target);
+
+/* A typical GPU of an architecture such as "sm_90", or "cpu". */
+kiln_status kiln_target_named(const char *name, const kiln_target **target);
+
+/* Driver calls for a GPU go between these two. The caller's CUDA context is used if it is on that GPU, and the GPU's
+ * primary context otherwise. For KILN_CPU they do nothing. */
+typedef struct {
+  bool pushed;
+} kiln_visit;
+kiln_status kiln_device_enter(int device, kiln_visit *visit);
+void kiln_device_leave(kiln_visit visit);
+
+/* Whether `stream` is being captured into a graph. */
+bool kiln_stream_capturing(void *stream);
+
+/* Lets this thread load code and allocate while a capture is under way, until the mode it gives is restored. */
+int kiln_capture_relax(void);
+void kiln_capture_restore(int mode);
+
+#endif

@@ -1,0 +1,20 @@
+/* Descriptors for the tensor memory accelerator (TMA). */
+#ifndef KILN_DEVICE_TENSOR_MAP_H
+#define KILN_DEVICE_TENSOR_MAP_H
+
+#include "base/tensor.h"
+#include "ptx/types.cuh"
+
+/* The piece of a tensor that one copy moves: `rows` along its last dimension but one, and `columns` along its last.
+ * In shared memory it is swizzled by its width, which is 32, 64 or 128 bytes. */
+typedef struct {
+  int rows, columns;
+} kiln_box;
+
+/* Whether TMA can address this tensor along its last dimension. */
+bool kiln_tensor_mappable(const kiln_tensor *tensor);
+
+/* Kernels give coordinates last dimension first. */
+kiln_status kiln_tensor_map_encode(tensor_map *map, const kiln_tensor *tensor, kiln_box box);
+
+#endif

@@ -1,0 +1,58 @@
+/* A call: an operation's arguments after checking, with its sizes, target and options. */
+#ifndef KILN_OPERATOR_CALL_H
+#define KILN_OPERATOR_CALL_H
+
+#include "base/map.h"
+#include "base/text.h"
+#include "device/gpu.h"
+#include "operator/operation.h"
+
+/* Room for any operation's argument struct. */
+typedef union {
+  kiln_header header;
+  _Alignas(8) char bytes[KILN_MAX_ARGS_SIZE];
+} kiln_any_args;
+
+struct kiln_call {
+  const kiln_operation *operation;
+  const kiln_target *target;
+  int device;
+  kiln_options options;
+  int64_t size[KILN_MAX_DIMENSIONS]; /* by dimension; 0 for one that only absent tensors have */
+  bool empty;                        /* no output has an element, so there is nothing to do */
+  kiln_any_args args;
+};
+
+static inline const void *kiln_call_args(const kiln_call *call) { return &call->args; }
+
+/* Checks all but the tensors' memory, so their data may be NULL. `options` may be NULL. With a NULL target the call
+ * is for the tensors' own device. Messages start with the operation's name. */
+KILN_PRIVATE kiln_status kiln_call_bind(kiln_call *call, const kiln_operation *operation, const kiln_header *args,
+                                        const kiln_options *options, const kiln_target *target);
+
+/* kiln_args_shape_outputs(), for a known operation. */
+kiln_status kiln_call_shape_outputs(const kiln_operation *operation, kiln_header *args);
+
+/* Refuses null and misaligned data, and outputs that overlap themselves or another tensor. */
+kiln_status kiln_call_check_memory(const kiln_call *call);
+
+/* All that a kernel may be specialised on: the call without its run-time sizes, reals and addresses. */
+kiln_hash kiln_call_contract(const kiln_call *call);
+
+/* The contract, the device and the run-time sizes rounded up to a geometric scale. Calls alike in it share a choice. */
+kiln_hash kiln_call_bucket(const kiln_call *call);
+
+/* The dtype that matrix operands of `dtype` may be rounded to under the call's precision and tolerance. */
+kiln_dtype kiln_call_operand_dtype(const kiln_call *call, kiln_dtype dtype);
+
+/* The work that the call asks for, and the least memory traffic that can do it. */
+KILN_PRIVATE double kiln_call_flops(const kiln_call *call);
+KILN_PRIVATE double kiln_call_bytes(const kiln_call *call);
+
+/* Adds a line such as "gemm B=1 M=8 N=32 K=64 float16" to `text`. */
+void kiln_call_describe(const kiln_call *call, kiln_text *text);
+
+/* The names of kiln_precision's values, ending with NULL. */
+KILN_PRIVATE extern const char *const kiln_precision_names[];
+
+#endif

@@ -1,0 +1,24 @@
+/* What a family's `run` works through.
+ *
+ * `run` is the one description of an operator, and is called in three ways: to discover its kernels and child calls,
+ * to rehearse (which checks that they still fit, and adds up scratch memory), and to launch. So it must do nothing
+ * but through these functions, and must not read a tensor's data. */
+#ifndef KILN_OPERATOR_JOB_H
+#define KILN_OPERATOR_JOB_H
+
+#include "device/kernel.h"
+#include "device/tensor_map.h"
+#include "operator/family.h"
+
+/* Launches a kernel on a one-dimensional grid. `params` is its parameter struct. */
+kiln_status kiln_job_launch(kiln_job *job, const kiln_kernel_spec *spec, int64_t blocks, const void *params);
+
+/* Runs a child call, with the parent's options. Its operator was chosen before compiling. */
+kiln_status kiln_job_call(kiln_job *job, const kiln_operation *operation, const kiln_header *args);
+
+/* A dense tensor in scratch memory, which lasts until this `run` returns. Its content is undefined. */
+kiln_tensor kiln_job_scratch(kiln_job *job, kiln_dtype dtype, int rank, const int64_t *shape);
+
+kiln_status kiln_job_tensor_map(kiln_job *job, tensor_map *map, const kiln_tensor *tensor, kiln_box box);
+
+#endif

@@ -1,0 +1,101 @@
+/* Reading and writing elements whose dtype is a constant, one at a time or in vectors. Plain C. */
+#ifndef KILN_PTX_ELEMENT_CUH
+#define KILN_PTX_ELEMENT_CUH
+
+#include "ptx/math.cuh"
+
+#define SIZE_OF(dtype) ((dtype) == I64 ? 8 : (dtype) == F16 || (dtype) == BF16 ? 2 : (dtype) == BOOL8 ? 1 : 4)
+
+#define LOG2_E 1.44269504F
+
+DEVICE float infinity(void) { return float_from_bits(0x7F800000); }
+DEVICE float not_a_number(void) { return float_from_bits(0x7FFFFFFF); }
+
+DEVICE int min_int(int a, int b) { return a < b ? a : b; }
+DEVICE int max_int(int a, int b) { return a > b ? a : b; }
+DEVICE i64 min_i64(i64 a, i64 b) { return a < b ? a : b; }
+
+DEVICE u32 pack(int dtype, float low, float high) { return dtype == F16 ? pack_f16(low, high) : pack_bf16(low, high); }
+
+/* The lower (0) or upper (1) value in a word. */
+DEVICE float unpack(int dtype, u32 word, int half) {
+  if (dtype == F16) return float_from_f16((u16)(word >> 16 * half));
+  return float_from_bits(half ? word & 0xFFFF0000 : word << 16);
+}
+
+DEVICE float load_float(const void *data, int dtype, i64 index) {
+  return dtype == F32 ? ((const float *)data)[index] : unpack(dtype, ((const u16 *)data)[index], 0);
+}
+
+DEVICE void store_float(void *data, int dtype, i64 index, float value) {
+  if (dtype == F32)
+    ((float *)data)[index] = value;
+  else
+    ((u16 *)data)[index] = (u16)pack(dtype, value, 0);
+}
+
+DEVICE i64 load_integer(const void *data, int dtype, i64 index) {
+  return dtype == I64 ? ((const i64 *)data)[index] : ((const int *)data)[index];
+}
+
+typedef struct {
+  ALIGNAS(8) u32 word[2];
+} words2;
+
+typedef struct {
+  ALIGNAS(16) u32 word[4];
+} words4;
+
+/* Copies 1, 2 or a multiple of 4 words between registers and memory that is aligned to as many, up to 4. */
+DEVICE void load_words(u32 *words, const void *from, int count) {
+  if (count == 1) words[0] = *(const u32 *)from;
+  if (count == 2) {
+    words2 vector = *(const words2 *)from;
+    words[0] = vector.word[0], words[1] = vector.word[1];
+  }
+  UNROLL for (int i = 0; i < count / 4; i++) {
+    words4 vector = ((const words4 *)from)[i];
+    UNROLL for (int j = 0; j < 4; j++) words[4 * i + j] = vector.word[j];
+  }
+}
+
+DEVICE void store_words(void *to, const u32 *words, int count) {
+  if (count == 1) *(u32 *)to = words[0];
+  if (count == 2) {
+    words2 vector = {{words[0], words[1]}};
+    *(words2 *)to = vector;
+  }
+  UNROLL for (int i = 0; i < count / 4; i++) {
+    words4 vector = {{words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]}};
+    ((words4 *)to)[i] = vector;
+  }
+}
+
+/* Moves 2, 4 or 8 neighbouring elements, from `index` on, in as few accesses as their size allows. */
+DEVICE void load_floats(float *values, const void *data, int dtype, i64 index, int count) {
+  u32 words[8];
+  load_words(words, (const char *)data + index * SIZE_OF(dtype), count * SIZE_OF(dtype) / 4);
+  UNROLL for (int i = 0; i < count; i++) {
+    values[i] = dtype == F32 ? float_from_bits(words[i]) : unpack(dtype, words[i / 2], i % 2);
+  }
+}
+
+DEVICE void store_floats(void *data, int dtype, i64 index, const float *values, int count) {
+  u32 words[8];
+  UNROLL for (int i = 0; i < count * SIZE_OF(dtype) / 4; i++) {
+    words[i] = dtype == F32 ? bits_from_float(values[i]) : pack(dtype, values[2 * i], values[2 * i + 1]);
+  }
+  store_words((char *)data + index * SIZE_OF(dtype), words, count * SIZE_OF(dtype) / 4);
+}
+
+/* The offset, in elements, of position `index`. */
+DEVICE i64 strided_offset(const strided *layout, i64 index) {
+  i64 offset = 0;
+  for (int axis = layout->rank - 1; axis > 0; axis--) {
+    offset += index % layout->shape[axis] * layout->strides[axis];
+    index /= layout->shape[axis];
+  }
+  return offset + index * layout->strides[0];
+}
+
+#endif

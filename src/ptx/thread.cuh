@@ -1,0 +1,54 @@
+/* Entry points, thread indices, barriers among threads, and exchanges within a warp. */
+#ifndef KILN_PTX_THREAD_CUH
+#define KILN_PTX_THREAD_CUH
+
+#include "ptx/types.cuh"
+
+#define DEVICE static __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+
+/* Starts a kernel's entry point, which gets its parameters as `params`. Grids and blocks have one dimension. */
+#define KERNEL(name, type) \
+  extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) name(const __grid_constant__ type params)
+
+DEVICE int thread_index(void) { return (int)threadIdx.x; }
+DEVICE int block_index(void) { return (int)blockIdx.x; }
+DEVICE int block_count(void) { return (int)gridDim.x; }
+
+/* The block's SHARED_BYTES of shared memory, aligned to 1024. A kernel casts one struct over it. */
+DEVICE void *shared_memory(void) {
+  extern __shared__ __align__(1024) char block_shared_memory[];
+  return block_shared_memory;
+}
+
+DEVICE u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }
+
+DEVICE void warp_sync(void) { __syncwarp(); }
+DEVICE void block_sync(void) { __syncthreads(); }
+DEVICE void cluster_sync(void) { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+
+/* Barrier `id`, from 1 to 15, opens when `threads` have arrived at it or are waiting on it. Whole warps take part. */
+DEVICE void named_sync(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+DEVICE void named_arrive(int id, int threads) { asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+
+/* All 32 lanes take part in each of these. */
+DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(~0U, value, lanes); }
+DEVICE u32 ballot(bool vote) { return __ballot_sync(~0U, vote); }
+
+/* Lane 0's value. It shows the compiler that what follows from it belongs in uniform registers. */
+DEVICE int warp_uniform(int value) { return __shfl_sync(~0U, value, 0); }
+
+/* A whole warpgroup shrinks or grows to `count` registers a thread: a constant multiple of 8. */
+#define registers_release(count) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count))
+#define registers_claim(count) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count))
+
+/* Waits until the kernel before this one in the stream has finished, and lets the one after it start setting up.
+ * In a kernel that `starts_early`, every thread calls this before it touches global memory. */
+DEVICE void await_previous_kernel(void) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+#endif
