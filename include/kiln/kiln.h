@@ -4,5 +4,6 @@
 
 #include "kiln/core.h"
 #include "kiln/operations.h"
+#include "kiln/transformer.h"
 
 #endif

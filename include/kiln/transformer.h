@@ -1,0 +1,75 @@
+/* The Transformer stack: making a model, and the arguments that run it. For inference only.
+ *
+ *   each layer:  x += out_proj(attention(q_proj(h), k_proj(h), v_proj(h)))  with h = norm1(x)
+ *                x += ffn_out(gelu(ffn_in(norm2(x))))
+ *   result:      final_norm(x), and 0 for a token that is not valid */
+#ifndef KILN_TRANSFORMER_H
+#define KILN_TRANSFORMER_H
+
+#include "kiln/operations.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Owns its weights, and never changes. Threads, streams and contexts may share one. */
+typedef struct kiln_model kiln_model;
+
+typedef struct kiln_load_options {
+  kiln_header header;
+  int32_t device; /* where the model will run; KILN_CPU by default */
+
+  /* The accuracy of calls whose own options give neither a precision nor a tolerance. With none here either, a model
+   * on the CPU works in fp32, and one on a GPU has a budget of atol 2e-3 and rtol 2e-2. */
+  int32_t precision; /* kiln_precision */
+  double atol;
+  double rtol;
+
+  /* What weights alone do not tell. A value that contradicts a config.json is refused. */
+  int32_t heads;  /* 0, the default: as config.json says */
+  int32_t causal; /* 0 or 1; -1, the default: as config.json says, and GPT-2 is causal */
+
+  void *stream; /* tensors on a GPU are read after the work that is queued on it */
+} kiln_load_options;
+
+KILN_API void kiln_load_options_init(kiln_load_options *options, size_t size);
+
+/* Loads a folder, or one .safetensors file. A folder holds model.safetensors, or model.safetensors.index.json and its
+ * shards. A config.json beside the weights has a model_type of "gpt2" or "kiln". Everything is checked before any
+ * weight is read. `options` may be NULL. */
+KILN_API kiln_status kiln_model_load(const char *path, const kiln_load_options *options, kiln_model **model);
+
+/* Makes a model from a copy of `count` float tensors, which may be on any device and have any strides. The names are
+ * GPT-2's, or these, each with ".weight" and ".bias", where a matrix is [out, in]:
+ *
+ *   layers.N.norm1   layers.N.attention.{q,k,v,out}_proj   layers.N.norm2   layers.N.{ffn_in,ffn_out}   final_norm */
+KILN_API kiln_status kiln_model_create(const char *const *names, const kiln_tensor *tensors, int64_t count,
+                                       const kiln_load_options *options, kiln_model **model);
+
+/* The model's work, and any graph that captured it, must be finished. Accepts NULL. */
+KILN_API void kiln_model_destroy(kiln_model *model);
+
+/* Reads one of "width", "layers", "heads", "ffn_width", "causal", "device", "vocabulary" and "positions". The last two
+ * are 0 for a model that has no embeddings. */
+KILN_API kiln_status kiln_model_property(const kiln_model *model, const char *key, int64_t *value);
+
+/* Refuses token ids that are outside the model's vocabulary. For ids on a GPU it waits for `stream`, which is why
+ * kiln_run() checks ids only on the CPU. On a GPU, a bad id turns its sequence's results to NaN. */
+KILN_API kiln_status kiln_model_check_tokens(const kiln_model *model, const kiln_tensor *ids, void *stream);
+
+/* KILN_OP_TRANSFORMER. Give either x or ids, on the model's device. Outputs default to x's dtype, or to float32. */
+typedef struct kiln_transformer_args {
+  kiln_header header;
+  const kiln_model *model;
+  kiln_tensor x;           /* [B, S, D], float: what enters the first layer */
+  kiln_tensor ids;         /* [B, S], int32 or int64: tokens, at positions 0 to S - 1 */
+  kiln_tensor mask;        /* optional: [B, S], bool; true for a valid token. Other rows of x may hold anything. */
+  kiln_tensor out;         /* [B, S, D], float */
+  kiln_tensor logits;      /* optional: [B, S, V], float; the language head applied to out */
+  kiln_tensor last_logits; /* optional: [B, V], float; the same for position S - 1 alone */
+} kiln_transformer_args;
+
+#ifdef __cplusplus
+}
+#endif
+#endif

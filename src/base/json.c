@@ -1,0 +1,39 @@
+#include "base/json.h"
+
+#include "base/file.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+kiln_status kiln_json_parse(const char *text, size_t size, const char *origin, json_t **object) {
+  static const char mark[] = "\xEF\xBB\xBF";
+  size_t start = size >= strlen(mark) && memcmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
+  json_error_t error;
+  *object = json_loadb(text + start, size - start, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
+  if (!*object) return KILN_FAIL(KILN_INVALID, "%s: line %d is not valid JSON: %s", origin, error.line, error.text);
+  if (json_is_object(*object)) return KILN_OK;
+  json_decref(*object);
+  *object = NULL;
+  return KILN_FAIL(KILN_INVALID, "%s: must hold a JSON object", origin);
+}
+
+kiln_status kiln_json_read(const char *path, size_t limit, json_t **object) {
+  char *text = NULL;
+  size_t size = 0;
+  *object = NULL;
+  KILN_TRY(kiln_file_read(path, limit, &text, &size));
+  kiln_status status = kiln_json_parse(text, size, path, object);
+  free(text);
+  return status;
+}
+
+kiln_json_text kiln_json_text_of(const json_t *value) {
+  static const char cut[] = "...";
+  kiln_json_text result = {"missing"};
+  char *whole = value ? json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII) : NULL;
+  if (whole && snprintf(result.text, sizeof result.text, "%s", whole) >= (int)sizeof result.text)
+    memcpy(result.text + sizeof result.text - sizeof cut, cut, sizeof cut);
+  free(whole);
+  return result;
+}
