@@ -1,5 +1,16 @@
-# Every tests/<floor>/test_*.c is a cmocka program, linked with the library's code and with tests/support/.
+# Every tests/<floor>/test_*.c is a cmocka program, linked with the library's code and with tests/support/. CTest runs
+# each on the simulator. Run by hand, the same program uses the machine's GPU, and skips what needs one if there is none.
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
+
+add_subdirectory(simulator)
+
+# kiln_simulated_test(NAME COMMAND program arguments... [ENVIRONMENT VARIABLE=value...]) adds a run on the simulator.
+function(kiln_simulated_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "COMMAND;ENVIRONMENT")
+  add_test(NAME ${name} COMMAND ${test_COMMAND})
+  set(environment ${simulator_environment} ${test_ENVIRONMENT})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}")
+endfunction()
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 file(GLOB test_sources CONFIGURE_DEPENDS */test_*.c)
@@ -8,5 +19,14 @@ foreach(source IN LISTS test_sources)
   add_executable(${name} ${source} ${support_sources})
   target_include_directories(${name} PRIVATE .)
   target_link_libraries(${name} PRIVATE kiln_objects ${CMOCKA_LIBRARY})
-  add_test(NAME ${name} COMMAND ${name})
+  add_dependencies(${name} kiln_simulator)
+  kiln_simulated_test(${name} COMMAND ${name})
+endforeach()
+
+# A floor's folder may add further runs, and settings for its programs.
+file(GLOB floors CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+list(TRANSFORM floors REPLACE /CMakeLists.txt "")
+list(REMOVE_ITEM floors simulator)
+foreach(floor IN LISTS floors)
+  add_subdirectory(${floor})
 endforeach()

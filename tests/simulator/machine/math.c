@@ -1,0 +1,45 @@
+/* ptx/math.cuh. */
+#include "ptx/math.cuh"
+
+#include <float.h>
+
+typedef union {
+  float value;
+  u32 bits;
+} word;
+
+enum { HALF_NAN = 0x7FFF, F16_INFINITY = 0x7C00 };
+
+float float_from_bits(u32 bits) { return (word){.bits = bits}.value; }
+u32 bits_from_float(float value) { return (word){.value = value}.bits; }
+
+float float_from_f16(u16 bits) {
+  u32 magnitude = bits & 0x7FFF;
+  float value = (float)magnitude * 0x1p-24F;
+  if (magnitude >= 0x400) value = float_from_bits((magnitude << 13) + ((127 - 15) << 23));
+  if (magnitude >= F16_INFINITY) value = magnitude == F16_INFINITY ? INFINITY : NAN;
+  return bits >> 15 ? -value : value;
+}
+
+/* Drops the lowest `count` bits, to nearest with ties to even. */
+static u32 round_off(u32 bits, int count) { return (bits + (1U << (count - 1)) - 1 + (bits >> count & 1)) >> count; }
+
+static u32 round_to_f16(float value) {
+  u32 sign = bits_from_float(value) >> 31 << 15;
+  float magnitude = fabsf(value);
+  if (isnan(value)) return HALF_NAN;
+  if (magnitude >= 0x1p16F) return sign | F16_INFINITY;
+  if (magnitude < 0x1p-14F) return sign | (u32)rintf(magnitude * 0x1p24F);
+  return sign | round_off(bits_from_float(magnitude) - ((127 - 15) << 23), 13);
+}
+
+static u32 round_to_bf16(float value) { return isnan(value) ? HALF_NAN : round_off(bits_from_float(value), 16); }
+
+u32 pack_f16(float low, float high) { return round_to_f16(low) | round_to_f16(high) << 16; }
+u32 pack_bf16(float low, float high) { return round_to_bf16(low) | round_to_bf16(high) << 16; }
+
+static float flush(float x) { return fabsf(x) < FLT_MIN ? copysignf(0, x) : x; }
+
+float fast_exp2(float x) { return flush(exp2f(x)); }
+float fast_reciprocal(float x) { return flush(1 / flush(x)); }
+float rsqrtf(float x) { return 1 / sqrtf(x); }

@@ -1,0 +1,192 @@
+/* ptx/wgmma.cuh. Each warp works out its own 16 rows when it issues a product. The product then owns its operands and
+ * its sums until a wait covers it, and whatever touches them sooner is a fault. */
+#include "ptx/wgmma.cuh"
+#include "machine/machine.h"
+#include "ptx/math.cuh"
+
+#include <string.h>
+
+enum { ROWS = 16, DEPTH = 16, MAX_N = 256, PER_CHUNK = CHUNK / 2 };
+
+/* One lane's arguments. */
+typedef struct {
+  int n, dtype;
+  float *sums;
+  const u32 *words; /* NULL when `a` is in shared memory */
+  gpu_operand a, b;
+  bool keep;
+} request;
+
+/* ---- Operands in shared memory ---- */
+
+/* An operand has two chunks for each row or column. Untransposed, chunk i holds half i % 2 of the depth of number
+ * i / 2. Transposed, it holds depth i % 16 of the eight from 8 * (i / 16) on. This gives each chunk's offset. */
+static void locate_chunks(gpu_operand operand, int *offsets) {
+  int start = (int)(operand.descriptor & 0x3FFF) * CHUNK - SHARED_BASE;
+  int leading = (int)(operand.descriptor >> 16 & 0x3FFF) * CHUNK;
+  int stride = (int)(operand.descriptor >> 32 & 0x3FFF) * CHUNK;
+  int mode = (int)(operand.descriptor >> 62), width = 256 >> mode;
+  if (operand.count && !mode) fault("a wgmma descriptor with no swizzle is not simulated");
+  if (operand.descriptor & 0x3FFFC000C000C000) fault("a wgmma descriptor has a base offset or reserved bits set");
+  for (int i = 0; i < 2 * operand.count; i++) {
+    int mn = operand.first + (operand.transposed ? i / DEPTH * PER_CHUNK : i / 2);
+    int k = operand.transposed ? i % DEPTH : i % 2 * PER_CHUNK, offset = start;
+    if (operand.transposed)
+      offset += (2 * mn >> (8 - mode)) * leading + (2 * mn & (width - 1)) + k / 8 * stride + k % 8 * width;
+    else
+      offset += mn / 8 * stride + mn % 8 * width + 2 * k;
+    offsets[i] = swizzled(offset, width);
+  }
+}
+
+static float decode(int dtype, u16 bits) {
+  static float halves[1 << 16];
+  if (dtype == BF16) return float_from_bits((u32)bits << 16);
+  if (halves[1] == 0)
+    for (int i = 0; i < 1 << 16; i++) halves[i] = float_from_f16((u16)i);
+  return halves[bits];
+}
+
+static void read_operand(gpu_operand operand, int dtype, float (*values)[DEPTH]) {
+  gpu_block *block = gpu.thread->block;
+  int offsets[2 * MAX_N];
+  locate_chunks(operand, offsets);
+  for (int i = 0; i < 2 * operand.count; i++) {
+    if (offsets[i] < 0 || offsets[i] + CHUNK > gpu.launch->shared_bytes)
+      fault("wgmma out of bounds of shared memory: offset %d of %d", offsets[i], gpu.launch->shared_bytes);
+    async_read_begin(block, offsets[i], CHUNK, "wgmma");
+    const u16 *bits = (const u16 *)(block->shared + offsets[i]);
+    if (operand.transposed)
+      for (int j = 0; j < PER_CHUNK; j++) values[i / DEPTH * PER_CHUNK + j][i % DEPTH] = decode(dtype, bits[j]);
+    else
+      for (int j = 0; j < PER_CHUNK; j++) values[i / 2][i % 2 * PER_CHUNK + j] = decode(dtype, bits[j]);
+  }
+}
+
+static void release_operand(gpu_operand operand) {
+  int offsets[2 * MAX_N];
+  locate_chunks(operand, offsets);
+  for (int i = 0; i < 2 * operand.count; i++) async_read_end(gpu.thread->block, offsets[i], CHUNK);
+}
+
+/* ---- Issuing ---- */
+
+static void read_words(void *const *brought, int dtype, float (*a)[DEPTH]) {
+  for (int lane = 0; lane < WARP; lane++) {
+    const u32 *words = ((const request *)brought[lane])->words;
+    for (int i = 0; i < 8; i++)
+      a[lane / 4 + i / 2 % 2 * 8][lane % 4 * 2 + i / 4 * 8 + i % 2] = decode(dtype, (u16)(words[i / 2] >> i % 2 * 16));
+  }
+}
+
+typedef float eight_rows __attribute__((vector_size(32)));
+
+#ifdef __x86_64__
+__attribute__((target_clones("fma", "default")))
+#endif
+static void
+multiply(void *const *brought, float (*a)[DEPTH], float (*b)[DEPTH]) {
+  const request *first = brought[0];
+  eight_rows columns[DEPTH][2];
+  for (int k = 0; k < DEPTH; k++)
+    for (int row = 0; row < ROWS; row++) columns[k][row / 8][row % 8] = a[row][k];
+  for (int n = 0; n < first->n; n += 2) {
+    eight_rows top_even = {0}, top_odd = {0}, bottom_even = {0}, bottom_odd = {0};
+    for (int k = 0; k < DEPTH; k++) {
+      top_even += columns[k][0] * b[n][k], top_odd += columns[k][0] * b[n + 1][k];
+      bottom_even += columns[k][1] * b[n][k], bottom_odd += columns[k][1] * b[n + 1][k];
+    }
+    for (int row = 0; row < 8; row++) {
+      float *sums = ((const request *)brought[4 * row + n / 2 % 4])->sums + (ptrdiff_t)n / 8 * 4;
+      if (!first->keep) memset(sums, 0, 4 * sizeof *sums);
+      sums[0] += top_even[row], sums[1] += top_odd[row], sums[2] += bottom_even[row], sums[3] += bottom_odd[row];
+    }
+  }
+}
+
+/* Ranges that a chain of products shares, or that adjoin, become one, since every access is compared with each. */
+static void hold(const void *registers, size_t bytes, bool sums) {
+  gpu_warp *warp = gpu.thread->warp;
+  size_t begin = (uintptr_t)registers - (uintptr_t)gpu.thread->stack;
+  if (begin >= STACK_BYTES) fault("a wgmma's registers are not a local array");
+  gpu_registers added = {begin, begin + bytes, gpu.thread->product_groups, sums};
+  for (gpu_registers *held = warp->held; held < warp->held + warp->held_count; held++) {
+    if (held->sums != sums) continue;
+    if (held->begin == added.begin && held->end == added.end) {
+      held->group = added.group;
+      return;
+    }
+    if (held->end == added.begin && held->group == added.group) {
+      held->end = added.end;
+      return;
+    }
+  }
+  warp->held[warp->held_count++] = added;
+}
+
+static void issue(void *const *brought) {
+  static float a[ROWS][DEPTH], b[MAX_N][DEPTH];
+  gpu_warp *warp = gpu.thread->warp;
+  const request *mine = brought[gpu.thread->index % WARP];
+  if (mine->n < 8 || mine->n > MAX_N || mine->n % 8)
+    fault("a wgmma's width is %d, not a multiple of 8 to 256", mine->n);
+  if (mine->dtype != F16 && mine->dtype != BF16) fault("a wgmma's dtype is neither F16 nor BF16");
+  if (gpu.thread->index / WARPGROUP >= gpu.launch->threads / WARPGROUP) fault("wgmma needs a whole warpgroup");
+  if (!warp->fenced) fault("the first wgmma has no wgmma_fence() before it");
+  if (warp->product_count == MAX_PRODUCTS) fault("more than %d wgmmas are issued with no wait", MAX_PRODUCTS);
+  for (int lane = 0; lane < WARP; lane++) {
+    const request *other = brought[lane];
+    if (other->a.descriptor != mine->a.descriptor || other->b.descriptor != mine->b.descriptor || other->n != mine->n ||
+        other->keep != mine->keep || !other->words != !mine->words)
+      fault("the lanes of a warp give wgmma different arguments");
+  }
+  if (mine->words) {
+    read_words(brought, mine->dtype, a);
+    hold(mine->words, 4 * sizeof(u32), false);
+  }
+  read_operand(mine->a, mine->dtype, a);
+  read_operand(mine->b, mine->dtype, b);
+  hold(mine->sums, mine->n / 2 * sizeof(float), true);
+  multiply(brought, a, b);
+  warp->products[warp->product_count++] = (gpu_product){mine->a, mine->b, gpu.thread->product_groups};
+  warp->products_issued++;
+}
+
+static void meet_to_issue(request mine) { warp_meet("the whole warp at a wgmma", &mine, issue); }
+
+void wgmma_shared(int n, int dtype, float *sums, u64 a, bool a_transposed, u64 b, bool b_transposed, bool keep) {
+  gpu_operand own_rows = {a, a_transposed, gpu.thread->index % WARPGROUP / WARP * ROWS, ROWS};
+  meet_to_issue((request){n, dtype, sums, NULL, own_rows, {b, b_transposed, 0, n}, keep});
+}
+
+void wgmma_registers(int n, int dtype, float *sums, const u32 *a, u64 b, bool b_transposed, bool keep) {
+  meet_to_issue((request){n, dtype, sums, a, {0}, {b, b_transposed, 0, n}, keep});
+}
+
+/* ---- Ordering ---- */
+
+void wgmma_fence(void) { gpu.thread->warp->fenced = true; }
+void wgmma_commit(void) { gpu.thread->product_groups++; }
+
+static void retire(void *const *brought) {
+  gpu_warp *warp = gpu.thread->warp;
+  int finished = gpu.thread->product_groups - *(int *)brought[0], products = 0, held = 0;
+  if (gpu.thread->block->cluster->late_waits) linger();
+  for (const gpu_product *product = warp->products; product < warp->products + warp->product_count; product++) {
+    if (product->group >= finished) {
+      warp->products[products++] = *product;
+    } else {
+      release_operand(product->a);
+      release_operand(product->b);
+    }
+  }
+  for (int i = 0; i < warp->held_count; i++)
+    if (warp->held[i].group >= finished) warp->held[held++] = warp->held[i];
+  warp->product_count = products, warp->held_count = held;
+}
+
+void wgmma_wait(int pending) { warp_meet("the whole warp at wgmma_wait()", &pending, retire); }
+
+/* These only restrain the GPU's compiler. */
+void wgmma_pin(float *sums, int count) { (void)sums, (void)count; }
+void wgmma_pin_words(u32 *words, int count) { (void)words, (void)count; }

@@ -1,0 +1,15 @@
+/* The simulator's twin of src/ptx/math.cuh. */
+#ifndef KILN_PTX_MATH_CUH
+#define KILN_PTX_MATH_CUH
+
+#include "ptx/thread.cuh"
+
+SIMULATED float float_from_bits(u32 bits);
+SIMULATED u32 bits_from_float(float value);
+SIMULATED float float_from_f16(u16 bits);
+SIMULATED u32 pack_f16(float low, float high);
+SIMULATED u32 pack_bf16(float low, float high);
+SIMULATED float fast_exp2(float x);
+SIMULATED float fast_reciprocal(float x);
+
+#endif

@@ -1,0 +1,53 @@
+/* The simulator's twin of src/ptx/thread.cuh. */
+#ifndef KILN_PTX_THREAD_CUH
+#define KILN_PTX_THREAD_CUH
+
+#include "ptx/types.cuh"
+
+#define DEVICE static inline
+#define UNROLL
+#define ROLLED
+
+/* Marks a function that the simulator exports for kernels to call. */
+#define SIMULATED __attribute__((visibility("default")))
+
+/* What a compiled kernel exports, under its name with "kernel_" before it. */
+typedef struct {
+  void (*run)(const void *params);
+  int params_size, threads, blocks_per_sm, cluster, shared_bytes, arch;
+} kernel_entry;
+
+#define KERNEL(name, type) KERNEL_NAMED(name, type)
+#define KERNEL_NAMED(name, type)                                                                                       \
+  static void name(const type params);                                                                                 \
+  __attribute__((no_sanitize("thread"))) static void start_##name(const void *params) { name(*(const type *)params); } \
+  const kernel_entry kernel_##name = {start_##name, (int)sizeof(type), THREADS,           BLOCKS_PER_SM,               \
+                                      CLUSTER,      SHARED_BYTES,      __CUDA_ARCH__ / 10};                            \
+  static void name(const type params)
+
+SIMULATED int thread_index(void);
+SIMULATED int block_index(void);
+SIMULATED int block_count(void);
+SIMULATED void *shared_memory(void);
+SIMULATED u32 shared_address(const void *pointer);
+
+SIMULATED void warp_sync(void);
+SIMULATED void block_sync(void);
+SIMULATED void cluster_sync(void);
+SIMULATED void named_sync(int id, int threads);
+SIMULATED void named_arrive(int id, int threads);
+
+SIMULATED float shuffle_xor(float value, int lanes);
+SIMULATED u32 ballot(bool vote);
+SIMULATED int warp_uniform(int value);
+
+SIMULATED void registers_release(int count);
+SIMULATED void registers_claim(int count);
+
+SIMULATED void await_previous_kernel(void);
+
+/* CUDA declares the functions of math.h everywhere. */
+#include <math.h>
+SIMULATED float rsqrtf(float x);
+
+#endif
