@@ -27,7 +27,7 @@ KILN_PRIVATE const char *kiln_dtype_name(int dtype);
 /* Takes that name or the short one, such as "bf16". Gives KILN_NO_DTYPE for any other. */
 kiln_dtype kiln_dtype_parse(const char *name);
 
-/* Element `index` of an array. Storing rounds to nearest, ties to even. */
+/* Element `index` of an array. Storing a float rounds to nearest, ties to even; an int32 wraps. */
 double kiln_load(const void *data, int dtype, int64_t index);
 void kiln_store(void *data, int dtype, int64_t index, double value);
 

@@ -1,10 +1,15 @@
-/* Questions about tensor views, and views of views. Nothing here reads a tensor's data. */
+/* Questions about tensor views, and views of views. */
 #ifndef KILN_BASE_TENSOR_H
 #define KILN_BASE_TENSOR_H
 
 #include "base/dtype.h"
 
 static inline bool kiln_tensor_present(const kiln_tensor *tensor) { return tensor->dtype != KILN_NO_DTYPE; }
+
+/* The stride of the last dimension; 0 for an absent tensor. */
+static inline int64_t kiln_tensor_step(const kiln_tensor *tensor) {
+  return tensor->rank ? tensor->strides[tensor->rank - 1] : 0;
+}
 
 KILN_PRIVATE int64_t kiln_tensor_elements(const kiln_tensor *tensor);
 
@@ -26,9 +31,18 @@ void kiln_tensor_span(const kiln_tensor *tensor, uintptr_t *first, uintptr_t *en
 /* Whether two views have the same elements in the same order. */
 bool kiln_tensor_same(const kiln_tensor *a, const kiln_tensor *b);
 
-/* Whether two views are known to share memory. Views that interleave in other ways than as column ranges of one
- * matrix, or the like, are given the benefit of the doubt. */
+/* Whether two views are known to share memory: they start together, or one has no gaps and holds the other's first
+ * element. Views that merely interleave, such as column ranges of one matrix, are given the benefit of the doubt. */
 bool kiln_tensor_overlap(const kiln_tensor *a, const kiln_tensor *b);
+
+/* The element at an offset, on the CPU. */
+static inline double kiln_tensor_get(const kiln_tensor *tensor, int64_t offset) {
+  return kiln_load(tensor->data, tensor->dtype, offset);
+}
+
+static inline void kiln_tensor_set(const kiln_tensor *tensor, int64_t offset, double value) {
+  kiln_store(tensor->data, tensor->dtype, offset, value);
+}
 
 /* Views. Each gives an absent tensor back unchanged. */
 kiln_tensor kiln_tensor_slice(kiln_tensor tensor, int axis, int64_t first, int64_t count);

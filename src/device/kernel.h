@@ -34,7 +34,7 @@ void kiln_kernel_spec_defines(const kiln_kernel_spec *spec, kiln_text *text);
 typedef struct kiln_kernel_cache kiln_kernel_cache;
 typedef struct kiln_kernel kiln_kernel;
 
-/* With a NULL folder, kernels are kept in memory only. */
+/* Files go in `folder`/kernels. With a NULL folder, kernels are kept in memory only. */
 kiln_status kiln_kernel_cache_create(const char *folder, kiln_kernel_cache **cache);
 void kiln_kernel_cache_destroy(kiln_kernel_cache *cache);
 
@@ -43,6 +43,10 @@ KILN_PRIVATE int64_t kiln_kernel_cache_compiles(const kiln_kernel_cache *cache);
 
 /* Finds or compiles a kernel. It needs no GPU. */
 kiln_status kiln_kernel_get(kiln_kernel_cache *cache, const kiln_kernel_spec *spec, int arch, kiln_kernel **kernel);
+
+/* Warns, once, if kernels could not be written. It is a step of its own so that the hook runs on the caller's thread.
+ */
+void kiln_kernel_cache_warn(kiln_kernel_cache *cache);
 
 /* What the compiler printed: warnings, registers and spills. */
 const char *kiln_kernel_log(const kiln_kernel *kernel);

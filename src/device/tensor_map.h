@@ -5,6 +5,9 @@
 #include "base/tensor.h"
 #include "ptx/types.cuh"
 
+/* Along any dimension: coordinates are ints, and a tile may reach past the end. */
+enum { KILN_MAX_MAPPED_SIZE = INT32_MAX - 4096 };
+
 /* The piece of a tensor that one copy moves: `rows` along its last dimension but one, and `columns` along its last.
  * In shared memory it is swizzled by its width, which is 32, 64 or 128 bytes. */
 typedef struct {
@@ -14,7 +17,10 @@ typedef struct {
 /* Whether TMA can address this tensor along its last dimension. */
 bool kiln_tensor_mappable(const kiln_tensor *tensor);
 
-/* Kernels give coordinates last dimension first. */
+/* What a kernel multiplies its coordinate along `axis` by: 0 where the tensor is broadcast, and otherwise 1. */
+int kiln_tensor_map_step(const kiln_tensor *tensor, int axis);
+
+/* For a float tensor. Kernels give coordinates last dimension first. */
 kiln_status kiln_tensor_map_encode(tensor_map *map, const kiln_tensor *tensor, kiln_box box);
 
 #endif

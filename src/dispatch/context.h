@@ -23,7 +23,8 @@ struct kiln_context {
 
 kiln_status kiln_context_open(const kiln_catalog *catalog, const kiln_settings *settings, kiln_context **context);
 
-/* The operation whose argument struct this is. */
+/* The operation with a kiln_op, or the one whose argument struct this is. */
+kiln_status kiln_catalog_find(const kiln_catalog *catalog, int32_t id, const kiln_operation **operation);
 kiln_status kiln_catalog_operation(const kiln_catalog *catalog, const kiln_header *args,
                                    const kiln_operation **operation);
 

@@ -7,8 +7,6 @@
 #include "device/kernel.h"
 #include "operator/family.h"
 
-enum { KILN_MAX_KERNELS = 32, KILN_MAX_CHILDREN = 48 };
-
 /* Chooses the operator for a child call. */
 typedef struct {
   kiln_status (*choose)(void *data, const kiln_call *call, kiln_operator *op);
@@ -50,7 +48,8 @@ kiln_status kiln_artifact_load(kiln_artifact *artifact, int device);
 /* Gives the scratch bytes that `call` needs, or KILN_STALE if the artifact cannot serve it. */
 kiln_status kiln_artifact_rehearse(const kiln_artifact *artifact, const kiln_call *call, uint64_t *scratch_bytes);
 
-/* Queues a rehearsed call on its options' stream. It never compiles, allocates or waits. */
+/* Queues a rehearsed call on its options' stream, on a device that has been entered. It never compiles, allocates
+ * device memory or waits. */
 kiln_status kiln_artifact_launch(kiln_artifact *artifact, const kiln_call *call, void *scratch);
 
 #endif

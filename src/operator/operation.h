@@ -5,7 +5,7 @@
 
 #include "base/tensor.h"
 
-enum { KILN_MAX_DIMENSIONS = 16, KILN_MAX_FIELD_RANK = 5, KILN_MAX_ARGS_SIZE = 2560 };
+enum { KILN_MAX_FIELDS = 32, KILN_MAX_DIMENSIONS = 24, KILN_MAX_FIELD_RANK = 5, KILN_MAX_ARGS_SIZE = 2560 };
 
 /* A size that tensors share. Operations number theirs from 1, so that 0 can end a shape. */
 typedef struct {

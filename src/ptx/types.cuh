@@ -33,4 +33,11 @@ typedef struct {
   i64 shape[8], strides[8];
 } strided;
 
+/* Element `column` of row `row` is at strided_offset(&starts, row) + column * step. */
+typedef struct {
+  void *data;
+  strided starts;
+  i64 step;
+} strided_rows;
+
 #endif

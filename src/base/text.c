@@ -1,0 +1,40 @@
+#include "base/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static void add_list(kiln_text *text, const char *format, va_list values) {
+  va_list again;
+  va_copy(again, values);
+  int length = vsnprintf(NULL, 0, format, again);
+  va_end(again);
+  text->failed |= length < 0;
+  if (text->failed) return;
+
+  size_t needed = text->length + (size_t)length + 1;
+  if (needed > text->capacity) {
+    char *data = realloc(text->data, 2 * needed);
+    text->failed = !data;
+    if (!data) return;
+    text->data = data;
+    text->capacity = 2 * needed;
+  }
+  text->length += (size_t)vsnprintf(text->data + text->length, (size_t)length + 1, format, values);
+}
+
+void kiln_text_add(kiln_text *text, const char *format, ...) {
+  va_list values;
+  va_start(values, format);
+  add_list(text, format, values);
+  va_end(values);
+}
+
+char *kiln_format(const char *format, ...) {
+  kiln_text text = {0};
+  va_list values;
+  va_start(values, format);
+  add_list(&text, format, values);
+  va_end(values);
+  return text.data;
+}

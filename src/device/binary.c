@@ -1,0 +1,65 @@
+#include "device/binary.h"
+
+#include "base/file.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_FILE_SIZE = 64 << 20 };
+
+/* A file is this, the machine code, and the compiler's log. */
+typedef struct {
+  char format[8];
+  kiln_hash key, code_checksum, log_checksum;
+  uint64_t code_size;
+} file_header;
+
+static file_header header_for(kiln_hash key, const kiln_nvrtc_output *output) {
+  return (file_header){.format = "kilnbin1",
+                       .key = key,
+                       .code_checksum = kiln_hash_bytes(output->code, output->size),
+                       .log_checksum = kiln_hash_bytes(output->log, strlen(output->log)),
+                       .code_size = output->size};
+}
+
+static char *path_for(const char *folder, kiln_hash key, kiln_nvrtc_info compiler) {
+  return kiln_format("%s/%016" PRIx64 "%016" PRIx64 "-%d.%d.bin", folder, key.high, key.low, compiler.major,
+                     compiler.minor);
+}
+
+/* On success, the file's buffer becomes the output's code. */
+static bool unpack(char *file, size_t size, kiln_hash key, kiln_nvrtc_output *output) {
+  file_header header;
+  if (size < sizeof header) return false;
+  memcpy(&header, file, sizeof header);
+  if (header.code_size > size - sizeof header) return false;
+
+  kiln_nvrtc_output stored = {file + sizeof header, file + sizeof header + header.code_size, header.code_size};
+  file_header expected = header_for(key, &stored);
+  char *log = memcmp(&header, &expected, sizeof header) == 0 ? kiln_format("%s", stored.log) : NULL;
+  if (log) *output = (kiln_nvrtc_output){memmove(file, stored.code, stored.size), log, stored.size};
+  return log != NULL;
+}
+
+bool kiln_binary_read(const char *folder, kiln_hash key, kiln_nvrtc_info compiler, kiln_nvrtc_output *output) {
+  char *path = path_for(folder, key, compiler), *file = NULL;
+  size_t size;
+  bool found = path && kiln_file_read(path, MAX_FILE_SIZE, &file, &size) == KILN_OK && unpack(file, size, key, output);
+  if (!found) free(file);
+  free(path);
+  return found;
+}
+
+kiln_status kiln_binary_write(const char *folder, kiln_hash key, kiln_nvrtc_info compiler,
+                              const kiln_nvrtc_output *output) {
+  KILN_TRY(kiln_folder_create(folder));
+  char *path = path_for(folder, key, compiler);
+  if (!path) return KILN_NO_MEMORY();
+  file_header header = header_for(key, output);
+  kiln_bytes parts[] = {{&header, sizeof header}, {output->code, output->size}, {output->log, strlen(output->log)}};
+  kiln_status status = kiln_file_write(path, parts, 3);
+  free(path);
+  return status;
+}

@@ -1,0 +1,127 @@
+#include "device/gpu.h"
+
+#include "base/integer.h"
+#include "base/system.h"
+#include "base/text.h"
+#include "device/driver.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const kiln_target typical[] = {
+    {.name = "cpu"},
+    {"sm_75", 75, 40, 65536, 4 << 20, 16LL << 30},
+    {"sm_80", 80, 108, 166912, 40 << 20, 80LL << 30},
+    {"sm_86", 86, 84, 101376, 6 << 20, 48LL << 30},
+    {"sm_89", 89, 128, 101376, 72 << 20, 24LL << 30},
+    {"sm_90", 90, 132, 232448, 50 << 20, 80LL << 30},
+    {"sm_100", 100, 148, 232448, 126 << 20, 180LL << 30},
+    {"sm_120", 120, 170, 101376, 96 << 20, 32LL << 30},
+};
+
+static kiln_once once = KILN_ONCE_INIT;
+static kiln_target gpus[KILN_MAX_GPUS];
+static int gpu_count;
+
+static kiln_mutex primary_mutex = KILN_MUTEX_INIT;
+static cu_context primary_contexts[KILN_MAX_GPUS];
+
+static int attribute(int device, int which) {
+  int value = 0;
+  kiln_driver.cuDeviceGetAttribute(&value, which, device);
+  return value;
+}
+
+static void describe_gpus(void) {
+  kiln_driver.cuDeviceGetCount(&gpu_count);
+  gpu_count = (int)kiln_min(gpu_count, KILN_MAX_GPUS);
+  for (int device = 0; device < gpu_count; device++) {
+    size_t memory = 0;
+    kiln_driver.cuDeviceTotalMem(&memory, device);
+    gpus[device] = (kiln_target){.arch = 10 * attribute(device, CU_DEVICE_MAJOR) + attribute(device, CU_DEVICE_MINOR),
+                                 .sm_count = attribute(device, CU_DEVICE_SM_COUNT),
+                                 .shared_bytes = attribute(device, CU_DEVICE_SHARED_BYTES_PER_BLOCK),
+                                 .l2_bytes = attribute(device, CU_DEVICE_L2_BYTES),
+                                 .memory_bytes = (int64_t)memory};
+    kiln_driver.cuDeviceGetName(gpus[device].name, sizeof gpus[device].name - 1, device);
+  }
+}
+
+int32_t kiln_gpu_count(void) {
+  if (kiln_driver_open() != KILN_OK) return 0;
+  kiln_call_once(&once, describe_gpus);
+  if (gpu_count == 0) kiln_set_error("the NVIDIA driver sees no GPU");
+  return gpu_count;
+}
+
+kiln_status kiln_target_of_device(int device, const kiln_target **target) {
+  *target = &typical[0];
+  if (device == KILN_CPU) return KILN_OK;
+  int count = kiln_gpu_count();
+  if (count == 0) return KILN_DEVICE_ERROR;
+  if (device < 0 || device >= count)
+    return KILN_FAIL(KILN_INVALID, "there is no GPU %d; this process sees %d", device, count);
+  *target = &gpus[device];
+  return KILN_OK;
+}
+
+kiln_status kiln_target_named(const char *name, const kiln_target **target) {
+  kiln_text known = {0};
+  for (*target = typical; *target < typical + KILN_COUNT(typical); ++*target) {
+    if (strcmp((*target)->name, name) == 0) return KILN_OK;
+  }
+  for (int i = 0; i < KILN_COUNT(typical); i++) kiln_text_add(&known, "%s%s", i ? ", " : "", typical[i].name);
+  kiln_set_error("there is no target \"%s\"; the targets are %s", name, kiln_text_get(&known));
+  free(known.data);
+  return KILN_INVALID;
+}
+
+/* It is retained for the life of the process, like the CUDA runtime's. */
+static kiln_status primary_context(int device, cu_context *context) {
+  kiln_mutex_lock(&primary_mutex);
+  kiln_status status =
+      primary_contexts[device] ? KILN_OK : KILN_CUDA(cuDevicePrimaryCtxRetain, &primary_contexts[device], device);
+  *context = primary_contexts[device];
+  kiln_mutex_unlock(&primary_mutex);
+  return status;
+}
+
+kiln_status kiln_device_enter(int device, kiln_visit *visit) {
+  *visit = (kiln_visit){0};
+  const kiln_target *target;
+  KILN_TRY(kiln_target_of_device(device, &target));
+  int current;
+  if (device == KILN_CPU || (kiln_driver.cuCtxGetDevice(&current) == 0 && current == device)) return KILN_OK;
+  cu_context context;
+  KILN_TRY(primary_context(device, &context));
+  KILN_TRY(KILN_CUDA(cuCtxPushCurrent, context));
+  visit->pushed = true;
+  return KILN_OK;
+}
+
+void kiln_device_leave(kiln_visit visit) {
+  cu_context context;
+  if (visit.pushed) kiln_driver.cuCtxPopCurrent(&context);
+}
+
+bool kiln_stream_capturing(void *stream) {
+  int capturing = 0;
+  return kiln_driver.cuStreamIsCapturing(stream, &capturing) == 0 && capturing;
+}
+
+int kiln_capture_relax(void) {
+  int mode = CU_CAPTURE_RELAXED;
+  kiln_driver.cuThreadExchangeStreamCaptureMode(&mode);
+  return mode;
+}
+
+void kiln_capture_restore(int mode) { kiln_driver.cuThreadExchangeStreamCaptureMode(&mode); }
+
+kiln_status kiln_synchronize(int32_t device, void *stream) {
+  if (device == KILN_CPU) return KILN_OK;
+  kiln_visit visit;
+  KILN_TRY(kiln_device_enter(device, &visit));
+  kiln_status status = KILN_CUDA(cuStreamSynchronize, stream);
+  kiln_device_leave(visit);
+  return status;
+}

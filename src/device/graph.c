@@ -1,0 +1,59 @@
+#include "device/graph.h"
+
+#include "device/gpu.h"
+
+/* The capture is on a stream of its own, since the caller's may be the default one, which cannot be captured. */
+static kiln_status capture(kiln_enqueue enqueue, void *data, cu_graph *graph) {
+  void *stream;
+  KILN_TRY(KILN_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
+  kiln_status status = KILN_CUDA(cuStreamBeginCapture, stream, CU_CAPTURE_RELAXED);
+  if (status == KILN_OK) {
+    status = enqueue(data, stream);
+    cu_result ended = kiln_driver.cuStreamEndCapture(stream, graph);
+    if (status == KILN_OK) status = kiln_driver_status(ended, "cuStreamEndCapture");
+  }
+  kiln_driver.cuStreamDestroy(stream);
+  return status;
+}
+
+static void discard(cu_graph_exec *exec) {
+  if (*exec && kiln_driver_open() == KILN_OK) kiln_driver.cuGraphExecDestroy(*exec);
+  *exec = NULL;
+}
+
+kiln_status kiln_graph_record(cu_graph_exec *exec, kiln_enqueue enqueue, void *data) {
+  int mode = kiln_capture_relax();
+  cu_graph graph = NULL;
+  cu_update_result update;
+  kiln_status status = capture(enqueue, data, &graph);
+  if (status == KILN_OK && *exec && kiln_driver.cuGraphExecUpdate(*exec, graph, &update) != 0) discard(exec);
+  if (status == KILN_OK && !*exec) status = KILN_CUDA(cuGraphInstantiateWithFlags, exec, graph, 0);
+  if (graph) kiln_driver.cuGraphDestroy(graph);
+  kiln_capture_restore(mode);
+  return status;
+}
+
+void kiln_graphs_init(kiln_graphs *graphs) { *graphs = (kiln_graphs){.mutex = KILN_MUTEX_INIT}; }
+
+void kiln_graphs_clear(kiln_graphs *graphs) {
+  for (int i = 0; i < KILN_RECENT_GRAPHS; i++) discard(&graphs->recent[i].exec);
+}
+
+static kiln_status launch(kiln_graphs *graphs, kiln_hash key, kiln_enqueue enqueue, void *data, void *stream) {
+  int at = 0;
+  while (at < KILN_RECENT_GRAPHS && !(graphs->recent[at].exec && kiln_hash_equal(graphs->recent[at].key, key))) at++;
+  if (at == KILN_RECENT_GRAPHS) {
+    at = graphs->oldest;
+    KILN_TRY(kiln_graph_record(&graphs->recent[at].exec, enqueue, data));
+    graphs->recent[at].key = key;
+    graphs->oldest = (at + 1) % KILN_RECENT_GRAPHS;
+  }
+  return KILN_CUDA(cuGraphLaunch, graphs->recent[at].exec, stream);
+}
+
+kiln_status kiln_graphs_launch(kiln_graphs *graphs, kiln_hash key, kiln_enqueue enqueue, void *data, void *stream) {
+  kiln_mutex_lock(&graphs->mutex);
+  kiln_status status = launch(graphs, key, enqueue, data, stream);
+  kiln_mutex_unlock(&graphs->mutex);
+  return status;
+}

@@ -1,0 +1,147 @@
+/* The walks over an operator's `run`: discovering, rehearsing and launching. */
+#include "operator/job.h"
+
+#include "base/integer.h"
+#include "device/memory.h"
+#include "operator/artifact.h"
+
+#include <stdlib.h>
+
+typedef enum { DISCOVER, REHEARSE, LAUNCH } job_mode;
+
+struct kiln_job {
+  job_mode mode;
+  const kiln_artifact *artifact;
+  kiln_artifact *growing; /* the same, while discovering */
+  kiln_resolver resolver;
+  const kiln_call *call; /* the innermost */
+  void *stream;
+  uintptr_t scratch;
+  int64_t scratch_used, scratch_peak;
+  kiln_hash *fingerprint; /* if not NULL, it takes in every call's arguments */
+};
+
+static kiln_status walk(kiln_job *job, kiln_operator op, const kiln_call *call) {
+  if (job->fingerprint) {
+    kiln_hash parts[] = {*job->fingerprint, kiln_hash_bytes(&call->args, call->operation->args_size)};
+    *job->fingerprint = kiln_hash_bytes(parts, sizeof parts);
+  }
+  bool computes = op.family->tier == KILN_TIER_CPU && !op.family->composite;
+  if (call->empty || (computes && job->mode != LAUNCH)) return KILN_OK;
+
+  const kiln_call *parent = job->call;
+  int64_t scratch_used = job->scratch_used;
+  job->call = call;
+  kiln_status status = op.family->run(job, call, op.config);
+  job->call = parent;
+  job->scratch_used = scratch_used;
+  return status;
+}
+
+static kiln_status add_kernel(kiln_artifact *artifact, const kiln_kernel_spec *spec) {
+  kiln_bound_kernel *kernels = realloc(artifact->kernels, (size_t)(artifact->kernel_count + 1) * sizeof *kernels);
+  if (!kernels) return KILN_NO_MEMORY();
+  kernels[artifact->kernel_count++] = (kiln_bound_kernel){.spec = *spec};
+  artifact->kernels = kernels;
+  return KILN_OK;
+}
+
+kiln_status kiln_job_launch(kiln_job *job, const kiln_kernel_spec *spec, int64_t blocks, const void *params) {
+  for (int i = 0; i < job->artifact->kernel_count; i++) {
+    const kiln_bound_kernel *bound = &job->artifact->kernels[i];
+    if (kiln_kernel_spec_equal(&bound->spec, spec))
+      return job->mode == LAUNCH ? kiln_kernel_launch(bound->kernel, blocks, params, job->stream) : KILN_OK;
+  }
+  if (job->mode == DISCOVER) return add_kernel(job->growing, spec);
+  return KILN_FAIL(KILN_STALE, "%s was compiled for other arguments", spec->entry);
+}
+
+static kiln_status add_child(kiln_artifact *artifact, kiln_child child) {
+  kiln_child *children = realloc(artifact->children, (size_t)(artifact->child_count + 1) * sizeof *children);
+  if (!children) return KILN_NO_MEMORY();
+  children[artifact->child_count++] = child;
+  artifact->children = children;
+  return KILN_OK;
+}
+
+static kiln_status find_child(kiln_job *job, const kiln_call *call, kiln_operator *op) {
+  kiln_hash contract = kiln_call_contract(call);
+  for (int i = 0; i < job->artifact->child_count; i++) {
+    *op = job->artifact->children[i].op;
+    if (kiln_hash_equal(job->artifact->children[i].contract, contract) && !kiln_operator_declines(*op, call))
+      return KILN_OK;
+  }
+  if (job->mode != DISCOVER) return KILN_FAIL(KILN_STALE, "%s was compiled for other arguments", call->operation->name);
+  KILN_TRY(job->resolver.choose(job->resolver.data, call, op));
+  return add_child(job->growing, (kiln_child){contract, *op});
+}
+
+kiln_status kiln_job_call(kiln_job *job, const kiln_operation *operation, const kiln_header *args) {
+  kiln_call child;
+  KILN_TRY(kiln_call_bind(&child, operation, args, &job->call->options, job->call->target));
+  if (child.empty) return KILN_OK;
+  kiln_operator op;
+  KILN_TRY(find_child(job, &child, &op));
+  return walk(job, op, &child);
+}
+
+kiln_tensor kiln_job_scratch(kiln_job *job, kiln_dtype dtype, int rank, const int64_t *shape) {
+  void *data = (void *)(job->scratch + (uintptr_t)job->scratch_used);
+  kiln_tensor tensor = kiln_tensor_view(data, dtype, job->call->device, rank, shape);
+  job->scratch_used += kiln_round_up((int64_t)kiln_tensor_bytes(&tensor), KILN_MEMORY_ALIGNMENT);
+  job->scratch_peak = kiln_max(job->scratch_peak, job->scratch_used);
+  return tensor;
+}
+
+kiln_status kiln_job_tensor_map(kiln_job *job, tensor_map *map, const kiln_tensor *tensor, kiln_box box) {
+  return job->mode == LAUNCH ? kiln_tensor_map_encode(map, tensor, box) : KILN_OK;
+}
+
+kiln_status kiln_artifact_create(kiln_operator op, const kiln_call *call, kiln_resolver resolver,
+                                 kiln_artifact **artifact) {
+  *artifact = NULL;
+  const char *reason = kiln_operator_declines(op, call);
+  if (reason) return KILN_FAIL(KILN_UNSUPPORTED, "%s declines the call: %s", kiln_operator_name_of(op).text, reason);
+  kiln_artifact *created = malloc(sizeof *created);
+  if (!created) return KILN_NO_MEMORY();
+  *created = (kiln_artifact){.op = op, .arch = call->target->arch};
+  kiln_graphs_init(&created->graphs);
+
+  kiln_job job = {.mode = DISCOVER, .artifact = created, .growing = created, .resolver = resolver};
+  kiln_status status = walk(&job, op, call);
+  if (status == KILN_OK)
+    *artifact = created;
+  else
+    kiln_artifact_destroy(created);
+  return status;
+}
+
+kiln_status kiln_artifact_rehearse(const kiln_artifact *artifact, const kiln_call *call, uint64_t *scratch_bytes) {
+  const kiln_family *family = artifact->op.family;
+  const char *reason = family->operation != call->operation   ? "it is for another operation"
+                       : artifact->arch != call->target->arch ? "it was compiled for another architecture"
+                                                              : kiln_operator_declines(artifact->op, call);
+  if (reason) return KILN_FAIL(KILN_STALE, "%s cannot serve the call: %s", family->name, reason);
+  kiln_job job = {.mode = REHEARSE, .artifact = artifact};
+  KILN_TRY(walk(&job, artifact->op, call));
+  *scratch_bytes = (uint64_t)job.scratch_peak;
+  return KILN_OK;
+}
+
+static kiln_status enqueue(void *data, void *stream) {
+  kiln_job *job = data;
+  job->stream = stream;
+  return walk(job, job->artifact->op, job->call);
+}
+
+kiln_status kiln_artifact_launch(kiln_artifact *artifact, const kiln_call *call, void *scratch) {
+  void *stream = call->options.stream;
+  kiln_job job = {.mode = LAUNCH, .artifact = artifact, .call = call, .scratch = (uintptr_t)scratch};
+  if (!artifact->op.family->graph || call->empty || kiln_stream_capturing(stream)) return enqueue(&job, stream);
+
+  /* A graph is known by the arguments of all its calls: a handle's address says nothing of what lies behind it. */
+  kiln_hash key = {job.scratch, 0};
+  kiln_job rehearsal = {.mode = REHEARSE, .artifact = artifact, .scratch = job.scratch, .fingerprint = &key};
+  KILN_TRY(walk(&rehearsal, artifact->op, call));
+  return kiln_graphs_launch(&artifact->graphs, key, enqueue, &job, stream);
+}

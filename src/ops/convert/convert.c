@@ -1,0 +1,33 @@
+#include "ops/convert/convert.h"
+
+#include "base/integer.h"
+
+#define INPUT(member) KILN_FIELD(kiln_convert_args, member, KILN_FIELD_INPUT)
+#define OUTPUT(member) KILN_FIELD(kiln_convert_args, member, KILN_FIELD_OUTPUT)
+#define AT(member) offsetof(kiln_convert_args, member)
+
+static const kiln_dimension dimensions[] = {[CONVERT_N] = {"N", .example = 100000000, .run_time = true}};
+
+static const kiln_field fields[] = {
+    {INPUT(x), .first = KILN_FIRST_MANY, .shape = {CONVERT_N}, .dtypes = KILN_FLOATS},
+    {OUTPUT(out), .first = KILN_FIRST_MANY, .shape = {CONVERT_N}, .dtypes = KILN_FLOATS, .like = AT(x)},
+};
+
+const kiln_operation kiln_convert_operation = {
+    .id = KILN_OP_CONVERT,
+    .name = "convert",
+    .summary = "a copy in another float dtype or layout",
+    .args_size = sizeof(kiln_convert_args),
+    .dimensions = dimensions,
+    .dimension_count = KILN_COUNT(dimensions),
+    .fields = fields,
+    .field_count = KILN_COUNT(fields),
+};
+
+kiln_status kiln_job_convert(kiln_job *job, kiln_tensor x, kiln_tensor out) {
+  kiln_convert_args convert;
+  kiln_operation_init(&kiln_convert_operation, &convert.header, sizeof convert);
+  convert.x = x;
+  convert.out = out;
+  return kiln_job_call(job, &kiln_convert_operation, &convert.header);
+}

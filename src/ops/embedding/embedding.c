@@ -1,0 +1,44 @@
+#include "ops/embedding/embedding.h"
+
+#include "base/integer.h"
+
+#define INPUT(member) KILN_FIELD(kiln_embedding_args, member, KILN_FIELD_INPUT)
+#define OUTPUT(member) KILN_FIELD(kiln_embedding_args, member, KILN_FIELD_OUTPUT)
+#define AT(member) offsetof(kiln_embedding_args, member)
+
+enum { B = EMBEDDING_B, S, D, V, P };
+
+static const kiln_dimension dimensions[] = {
+    [B] = {"B", .example = 64, .run_time = true},
+    [S] = {"S", .example = 1024, .run_time = true},
+    [D] = {"D", .example = 768},
+    [V] = {"V", .example = 50257},
+    [P] = {"P", .example = 1024, .at_least = S},
+};
+
+static const kiln_field fields[] = {
+    {INPUT(ids), .first = KILN_FIRST_MANY, .shape = {B, S}, .dtypes = KILN_INDICES, .any_layout = true,
+     .fill = KILN_FILL_INDEX, .fill_by = V},
+    {INPUT(weight), .shape = {V, D}, .dtypes = KILN_FLOATS},
+    {INPUT(position_weight), .optional = true, .shape = {P, D}, .like = AT(weight)},
+    {OUTPUT(out), .first = KILN_FIRST_MANY, .shape = {B, S, D}, .dtypes = KILN_FLOATS, .like = AT(weight)},
+};
+
+/* Only the rows that are looked up are read. */
+static double bytes(const kiln_call *call) {
+  const kiln_embedding_args *args = kiln_call_args(call);
+  return (double)kiln_tensor_elements(&args->out) *
+         (kiln_dtype_size(args->weight.dtype) + kiln_dtype_size(args->out.dtype));
+}
+
+const kiln_operation kiln_embedding_operation = {
+    .id = KILN_OP_EMBEDDING,
+    .name = "embedding",
+    .summary = "weight[ids] + position_weight",
+    .args_size = sizeof(kiln_embedding_args),
+    .dimensions = dimensions,
+    .dimension_count = KILN_COUNT(dimensions),
+    .fields = fields,
+    .field_count = KILN_COUNT(fields),
+    .bytes = bytes,
+};

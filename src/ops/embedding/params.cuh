@@ -1,0 +1,14 @@
+/* The parameters of this folder's kernels. */
+#ifndef KILN_OPS_EMBEDDING_PARAMS_CUH
+#define KILN_OPS_EMBEDDING_PARAMS_CUH
+
+#include "ptx/types.cuh"
+
+typedef struct {
+  const void *ids;
+  strided id_layout;
+  strided_rows weight, position_weight, out;
+  i64 tokens, length, width, vocabulary;
+} embedding_params;
+
+#endif

@@ -1,0 +1,37 @@
+#include "base/integer.h"
+#include "ops/gemm/launch.h"
+#include "ops/layout.h"
+
+static int64_t tile(const void *config, int dimension) {
+  (void)config;
+  return dimension == GEMM_B ? 0 : dimension == GEMM_K ? GEMM_GENERAL_DEPTH : GEMM_GENERAL_TILE;
+}
+
+static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
+  (void)config;
+  const kiln_gemm_args *args = kiln_call_args(call);
+  gemm_general_params params = {.a = kiln_gemm_matrix(args->a),
+                                .b = kiln_gemm_matrix(kiln_tensor_transpose(args->b, 1, 2)),
+                                .epilogue = kiln_gemm_epilogue(args),
+                                .batches = call->size[GEMM_B],
+                                .m = call->size[GEMM_M],
+                                .n = call->size[GEMM_N],
+                                .k = call->size[GEMM_K]};
+  kiln_kernel_spec kernel = {.file = "ops/gemm/general.cu",
+                             .entry = "gemm_general",
+                             .threads = 256,
+                             .blocks_per_sm = 2,
+                             .shared_bytes = 2 * GEMM_GENERAL_DEPTH * (GEMM_GENERAL_TILE + 4) * (int)sizeof(float),
+                             .starts_early = true,
+                             .defines = {{"DTYPE", args->a.dtype},
+                                         {"BIAS_DTYPE", args->bias.dtype},
+                                         {"C_DTYPE", args->c.dtype},
+                                         {"OUT_DTYPE", args->out.dtype},
+                                         {"ACTIVATION", args->activation}}};
+  int64_t tiles =
+      params.batches * kiln_ceil_div(params.m, GEMM_GENERAL_TILE) * kiln_ceil_div(params.n, GEMM_GENERAL_TILE);
+  return kiln_job_launch(job, &kernel, kiln_looping_blocks(call, tiles), &params);
+}
+
+const kiln_family kiln_gemm_general = {
+    .name = "gemm_general", .operation = &kiln_gemm_operation, .tier = KILN_TIER_GENERAL, .tile = tile, .run = run};

@@ -1,0 +1,24 @@
+/* Describing tensors and grids to kernels, and what memory traffic costs. */
+#ifndef KILN_OPS_LAYOUT_H
+#define KILN_OPS_LAYOUT_H
+
+#include "operator/call.h"
+#include "ptx/types.cuh"
+
+/* A tensor's first `rank` dimensions, with neighbours merged wherever one stride serves both. */
+strided kiln_strided(const kiln_tensor *tensor, int rank);
+
+/* A tensor as rows along its last dimension. An absent one has NULL data. */
+strided_rows kiln_strided_rows(const kiln_tensor *tensor);
+
+/* Blocks for a kernel that loops over its `tasks`: one each, up to as many as keep the GPU full. */
+int64_t kiln_looping_blocks(const kiln_call *call, int64_t tasks);
+
+/* Microseconds for a launch that moves `bytes` through device memory, on a GPU like the H100. */
+static inline double kiln_streaming_time(double bytes) { return 2 + bytes / 2.9e6; }
+
+/* The `declines` and `estimate` of a family that streams through dense tensors which start on 16-byte boundaries. */
+const char *kiln_declines_unless_flat(const kiln_call *call, const void *config);
+double kiln_estimate_streaming(const kiln_call *call, const void *config);
+
+#endif

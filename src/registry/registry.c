@@ -1,0 +1,56 @@
+#include "registry/registry.h"
+
+#include "base/integer.h"
+#include "ops/add/add.h"
+#include "ops/attention/attention.h"
+#include "ops/convert/convert.h"
+#include "ops/embedding/embedding.h"
+#include "ops/gemm/gemm.h"
+#include "ops/layernorm/layernorm.h"
+
+#include <string.h>
+
+static const kiln_operation *const operations[] = {
+    &kiln_add_operation,       &kiln_convert_operation, &kiln_embedding_operation,
+    &kiln_layernorm_operation, &kiln_gemm_operation,    &kiln_attention_operation,
+};
+
+/* clang-format off */
+static const kiln_family *const families[] = {
+    &kiln_add_cpu,       &kiln_add_general,       &kiln_add_vector,
+    &kiln_convert_cpu,   &kiln_convert_general,   &kiln_convert_vector,
+    &kiln_embedding_cpu, &kiln_embedding_general,
+    &kiln_layernorm_cpu, &kiln_layernorm_general, &kiln_layernorm_vector,
+    &kiln_gemm_cpu,      &kiln_gemm_general,      &kiln_gemm_sm90,      &kiln_gemm_repack,
+    &kiln_attention_cpu, &kiln_attention_general, &kiln_attention_sm90, &kiln_attention_repack,
+};
+/* clang-format on */
+
+static const kiln_catalog catalog = {operations, KILN_COUNT(operations), families, KILN_COUNT(families)};
+
+const kiln_catalog *kiln_registry(void) { return &catalog; }
+
+const kiln_operation *kiln_operation_named(const char *name) {
+  for (int i = 0; i < catalog.operation_count; i++) {
+    if (strcmp(operations[i]->name, name) == 0) return operations[i];
+  }
+  return NULL;
+}
+
+kiln_status kiln_context_create(const kiln_settings *settings, kiln_context **context) {
+  return kiln_context_open(&catalog, settings, context);
+}
+
+kiln_status kiln_args_init(kiln_header *args, int32_t operation, size_t size) {
+  if (!args || size < sizeof *args) return KILN_FAIL(KILN_INVALID, "the arguments are NULL, or smaller than a header");
+  const kiln_operation *found;
+  KILN_TRY(kiln_catalog_find(&catalog, operation, &found));
+  kiln_operation_init(found, args, size);
+  return KILN_OK;
+}
+
+kiln_status kiln_args_shape_outputs(kiln_header *args) {
+  const kiln_operation *operation;
+  KILN_TRY(kiln_catalog_operation(&catalog, args, &operation));
+  return kiln_call_shape_outputs(operation, args);
+}
