@@ -34,7 +34,7 @@ DEVICE void named_arrive(int id, int threads) { asm volatile("bar.arrive %0, %1;
 
 /* All 32 lanes take part in each of these. */
 DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(~0U, value, lanes); }
-DEVICE u32 ballot(bool vote) { return __ballot_sync(~0U, vote); }
+DEVICE u32 warp_ballot(bool vote) { return __ballot_sync(~0U, vote); }
 
 /* Lane 0's value. It shows the compiler that what follows from it belongs in uniform registers. */
 DEVICE int warp_uniform(int value) { return __shfl_sync(~0U, value, 0); }

@@ -54,7 +54,7 @@ DEVICE void attend_tile(const attention_general_params *p, query_state states[RO
   int lane = thread_index() % WARP, row = thread_index() / WARP * ROWS;
   i64 key = first_key + lane;
   bool present = key < p->keys && (!MASKED || ((const u8 *)p->mask.data)[offset_of(&p->mask, batch, key, 0)]);
-  u32 keys_present = ballot(present);
+  u32 keys_present = warp_ballot(present);
 
   load_rows(shared->tile, KEYS, keys_present, &p->k, offset_of(&p->k, batch, first_key, head / p->group));
   float scores[ROWS] = {0};

@@ -143,7 +143,7 @@ DEVICE void hide_keys(const attention_sm90_params *p, int warp_query, int first_
   }
   if (!MASKED) return;
   u32 hidden[MASK_WORDS], any = 0;
-  UNROLL for (int word = 0; word < MASK_WORDS; word++) any |= hidden[word] = ballot(!flags[word]);
+  UNROLL for (int word = 0; word < MASK_WORDS; word++) any |= hidden[word] = warp_ballot(!flags[word]);
   if (any) {
     UNROLL for (int i = 0; i < SCORES; i++) {
       if (hidden[sum_column(i) / WARP] >> lane_column() & 1U << sum_column(i) % WARP) scores[i] = -infinity();

@@ -66,9 +66,9 @@ static void count_votes(void *const *brought) {
   for (int lane = 0; lane < WARP; lane++) *(u32 *)brought[lane] = votes;
 }
 
-u32 ballot(bool vote) {
+u32 warp_ballot(bool vote) {
   u32 votes = vote;
-  warp_meet("the whole warp at ballot()", &votes, count_votes);
+  warp_meet("the whole warp at warp_ballot()", &votes, count_votes);
   return votes;
 }
 

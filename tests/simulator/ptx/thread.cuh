@@ -38,7 +38,7 @@ SIMULATED void named_sync(int id, int threads);
 SIMULATED void named_arrive(int id, int threads);
 
 SIMULATED float shuffle_xor(float value, int lanes);
-SIMULATED u32 ballot(bool vote);
+SIMULATED u32 warp_ballot(bool vote);
 SIMULATED int warp_uniform(int value);
 
 SIMULATED void registers_release(int count);
