@@ -54,7 +54,7 @@ KILN_API void kiln_model_destroy(kiln_model *model);
 KILN_API kiln_status kiln_model_property(const kiln_model *model, const char *key, int64_t *value);
 
 /* Refuses token ids that are outside the model's vocabulary. For ids on a GPU it waits for `stream`, which is why
- * kiln_run() checks ids only on the CPU. On a GPU, a bad id turns its sequence's results to NaN. */
+ * kiln_run() checks ids only on the CPU. On a GPU, a bad id gives NaN. */
 KILN_API kiln_status kiln_model_check_tokens(const kiln_model *model, const kiln_tensor *ids, void *stream);
 
 /* KILN_OP_TRANSFORMER. Give either x or ids, on the model's device. Outputs default to x's dtype, or to float32. */
@@ -64,7 +64,7 @@ typedef struct kiln_transformer_args {
   kiln_tensor x;           /* [B, S, D], float: what enters the first layer */
   kiln_tensor ids;         /* [B, S], int32 or int64: tokens, at positions 0 to S - 1 */
   kiln_tensor mask;        /* optional: [B, S], bool; true for a valid token. Other rows of x may hold anything. */
-  kiln_tensor out;         /* [B, S, D], float */
+  kiln_tensor out;         /* [B, S, D], float; may be x */
   kiln_tensor logits;      /* optional: [B, S, V], float; the language head applied to out */
   kiln_tensor last_logits; /* optional: [B, V], float; the same for position S - 1 alone */
 } kiln_transformer_args;

@@ -1,6 +1,7 @@
 #include "registry/registry.h"
 
 #include "base/integer.h"
+#include "layers/transformer.h"
 #include "ops/add/add.h"
 #include "ops/attention/attention.h"
 #include "ops/convert/convert.h"
@@ -11,8 +12,8 @@
 #include <string.h>
 
 static const kiln_operation *const operations[] = {
-    &kiln_add_operation,       &kiln_convert_operation, &kiln_embedding_operation,
-    &kiln_layernorm_operation, &kiln_gemm_operation,    &kiln_attention_operation,
+    &kiln_add_operation,  &kiln_convert_operation,   &kiln_embedding_operation,   &kiln_layernorm_operation,
+    &kiln_gemm_operation, &kiln_attention_operation, &kiln_transformer_operation,
 };
 
 /* clang-format off */
@@ -23,6 +24,7 @@ static const kiln_family *const families[] = {
     &kiln_layernorm_cpu, &kiln_layernorm_general, &kiln_layernorm_vector,
     &kiln_gemm_cpu,      &kiln_gemm_general,      &kiln_gemm_sm90,      &kiln_gemm_repack,
     &kiln_attention_cpu, &kiln_attention_general, &kiln_attention_sm90, &kiln_attention_repack,
+    &kiln_transformer_cpu, &kiln_transformer_steps,
 };
 /* clang-format on */
 

@@ -1,0 +1,29 @@
+/* What a model is apart from its weights, and reading that from a config.json. */
+#ifndef KILN_LAYERS_CONFIG_H
+#define KILN_LAYERS_CONFIG_H
+
+#include "base/status.h"
+
+#include <stdbool.h>
+
+/* These keep every product of sizes far inside 64 bits. */
+enum { KILN_MAX_LAYERS = 1024, KILN_MAX_MODEL_SIZE = 1 << 22, KILN_MAX_HEAD_SIZE = 256 };
+
+typedef enum { KILN_MODEL_UNKNOWN, KILN_MODEL_KILN, KILN_MODEL_GPT2 } kiln_model_type;
+
+/* A size of 0, or a `causal` of -1, is one that nothing has told yet. */
+typedef struct {
+  kiln_model_type type;
+  int64_t width, ffn_width, layers, heads, vocabulary, positions;
+  int32_t causal;
+  int32_t activation; /* kiln_activation */
+  double eps;
+  bool tied; /* the language head is the token embedding, whatever else the weights hold */
+} kiln_config;
+
+/* A type's defaults. */
+kiln_config kiln_config_of(kiln_model_type type);
+
+kiln_status kiln_config_read(const char *path, kiln_config *config);
+
+#endif

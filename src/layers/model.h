@@ -1,0 +1,45 @@
+/* A model's insides. */
+#ifndef KILN_LAYERS_MODEL_H
+#define KILN_LAYERS_MODEL_H
+
+#include "kiln/transformer.h"
+#include "layers/config.h"
+
+/* A norm, a linear layer or an embedding. Its tensors are dense, and a matrix is [out, in]. */
+typedef struct {
+  kiln_tensor weight, bias; /* float32 */
+  kiln_tensor narrow;       /* a linear layer's weight again, if the model's operands are narrower than float32 */
+} kiln_module;
+
+typedef enum {
+  KILN_NORM1,
+  KILN_QKV, /* the three projections, stacked */
+  KILN_OUT_PROJ,
+  KILN_NORM2,
+  KILN_FFN_IN,
+  KILN_FFN_OUT,
+  KILN_LAYER_MODULES
+} kiln_layer_module;
+
+struct kiln_model {
+  kiln_config config;
+  int32_t device;
+  int32_t precision;
+  double atol, rtol;
+  kiln_dtype operand_dtype;
+  kiln_module tokens, positions, final_norm;
+  kiln_module head; /* absent when `tokens` serves as the head */
+  kiln_module layers[][KILN_LAYER_MODULES];
+};
+
+static inline bool kiln_options_give_accuracy(const kiln_options *options) {
+  return options->precision != KILN_PRECISION_AUTO || options->atol > 0 || options->rtol > 0;
+}
+
+/* A model with no weights yet. */
+kiln_status kiln_model_allocate(const kiln_config *config, const kiln_load_options *options, kiln_model **model);
+
+/* The path of another file that comes with the model at `path`. The caller frees it. NULL when memory runs out. */
+char *kiln_model_file(const char *path, const char *name);
+
+#endif
