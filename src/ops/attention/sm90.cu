@@ -106,7 +106,6 @@ DEVICE void start_scores(storage *shared, const positions *next, int consumer, f
 /* Starts mixed += weights @ v. */
 DEVICE void start_mixing(storage *shared, const positions *next, u32 *weights, float *mixed) {
   u64 v = describe_tile(shared->v[next->v.stage], WIDTH, TILE_KEYS * WIDTH);
-  ring_wait(shared->v_ring, next->v);
   wgmma_pin(mixed, MIXED);
   wgmma_pin_words(weights, SCORES / 2);
   wgmma_fence();
@@ -194,6 +193,7 @@ DEVICE void attend(const attention_sm90_params *p, storage *shared, positions *n
   hide_keys(p, warp_query, t.last_key, flags, scores);
   softmax_weigh(&state, scores, SCORES, gain_of(p));
   pack_sums(weights, scores, SCORES, DTYPE);
+  ring_wait(shared->v_ring, next->v);
 
   ROLLED for (int key = t.last_key - TILE_KEYS; key >= 0; key -= TILE_KEYS) {
     fetch_mask(p, t.batch, key, flags);
@@ -207,7 +207,12 @@ DEVICE void attend(const attention_sm90_params *p, storage *shared, positions *n
     retire(scores, SCORES, shared->k_ring, &next->k);
     hide_keys(p, warp_query, key, flags, scores);
     softmax_weigh(&state, scores, SCORES, gain_of(p));
-    wgmma_pin(scores, SCORES); /* or the compiler would put the softmax after the wait */
+    wgmma_pin(scores, SCORES);
+
+    /* Waiting here for the next values also stops ptxas from moving the wait below above the softmax. */
+    ring_position following = next->v;
+    ring_advance(&following, STAGES);
+    ring_wait(shared->v_ring, following);
 
     wgmma_wait(0);
     retire(mixed, MIXED, shared->v_ring, &next->v);

@@ -23,7 +23,8 @@ enum {
   SUMS = TILE_N / 2,                /* for each thread and slab */
   OUT_WIDTH = TILE_N * SIZE_OF(OUT_DTYPE) < 128 ? TILE_N * SIZE_OF(OUT_DTYPE) : 128,
   OUT_COLUMNS = OUT_WIDTH / SIZE_OF(OUT_DTYPE),
-  BAND = 16 / CLUSTER, /* rows of tiles that are finished together */
+  PIECE = C_DTYPE != ABSENT && SLABS * SUMS > 64 ? 64 : TILE_N, /* columns whose c fits in the spare registers */
+  BAND = 16 / CLUSTER,                                          /* rows of tiles that are finished together */
   TURN_BARRIER = 1
 };
 STATIC_ASSERT(TILE_N % OUT_COLUMNS == 0 && (!B_TRANSPOSED || TILE_N % SLAB == 0), "a tile is whole boxes");
@@ -73,7 +74,7 @@ DEVICE void produce(const gemm_sm90_params *p, storage *shared) {
   ring_position next = {0, 0};
   for (int tile = first_tile(); tile < p->tiles; tile += tile_stride()) {
     place at = locate(p, tile);
-    for (int step = 0; step < p->steps; step++, ring_advance(&next, STAGES)) {
+    ROLLED for (int step = 0; step < p->steps; step++, ring_advance(&next, STAGES)) {
       mbarrier *full = ring_acquire(shared->ring, next, (TILE_M + TILE_N) * WIDTH);
       load_operand(shared->a[next.stage], &p->a, full, A_TRANSPOSED, TILE_M, 1, at.batch * p->a_batch_step, at.row,
                    step * TILE_K);
@@ -89,7 +90,8 @@ DEVICE int k_advance(bool transposed) { return transposed ? 16 * WIDTH : 32; }
 /* Issues a tile's products, and gives the stage that the last of them, still in flight, reads. */
 DEVICE u32 multiply(storage *shared, ring_position *next, int steps, int first_slab, float sums[SLABS][SUMS]) {
   u32 in_flight = 0;
-  for (int step = 0; step < steps; step++, ring_advance(next, STAGES)) {
+  int step = 0;
+  ROLLED do { /* a loop that might not run would make the compiler copy the sums, and so wait for them */
     u64 a = describe_tile(shared->a[next->stage] + first_slab * SLAB_BYTES, WIDTH, SLAB_BYTES);
     u64 b = describe_tile(shared->b[next->stage], WIDTH, SLAB_BYTES);
     ring_wait(shared->ring, *next);
@@ -104,7 +106,10 @@ DEVICE u32 multiply(storage *shared, ring_position *next, int steps, int first_s
     wgmma_wait(1);
     if (step > 0) ring_release(shared->ring, in_flight, CLUSTER);
     in_flight = next->stage;
+    ring_advance(next, STAGES);
   }
+  while (++step < steps)
+    ;
   return in_flight;
 }
 
@@ -112,18 +117,18 @@ DEVICE u32 multiply(storage *shared, ring_position *next, int steps, int first_s
 DEVICE void load_pair(float *pair, const gemm_matrix *matrix, int dtype, i64 row_start, int column, int offset, int n) {
   if (WHOLE_PAIRS) {
     load_floats(pair, (const char *)matrix->data + (row_start + column) * SIZE_OF(dtype), dtype, offset, 2);
-    return;
-  }
-  UNROLL for (int i = 0; i < 2; i++) {
-    pair[i] = load_float(matrix->data, dtype, row_start + min_int(column + offset + i, n - 1) * matrix->column);
+  } else {
+    UNROLL for (int i = 0; i < 2; i++) {
+      pair[i] = load_float(matrix->data, dtype, row_start + min_int(column + offset + i, n - 1) * matrix->column);
+    }
   }
 }
 
-/* Turns the sums of a warp's 16 rows into results. It stores nothing, so all its loads can be in flight together. */
-DEVICE void finish_rows(const gemm_sm90_params *p, place at, float *sums) {
+/* Turns a piece of a warp's 16 rows into results. It stores nothing, so all its loads can be in flight together. */
+DEVICE void finish_piece(const gemm_sm90_params *p, place at, float *sums) {
   const gemm_epilogue *e = &p->epilogue;
   int column = at.column + lane_column();
-  UNROLL for (int i = 0; i < SUMS; i += 2) {
+  UNROLL for (int i = 0; i < PIECE / 2; i += 2) {
     float bias[2] = {0, 0}, c[2];
     i64 c_row = at.batch * e->c.batch + min_int(at.row + lane_row() + 8 * sum_half(i), p->m - 1) * e->c.row;
     if (BIAS_DTYPE != ABSENT) load_pair(bias, &e->bias, BIAS_DTYPE, 0, column, sum_column(i), p->n);
@@ -151,9 +156,9 @@ DEVICE void scatter_box(const gemm_sm90_params *p, const u8 *box, place at) {
   }
 }
 
-DEVICE void store_rows(const gemm_sm90_params *p, storage *shared, int warp, int *boxes_used, place at,
-                       const float *sums) {
-  UNROLL for (int first = 0; first < TILE_N; first += OUT_COLUMNS, at.column += OUT_COLUMNS) {
+DEVICE void store_piece(const gemm_sm90_params *p, storage *shared, int warp, int *boxes_used, place at,
+                        const float *sums) {
+  UNROLL for (int first = 0; first < PIECE; first += OUT_COLUMNS, at.column += OUT_COLUMNS) {
     u8 *box = shared->out[warp][(*boxes_used)++ & (GEMM_OUT_BOXES - 1)];
     stage_sums(box, GEMM_OUT_BOXES, OUT_WIDTH, OUT_DTYPE, sums + first / 2);
     if (!OUT_MAPPED) {
@@ -182,10 +187,12 @@ DEVICE void consume(const gemm_sm90_params *p, storage *shared, int warp) {
     UNROLL for (int slab = 0; slab < SLABS; slab++) wgmma_pin(sums[slab], SUMS);
     ring_release(shared->ring, last_stage, CLUSTER);
 
-    at.row += first_slab * SLAB + warp % 4 * WARP_ROWS;
-    UNROLL for (int slab = 0; slab < SLABS; slab++, at.row += SLAB) {
-      finish_rows(p, at, sums[slab]);
-      store_rows(p, shared, warp, &boxes_used, at, sums[slab]);
+    UNROLL for (int slab = 0; slab < SLABS; slab++) {
+      UNROLL for (int column = 0; column < TILE_N; column += PIECE) {
+        place piece = {at.batch, at.row + (first_slab + slab) * SLAB + warp % 4 * WARP_ROWS, at.column + column};
+        finish_piece(p, piece, sums[slab] + column / 2);
+        store_piece(p, shared, warp, &boxes_used, piece, sums[slab] + column / 2);
+      }
     }
   }
   if (thread_index() % WARP == 0) tma_store_wait(0);
