@@ -31,6 +31,7 @@ void shared_write(gpu_block *block, int offset, int bytes, const char *what) {
     if (chunk->readers)
       fault("%s overwrites shared offset %d, which a wgmma or TMA store is still reading", what, i * CHUNK);
     chunk->writer = block == gpu.thread->block ? gpu.thread->index + 1 : 0;
+    chunk->swizzle = 0;
     chunk->writer_fences = gpu.thread->proxy_fences;
   }
 }

@@ -8,9 +8,11 @@
 #include "ptx/barrier.cuh"
 
 enum {
-  STACK_BYTES = 65536 + 320, /* not a power of two, so that the stacks' tops spread over the cache */
-  CHUNK = 16,                /* asynchronous instructions move shared memory in pieces of this many bytes */
-  SHARED_BASE = 1024,        /* the address of a block's first byte: the system keeps what is below */
+  /* Not a power of two, so that the stacks spread over the cache; but a multiple of the largest alignment of a local,
+   * so that each local is at the same offset in every lane. */
+  STACK_BYTES = 65536 + 3 * _Alignof(tensor_map),
+  CHUNK = 16,         /* asynchronous instructions move shared memory in pieces of this many bytes */
+  SHARED_BASE = 1024, /* the address of a block's first byte: the system keeps what is below */
   NAMED_BARRIERS = 16,
   MAX_PRODUCTS = 128,
   MAX_STORES = 256,
@@ -72,7 +74,8 @@ struct gpu_warp {
 /* What is under way in one chunk of shared memory. */
 typedef struct {
   u16 readers; /* wgmmas and TMA stores */
-  u16 loading;
+  bool loading;
+  u8 swizzle; /* the width with which TMA put it there, or 0 */
   u16 writer; /* 1 more than the index of the thread whose ordinary store came last, or 0 */
   u16 writer_fences;
 } gpu_chunk;
@@ -97,7 +100,7 @@ struct gpu_block {
   gpu_thread threads[MAX_THREADS];
   gpu_chunk chunks[MAX_SHARED_BYTES / CHUNK];
   ALIGNAS(1024) char shared[MAX_SHARED_BYTES];
-  ALIGNAS(64) char stacks[MAX_THREADS][STACK_BYTES];
+  char stacks[MAX_THREADS][STACK_BYTES];
 };
 
 struct gpu_cluster {

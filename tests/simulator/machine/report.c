@@ -34,8 +34,10 @@ void report_position(const gpu_thread *thread, FILE *out) {
   }
   if (run_program(command, ".", &lines)) {
     char *rest = NULL;
-    for (char *line = strtok_r(lines, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
-      fprintf(out, "\n    %s", line);
+    for (char *line = strtok_r(lines, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
+      char function[128], place[256]; /* of "function at ./file:line (discriminator)" */
+      if (sscanf(line, "%127s at %*[./]%255s", function, place) == 2) fprintf(out, "\n    %s, %s", function, place);
+    }
   }
   unlink(path);
   free(path);

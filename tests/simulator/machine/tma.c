@@ -61,6 +61,7 @@ static void load(gpu_block *block, void *to, const tensor_map *encoded, mbarrier
   int offset = check_copy(map, to, at, rank, "TMA load"), bytes = box_bytes(map);
   memset(async_write_begin(block, offset, bytes, barrier, "TMA load"), 0, bytes);
   move_box(map, at, block->shared, offset, true);
+  for (int i = offset / CHUNK; i < (offset + bytes) / CHUNK; i++) block->chunks[i].swizzle = (u8)map->swizzle_bytes;
 }
 
 void tma_load_3d(void *to, const tensor_map *map, mbarrier *barrier, int x, int y, int z) {

@@ -19,20 +19,22 @@ typedef struct {
 
 /* ---- Operands in shared memory ---- */
 
+static int swizzle_of(gpu_operand operand) { return 256 >> (operand.descriptor >> 62); }
+
 /* An operand has two chunks for each row or column. Untransposed, chunk i holds half i % 2 of the depth of number
  * i / 2. Transposed, it holds depth i % 16 of the eight from 8 * (i / 16) on. This gives each chunk's offset. */
 static void locate_chunks(gpu_operand operand, int *offsets) {
   int start = (int)(operand.descriptor & 0x3FFF) * CHUNK - SHARED_BASE;
   int leading = (int)(operand.descriptor >> 16 & 0x3FFF) * CHUNK;
   int stride = (int)(operand.descriptor >> 32 & 0x3FFF) * CHUNK;
-  int mode = (int)(operand.descriptor >> 62), width = 256 >> mode;
-  if (operand.count && !mode) fault("a wgmma descriptor with no swizzle is not simulated");
+  int width = swizzle_of(operand);
+  if (operand.count && !(operand.descriptor >> 62)) fault("a wgmma descriptor with no swizzle is not simulated");
   if (operand.descriptor & 0x3FFFC000C000C000) fault("a wgmma descriptor has a base offset or reserved bits set");
   for (int i = 0; i < 2 * operand.count; i++) {
     int mn = operand.first + (operand.transposed ? i / DEPTH * PER_CHUNK : i / 2);
     int k = operand.transposed ? i % DEPTH : i % 2 * PER_CHUNK, offset = start;
     if (operand.transposed)
-      offset += (2 * mn >> (8 - mode)) * leading + (2 * mn & (width - 1)) + k / 8 * stride + k % 8 * width;
+      offset += (2 * mn >> __builtin_ctz(width)) * leading + (2 * mn & (width - 1)) + k / 8 * stride + k % 8 * width;
     else
       offset += mn / 8 * stride + mn % 8 * width + 2 * k;
     offsets[i] = swizzled(offset, width);
@@ -55,6 +57,9 @@ static void read_operand(gpu_operand operand, int dtype, float (*values)[DEPTH])
     if (offsets[i] < 0 || offsets[i] + CHUNK > gpu.launch->shared_bytes)
       fault("wgmma out of bounds of shared memory: offset %d of %d", offsets[i], gpu.launch->shared_bytes);
     async_read_begin(block, offsets[i], CHUNK, "wgmma");
+    int stored_with = block->chunks[offsets[i] / CHUNK].swizzle;
+    if (stored_with && stored_with != swizzle_of(operand))
+      fault("wrong swizzle: wgmma reads with %d bytes what TMA loaded with %d", swizzle_of(operand), stored_with);
     const u16 *bits = (const u16 *)(block->shared + offsets[i]);
     if (operand.transposed)
       for (int j = 0; j < PER_CHUNK; j++) values[i / DEPTH * PER_CHUNK + j][i % DEPTH] = decode(dtype, bits[j]);
@@ -116,8 +121,8 @@ static void hold(const void *registers, size_t bytes, bool sums) {
       held->group = added.group;
       return;
     }
-    if (held->end == added.begin && held->group == added.group) {
-      held->end = added.end;
+    if (held->group == added.group && held->begin <= added.begin && added.begin <= held->end) {
+      if (added.end > held->end) held->end = added.end;
       return;
     }
   }
