@@ -1,0 +1,18 @@
+# The kernels under tests/ are embedded as the library's are, under another name.
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ../*.cu ../*.cuh)
+add_custom_command(
+  OUTPUT probe_sources.c
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/tests -DOUTPUT=probe_sources.c
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${kernels} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/probe_sources.c
+                            PROPERTIES COMPILE_DEFINITIONS kiln_sources=probe_sources)
+
+add_library(probe OBJECT probe.c probe_sources.c)
+target_include_directories(probe PRIVATE ..)
+target_link_libraries(probe PRIVATE kiln_objects)
+foreach(name test_ptx test_simulator_driver test_simulator_faults)
+  target_link_libraries(${name} PRIVATE probe)
+endforeach()
+
+kiln_simulated_test(test_ptx_sm75 COMMAND test_ptx ENVIRONMENT KILN_SIMULATOR_GPU=sm_75 KILN_SIMULATOR_SEED=1)
