@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(kiln VERSION 0.1.0 LANGUAGES C)
 
 option(KILN_TESTS "Build the tests" OFF)
+option(KILN_PYTHON "Build the Python package, in python/ under the build folder" OFF)
 option(KILN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(KILN_WERROR "Treat warnings as errors" OFF)
 
@@ -51,6 +52,19 @@ if(command_sources)
   add_executable(kiln_command ${command_sources})
   target_link_libraries(kiln_command PRIVATE kiln_objects)
   set_target_properties(kiln_command PROPERTIES OUTPUT_NAME kiln)
+endif()
+
+# The examples see only what a user sees.
+file(GLOB example_sources CONFIGURE_DEPENDS examples/*.c)
+foreach(source IN LISTS example_sources)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(example_${name} ${source})
+  target_link_libraries(example_${name} PRIVATE kiln m)
+  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY examples)
+endforeach()
+
+if(KILN_PYTHON)
+  add_subdirectory(python)
 endif()
 
 if(KILN_TESTS)

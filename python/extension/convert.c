@@ -1,0 +1,68 @@
+/* Statuses to exceptions, and Python's scalars to Kiln's. */
+#include "extension.h"
+
+bool succeeded(kiln_status status) {
+  if (status == KILN_OK) return true;
+  if (PyErr_Occurred()) return false;
+  PyObject *type = PyExc_RuntimeError;
+  switch (status) {
+  case KILN_INVALID: type = PyExc_ValueError; break;
+  case KILN_UNSUPPORTED: type = PyExc_NotImplementedError; break;
+  case KILN_OUT_OF_MEMORY: type = PyExc_MemoryError; break;
+  case KILN_IO_ERROR: type = PyExc_OSError; break;
+  default: break;
+  }
+  PyErr_Format(type, "%s", kiln_last_error()); /* which forgives a path that is not UTF-8 */
+  return false;
+}
+
+bool read_real(PyObject *value, const char *name, double *real) {
+  *real = PyFloat_AsDouble(value);
+  if (*real != -1 || !PyErr_Occurred()) return true;
+  PyErr_Clear();
+  PyErr_Format(PyExc_TypeError, "%s must be a number, not %R", name, value);
+  return false;
+}
+
+static bool is_text(PyObject *value, const char *text) {
+  return PyUnicode_Check(value) && PyUnicode_CompareWithASCIIString(value, text) == 0;
+}
+
+bool read_choice(PyObject *value, const char *name, const char *const *choices, int32_t *index) {
+  for (*index = 0; choices[*index]; ++*index)
+    if (is_text(value, choices[*index])) return true;
+  PyObject *listed = PyUnicode_FromString(choices[0]);
+  for (int i = 1; listed && choices[i]; i++) {
+    PyObject *longer = PyUnicode_FromFormat("%U, %s", listed, choices[i]);
+    Py_DECREF(listed);
+    listed = longer;
+  }
+  if (listed) PyErr_Format(PyExc_ValueError, "%s is %R; it must be one of %U", name, value, listed);
+  Py_XDECREF(listed);
+  return false;
+}
+
+bool read_dtype(PyObject *value, const char *name, int32_t *dtype) {
+  for (*dtype = KILN_NO_DTYPE + 1; *dtype < KILN_DTYPE_COUNT; ++*dtype)
+    if (is_text(value, kiln_dtype_name(*dtype))) return true;
+  PyErr_Format(PyExc_TypeError, "%s cannot have the dtype %S", name, value);
+  return false;
+}
+
+static bool read_option(PyObject *key, PyObject *value, kiln_options *options) {
+  if (is_text(key, "atol")) return value == Py_None || read_real(value, "atol", &options->atol);
+  if (is_text(key, "rtol")) return value == Py_None || read_real(value, "rtol", &options->rtol);
+  if (is_text(key, "precision"))
+    return value == Py_None || read_choice(value, "precision", kiln_precision_names, &options->precision);
+  if (is_text(key, "stream")) return true; /* the caller makes it the library's current one */
+  PyErr_Format(PyExc_TypeError, "unexpected keyword argument %R", key);
+  return false;
+}
+
+bool read_options(PyObject *given, kiln_options *options) {
+  kiln_options_init(options, sizeof *options);
+  PyObject *key, *value;
+  for (Py_ssize_t at = 0; PyDict_Next(given, &at, &key, &value);)
+    if (!read_option(key, value, options)) return false;
+  return true;
+}

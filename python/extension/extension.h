@@ -1,0 +1,66 @@
+/* What the extension's files share. Each function needs the GIL, and fails by raising and giving false or NULL.
+ *
+ * A `library` is a kiln._arrays.Library: all that is particular to PyTorch or NumPy stays behind its methods. */
+#ifndef KILN_EXTENSION_H
+#define KILN_EXTENSION_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "kiln/kiln.h"
+
+/* The parts of the library that are not its API. The extension is always built and shipped with it. */
+#include "base/integer.h"
+#include "device/nvrtc.h"
+#include "dispatch/dispatch.h"
+#include "registry/registry.h"
+
+/* ---- convert.c ---- */
+
+/* Raises the exception that fits a failure, with Kiln's message, unless one is being raised already. */
+bool succeeded(kiln_status status);
+
+bool read_real(PyObject *value, const char *name, double *real);
+
+/* The index of a string among `choices`, which end with NULL. */
+bool read_choice(PyObject *value, const char *name, const char *const *choices, int32_t *index);
+
+/* The dtype that has one of PyTorch's names. */
+bool read_dtype(PyObject *value, const char *name, int32_t *dtype);
+
+/* Reads precision, atol and rtol from a dict of a call's options. */
+bool read_options(PyObject *given, kiln_options *options);
+
+/* ---- arrays.c ---- */
+
+/* The arrays of one call. */
+typedef struct {
+  PyObject *library;
+  PyObject *held; /* a list that keeps their memory alive */
+} array_set;
+
+bool arrays_import(void);
+bool arrays_open(array_set *arrays, PyObject *library);
+void arrays_close(array_set *arrays);
+
+/* Views one of the caller's arrays. `name` is a string that names it in messages. */
+bool arrays_view(array_set *arrays, PyObject *array, PyObject *name, bool written, kiln_tensor *view);
+
+/* Makes an array like the dense `tensor`, and sets its data. The reference is borrowed from the set. */
+PyObject *arrays_allocate(array_set *arrays, kiln_tensor *tensor);
+
+/* The stream that the library is working on. */
+bool arrays_stream(const array_set *arrays, int32_t device, void **stream);
+
+/* ---- The module's functions, in run.c and model.c. kiln/_native.pyi describes them. ---- */
+
+PyObject *native_run(PyObject *module, PyObject *args);
+PyObject *native_last_operators(PyObject *module, PyObject *unused);
+PyObject *native_compile_count(PyObject *module, PyObject *unused);
+
+PyObject *native_load_model(PyObject *module, PyObject *args);
+PyObject *native_create_model(PyObject *module, PyObject *args);
+PyObject *native_model_property(PyObject *module, PyObject *args);
+PyObject *native_check_tokens(PyObject *module, PyObject *args);
+
+#endif

@@ -1,0 +1,138 @@
+/* Running any operation, by its table of fields. */
+#include "extension.h"
+
+#include <string.h>
+
+typedef struct {
+  const kiln_operation *operation;
+  kiln_any_args args;
+  array_set arrays;
+  uint64_t given; /* a bit for each tensor field that views one of the caller's arrays */
+  int32_t device;
+  PyThreadState *thread; /* while the GIL is released */
+} python_call;
+
+/* The process has one, made on first use. It is never destroyed, since a CUDA graph may still hold its kernels. */
+static kiln_context *shared_context(void) {
+  static kiln_context *context;
+  return context || succeeded(kiln_context_create(NULL, &context)) ? context : NULL;
+}
+
+static bool read_tensor(python_call *call, const kiln_field *field, PyObject *name, PyObject *value) {
+  kiln_tensor *tensor = kiln_member(&call->args.header, field->offset);
+  bool output = field->type == KILN_FIELD_OUTPUT;
+  if (output && PyUnicode_Check(value)) return read_dtype(value, field->name, &tensor->dtype);
+  if (!arrays_view(&call->arrays, value, name, output, tensor)) return false;
+  call->given |= (uint64_t)1 << (field - call->operation->fields);
+  call->device = tensor->device; /* the library refuses a mixture */
+  return true;
+}
+
+static bool read_field(python_call *call, const kiln_field *field, PyObject *name, PyObject *value) {
+  void *member = kiln_member(&call->args.header, field->offset);
+  switch (field->type) {
+  case KILN_FIELD_REAL: return read_real(value, field->name, member);
+  case KILN_FIELD_FLAG: return (*(int32_t *)member = PyObject_IsTrue(value)) >= 0;
+  case KILN_FIELD_CHOICE: return read_choice(value, field->name, field->choices, member);
+  case KILN_FIELD_HANDLE: return (*(void **)member = PyCapsule_GetPointer(value, field->name)) != NULL;
+  default: return read_tensor(call, field, name, value);
+  }
+}
+
+static const kiln_field *field_named(const kiln_operation *operation, PyObject *name) {
+  const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
+  if (!text) return NULL;
+  for (int i = 0; i < operation->field_count; i++)
+    if (strcmp(operation->fields[i].name, text) == 0) return &operation->fields[i];
+  PyErr_Format(PyExc_TypeError, "%s has no field %R", operation->name, name);
+  return NULL;
+}
+
+static bool read_fields(python_call *call, PyObject *fields) {
+  kiln_operation_init(call->operation, &call->args.header, call->operation->args_size);
+  PyObject *name, *value;
+  for (Py_ssize_t at = 0; PyDict_Next(fields, &at, &name, &value);) {
+    if (value == Py_None) continue;
+    const kiln_field *field = field_named(call->operation, name);
+    if (!field || !read_field(call, field, name, value)) return false;
+  }
+  return true;
+}
+
+static bool allocate_outputs(python_call *call, PyObject *fields) {
+  if (!succeeded(kiln_args_shape_outputs(&call->args.header))) return false;
+  for (int i = 0; i < call->operation->field_count; i++) {
+    const kiln_field *field = &call->operation->fields[i];
+    if (field->type != KILN_FIELD_OUTPUT || (call->given >> i & 1)) continue;
+    kiln_tensor *tensor = kiln_member(&call->args.header, field->offset);
+    if (!kiln_tensor_present(tensor)) continue;
+    PyObject *array = arrays_allocate(&call->arrays, tensor);
+    if (!array || PyDict_SetItemString(fields, field->name, array) < 0) return false;
+  }
+  return true;
+}
+
+/* Scratch is one more array of the call's. Its library orders any reuse on the current stream, and keeps the memory of
+ * a captured call for its graph. An exception raised here stays pending until kiln_run() has returned. */
+static kiln_status allocate_scratch(void *allocator, int32_t device, uint64_t bytes, void *stream, void **memory) {
+  (void)stream;
+  python_call *call = allocator;
+  kiln_tensor scratch = kiln_tensor_view(NULL, KILN_BOOL, device, 1, (int64_t[]){(int64_t)bytes});
+  PyEval_RestoreThread(call->thread);
+  bool allocated = arrays_allocate(&call->arrays, &scratch);
+  call->thread = PyEval_SaveThread();
+  *memory = scratch.data;
+  return allocated ? KILN_OK : KILN_FAIL(KILN_OUT_OF_MEMORY, "no scratch memory");
+}
+
+static void release_with_arrays(void *allocator, int32_t device, void *memory, void *stream) {
+  (void)allocator, (void)device, (void)memory, (void)stream;
+}
+
+static bool launch(python_call *call, kiln_options *options) {
+  kiln_context *context = shared_context();
+  if (!context || !arrays_stream(&call->arrays, call->device, &options->stream)) return false;
+  if (call->device != KILN_CPU) {
+    options->allocate = allocate_scratch;
+    options->release = release_with_arrays;
+    options->allocator = call;
+  }
+  call->thread = PyEval_SaveThread();
+  kiln_status status = kiln_run(context, &call->args.header, options);
+  PyEval_RestoreThread(call->thread);
+  return succeeded(status);
+}
+
+PyObject *native_run(PyObject *module, PyObject *args) {
+  (void)module;
+  const char *name;
+  PyObject *library, *fields, *given_options;
+  if (!PyArg_ParseTuple(args, "sOO!O!", &name, &library, &PyDict_Type, &fields, &PyDict_Type, &given_options))
+    return NULL;
+  python_call call = {.operation = kiln_operation_named(name), .device = KILN_CPU};
+  if (!call.operation) return PyErr_Format(PyExc_ValueError, "there is no operation named %s", name);
+  kiln_options options;
+  bool done = read_options(given_options, &options) && arrays_open(&call.arrays, library) &&
+              read_fields(&call, fields) && allocate_outputs(&call, fields) && launch(&call, &options);
+  arrays_close(&call.arrays);
+  return done ? Py_NewRef(Py_None) : NULL;
+}
+
+PyObject *native_last_operators(PyObject *module, PyObject *unused) {
+  (void)module, (void)unused;
+  const kiln_artifact *artifact = kiln_last_artifact();
+  int count = artifact ? 1 + artifact->child_count : 0;
+  PyObject *names = PyList_New(count);
+  for (int i = 0; names && i < count; i++) {
+    kiln_operator_name name = kiln_operator_name_of(i == 0 ? artifact->op : artifact->children[i - 1].op);
+    PyObject *text = PyUnicode_FromString(name.text);
+    if (!text || PyList_SetItem(names, i, text) < 0) Py_CLEAR(names);
+  }
+  return names;
+}
+
+PyObject *native_compile_count(PyObject *module, PyObject *unused) {
+  (void)module, (void)unused;
+  const kiln_context *context = shared_context();
+  return context ? PyLong_FromLongLong(kiln_kernel_cache_compiles(context->kernels)) : NULL;
+}

@@ -1,0 +1,15 @@
+"""GPU kernels for Transformers, compiled at run time. Calls take PyTorch tensors or NumPy arrays."""
+
+import os as _os
+
+from kiln import _native
+from kiln._call import options
+from kiln._nvrtc import wheel_folders as _wheel_folders
+from kiln._operations import add, attention, embedding, gemm, gemm_add, layernorm
+from kiln._transformer import Transformer
+
+__all__ = ["Transformer", "add", "attention", "embedding", "gemm", "gemm_add", "layernorm", "options"]
+__version__ = _native.version()
+
+for _folder in _wheel_folders():
+    _native.add_nvrtc_folder(_os.fsencode(_folder))

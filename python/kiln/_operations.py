@@ -1,0 +1,173 @@
+"""The operations. Each names the fields of its struct in kiln/operations.h, where the rules are checked."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+from kiln._arrays import Array, dtype_name
+from kiln._call import Options, run
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Activation = Literal["relu", "relu_sq", "silu", "gelu", "gelu_tanh"]
+
+
+def _output(out: Array | None, out_dtype: object) -> Array | str | None:
+    if out is None:
+        return dtype_name(out_dtype)
+    if out_dtype is not None and dtype_name(out_dtype) != dtype_name(out.dtype):
+        raise ValueError(f"out is {dtype_name(out.dtype)}, but out_dtype is {dtype_name(out_dtype)}")
+    return out
+
+
+def add(a: Array, b: Array, out: Array | None = None, **options: Unpack[Options]) -> Array:
+    """a + b, for float or int32 arrays of one shape and dtype. `out` may be a or b."""
+    result: Array = run("add", a, {"a": a, "b": b, "out": out}, options)["out"]
+    return result
+
+
+def embedding(
+    ids: Array,
+    weight: Array,
+    position_weight: Array | None = None,
+    *,
+    out_dtype: object = None,
+    **options: Unpack[Options],
+) -> Array:
+    """weight[ids] + position_weight[:S], for ids [..., S]. An id out of range raises on the CPU; on a GPU it is NaN."""
+    fields = {"ids": ids, "weight": weight, "position_weight": position_weight, "out": dtype_name(out_dtype)}
+    result: Array = run("embedding", ids, fields, options)["out"]
+    return result
+
+
+@overload
+def layernorm(
+    x: Array,
+    weight: Array | None = ...,
+    bias: Array | None = ...,
+    residual: Array | None = ...,
+    *,
+    eps: float = ...,
+    prenorm: Literal[False] = ...,
+    out_dtype: object = ...,
+    residual_dtype: object = ...,
+    **options: Unpack[Options],
+) -> Array: ...
+@overload
+def layernorm(
+    x: Array,
+    weight: Array | None = ...,
+    bias: Array | None = ...,
+    residual: Array | None = ...,
+    *,
+    eps: float = ...,
+    prenorm: Literal[True],
+    out_dtype: object = ...,
+    residual_dtype: object = ...,
+    **options: Unpack[Options],
+) -> tuple[Array, Array]: ...
+def layernorm(
+    x: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    residual: Array | None = None,
+    *,
+    eps: float = 1e-5,
+    prenorm: bool = False,
+    out_dtype: object = None,
+    residual_dtype: object = None,
+    **options: Unpack[Options],
+) -> Any:
+    """Normalises x + residual along the last dimension.
+
+    With `prenorm` it also returns that sum, as `residual_dtype`: by default the dtype of residual, or else of x.
+    """
+    fields = {"x": x, "weight": weight, "bias": bias, "residual": residual, "eps": eps, "out": dtype_name(out_dtype)}
+    if prenorm:
+        like = getattr(x if residual is None else residual, "dtype", None)  # run() names what is not an array
+        fields["sum"] = dtype_name(like if residual_dtype is None else residual_dtype)
+    run("layernorm", x, fields, options)
+    return (fields["out"], fields["sum"]) if prenorm else fields["out"]
+
+
+def gemm(
+    a: Array,
+    b: Array,
+    out: Array | None = None,
+    *,
+    bias: Array | None = None,
+    alpha: float = 1.0,
+    activation: Activation | None = None,
+    out_dtype: object = None,
+    **options: Unpack[Options],
+) -> Array:
+    """activation(alpha * a @ b + bias), for a [M, K] and b [K, N] in any strides, each with an optional batch."""
+    fields = {"a": a, "b": b, "bias": bias, "alpha": alpha, "activation": activation, "out": _output(out, out_dtype)}
+    result: Array = run("gemm", a, fields, options)["out"]
+    return result
+
+
+def gemm_add(
+    a: Array,
+    b: Array,
+    c: Array,
+    out: Array | None = None,
+    *,
+    bias: Array | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    activation: Activation | None = None,
+    out_dtype: object = None,
+    **options: Unpack[Options],
+) -> Array:
+    """activation(alpha * a @ b + bias) + beta * c. `out` may be c."""
+    fields = {"a": a, "b": b, "c": c, "bias": bias, "alpha": alpha, "beta": beta, "activation": activation}
+    result: Array = run("gemm", a, {**fields, "out": _output(out, out_dtype)}, options)["out"]
+    return result
+
+
+@overload
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    *,
+    causal: bool = ...,
+    scale: float | None = ...,
+    mask: Array | None = ...,
+    return_lse: Literal[False] = ...,
+    **options: Unpack[Options],
+) -> Array: ...
+@overload
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    *,
+    causal: bool = ...,
+    scale: float | None = ...,
+    mask: Array | None = ...,
+    return_lse: Literal[True],
+    **options: Unpack[Options],
+) -> tuple[Array, Array]: ...
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    mask: Array | None = None,
+    return_lse: bool = False,
+    **options: Unpack[Options],
+) -> Any:
+    """softmax(scale * q @ k.T) @ v for each head, with q [B, S, H, D], and k and v [B, T, G, D] where G divides H.
+
+    `mask` is [B, T], and true for a key that can be seen. `causal` aligns the last query with the last key.
+    A query that sees no key gets 0. `return_lse` also returns the scores' log-sum-exp, [B, H, S] in float32.
+    """
+    lse = "float32" if return_lse else None
+    fields = {"q": q, "k": k, "v": v, "mask": mask, "scale": scale, "causal": causal, "out": None, "lse": lse}
+    run("attention", q, fields, options)
+    return (fields["out"], fields["lse"]) if return_lse else fields["out"]
