@@ -1,0 +1,33 @@
+import os
+
+import pytest
+import torch
+from checks import needs_gpu
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    os.environ["KILN_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def distilgpt2():
+    """The model's name on the Hub, once it has been downloaded."""
+    from huggingface_hub import snapshot_download
+
+    name = "distilbert/distilgpt2"
+    try:
+        snapshot_download(name, allow_patterns=["config.json", "model.safetensors", "tokenizer*.json"])
+    except Exception as error:  # each release of the client has network errors of its own
+        pytest.skip(f"{name} cannot be downloaded: {type(error).__name__}")
+    return name

@@ -1,0 +1,162 @@
+"""Each function against PyTorch in float64."""
+
+import math
+
+import pytest
+import torch
+from checks import FLOATS, assert_close, assert_ran, families, on_hopper
+from torch.nn import functional
+
+import kiln
+
+ACTIVATIONS = {
+    "relu": functional.relu,
+    "relu_sq": lambda x: functional.relu(x) ** 2,
+    "silu": functional.silu,
+    "gelu": functional.gelu,
+    "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
+}
+
+
+def normal(device, *shape, dtype=torch.float32):
+    return torch.randn(shape).to(device, dtype)
+
+
+def tensor_cores(dtype):
+    return None if dtype == torch.float32 else "sm90"
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, torch.int32], ids=str)
+def test_add(device, dtype):
+    a, b = ((normal(device, 64, 1024) * 100).to(dtype) for _ in range(2))
+    assert torch.equal(kiln.add(a, b), (a.double() + b.double()).to(dtype))
+    assert_ran("add", device, "vector")
+
+
+def test_add_strided_and_in_place(device):
+    whole, b = normal(device, 9, 14), normal(device, 7, 9).T
+    expected = whole.clone()
+    expected[:, ::2] += b
+    a = whole[:, ::2]
+    assert kiln.add(a, b, out=a) is a
+    assert torch.equal(whole, expected)
+    assert_ran("add", device)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("id_dtype", [torch.int32, torch.int64], ids=str)
+def test_embedding(device, dtype, id_dtype):
+    ids = torch.randint(50, (3, 7), dtype=id_dtype, device=device)
+    weight, positions = normal(device, 50, 24, dtype=dtype), normal(device, 9, 24, dtype=dtype)
+    assert torch.equal(kiln.embedding(ids, weight), weight[ids])
+    out = kiln.embedding(ids, weight, positions, out_dtype=torch.float32)
+    assert out.dtype == torch.float32
+    assert_close(out, weight.double()[ids] + positions.double()[:7])
+    assert_ran("embedding", device)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize(("width", "family"), [(768, "vector"), (1023, "general")])
+def test_layernorm(device, dtype, width, family):
+    x, weight, bias = (normal(device, *shape, width, dtype=dtype) for shape in [(2, 5), (), ()])
+    out = kiln.layernorm(x, weight, bias, eps=0.1)
+    assert out.dtype == dtype
+    assert_close(out, functional.layer_norm(x.double(), (width,), weight.double(), bias.double(), eps=0.1))
+    assert_ran("layernorm", device, family)
+
+
+def test_layernorm_prenorm_and_its_dtypes(device):
+    x, residual = normal(device, 6, 256, dtype=torch.float16), normal(device, 6, 256)
+    exact = x.double() + residual.double()
+    out, total = kiln.layernorm(x, residual=residual, prenorm=True)
+    assert (out.dtype, total.dtype) == (torch.float16, torch.float32)
+    assert_close(out, functional.layer_norm(exact, (256,)))
+    assert_close(total, exact)
+    assert_ran("layernorm", device, "vector")
+    out, total = kiln.layernorm(x, residual=residual, prenorm=True, out_dtype="float32", residual_dtype=torch.bfloat16)
+    assert (out.dtype, total.dtype) == (torch.float32, torch.bfloat16)
+    assert_close(total, exact)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_gemm(device, dtype):
+    a, weight = normal(device, 300, 192, dtype=dtype), normal(device, 264, 192, dtype=dtype)
+    out = kiln.gemm(a, weight.T)
+    assert out.dtype == dtype
+    assert_close(out, a.double() @ weight.double().T)
+    assert_ran("gemm", device, hopper=tensor_cores(dtype))
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_gemm_epilogue(device, name):
+    a, weight, bias = (normal(device, *shape, dtype=torch.float16) for shape in [(200, 64), (128, 64), (128,)])
+    out = kiln.gemm(a, weight.T, bias=bias, alpha=0.125, activation=name, out_dtype=torch.float32)
+    assert out.dtype == torch.float32
+    exact = ACTIVATIONS[name](0.125 * a.double() @ weight.double().T + bias.double())
+    assert_close(out, exact, like=torch.float16)
+    assert_ran("gemm", device, hopper="sm90")
+
+
+def test_gemm_batch_with_one_b(device):
+    a, b = normal(device, 3, 17, 9), normal(device, 9, 5)
+    assert_close(kiln.gemm(a, b), a.double() @ b.double())
+    assert_ran("gemm", device)
+
+
+def test_gemm_add_accumulates_in_place(device):
+    a, weight = (normal(device, 256, 128, dtype=torch.bfloat16) for _ in range(2))
+    c = normal(device, 256, 256)
+    exact = 2 * a.double() @ weight.double().T - 0.5 * c.double()
+    assert kiln.gemm_add(a, weight.T, c, out=c, alpha=2, beta=-0.5) is c
+    assert_close(c, exact)
+    assert_ran("gemm", device, hopper="sm90")
+
+
+@pytest.mark.parametrize("options", [{"precision": "fp16"}, {"atol": 0.1, "rtol": 0.01}], ids=str)
+def test_float32_reaches_tensor_cores_only_when_allowed(device, options):
+    a, b = normal(device, 1024, 512), normal(device, 512, 512).T
+    exact = a.double() @ b.double()
+    with kiln.options(**options):
+        assert_close(kiln.gemm(a, b), exact, like=torch.float16)
+        assert ("gemm_sm90" in families()) == on_hopper(device)
+        assert_close(kiln.gemm(a, b, precision="ieee"), exact)
+        assert_ran("gemm", device)
+    assert_close(kiln.gemm(a, b), exact)
+    assert_ran("gemm", device)
+
+
+def exact_attention(q, k, v, scale, visible):
+    group = q.shape[2] // k.shape[2]
+    k, v = (part.double().repeat_interleave(group, dim=2) for part in (k, v))
+    scores = torch.where(visible, torch.einsum("bshd,bthd->bhst", q.double(), k) * scale, -math.inf)
+    return torch.einsum("bhst,bthd->bshd", scores.softmax(-1).nan_to_num(), v), scores.logsumexp(-1)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention(device, dtype, causal):
+    q, k, v = (normal(device, 2, length, heads, 64, dtype=dtype) for length, heads in [(130, 4), (150, 2), (150, 2)])
+    visible = torch.ones(130, 150, dtype=torch.bool, device=device).tril(150 - 130 if causal else 150)
+    out = kiln.attention(q, k, v, causal=causal)
+    assert out.dtype == dtype
+    assert_close(out, exact_attention(q, k, v, 64**-0.5, visible)[0])
+    assert_ran("attention", device, hopper=tensor_cores(dtype))
+
+
+def test_attention_mask_scale_and_lse(device):
+    q, k, v = normal(device, 2, 40, 3, 2, 64, dtype=torch.float16).unbind(2)
+    mask = (torch.rand(2, 40) < 0.7).to(device)
+    mask[1] = False
+    exact, exact_lse = exact_attention(q, k, v, 0.1, mask[:, None, None, :])
+    out, lse = kiln.attention(q, k, v, scale=0.1, mask=mask, return_lse=True)
+    assert_close(out[0], exact[0])
+    assert lse.dtype == torch.float32
+    assert_close(lse[0], exact_lse[0], like=torch.float16)
+    assert (out[1] == 0).all()
+    assert (lse[1] == -math.inf).all()
+    assert_ran("attention", device, hopper="sm90")
+
+
+def test_empty_tensors(device):
+    assert kiln.layernorm(normal(device, 3, 0, 2520)).shape == (3, 0, 2520)
+    assert torch.equal(kiln.gemm(normal(device, 4, 0), normal(device, 0, 5)), torch.zeros(4, 5, device=device))
