@@ -1,0 +1,352 @@
+#include "operator/recipe.h"
+
+#include "base/integer.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_WORD = 256, ROW_ALIGNMENT = 16 };
+static const double max_elements = 0x1p48;
+
+static const char *const layout_names[KILN_LAYOUT_COUNT] = {"transposed", "permuted",   "padded",
+                                                            "strided",    "misaligned", "broadcast"};
+
+static int field_at(const kiln_operation *operation, size_t offset) {
+  int index = 0;
+  while (operation->fields[index].offset != offset) index++;
+  return index;
+}
+
+static bool stands_for_many(const kiln_operation *operation, int dimension) {
+  for (int i = 0; i < operation->field_count; i++)
+    if (operation->fields[i].first == KILN_FIRST_MANY && operation->fields[i].shape[0] == dimension) return true;
+  return false;
+}
+
+static unsigned usual_layout(const kiln_field *field) {
+  int rank = kiln_field_rank(field);
+  bool summed_first = field->fill == KILN_FILL_WEIGHT && rank >= 2 && field->shape[rank - 2] == field->fill_by;
+  return summed_first ? KILN_LAYOUT_TRANSPOSED : 0;
+}
+
+void kiln_recipe_settle(kiln_recipe *recipe) {
+  const kiln_operation *operation = recipe->operation;
+  for (int i = 0; i < operation->field_count; i++) {
+    const kiln_field *field = &operation->fields[i];
+    kiln_ingredient *ingredient = &recipe->fields[i];
+    if (ingredient->same_as) {
+      const kiln_ingredient *input = &recipe->fields[ingredient->same_as - operation->fields];
+      ingredient->dtype = input->dtype, ingredient->layout = input->layout;
+    } else if (ingredient->dtype && !field->dtypes) {
+      ingredient->dtype = recipe->fields[field_at(operation, field->like)].dtype;
+    }
+  }
+}
+
+/* ---- Reading ---- */
+
+typedef struct {
+  kiln_recipe *recipe;
+  kiln_dtype dtype; /* for the tensors that name none */
+  bool sized[KILN_MAX_DIMENSIONS];
+  bool wanted[KILN_MAX_FIELDS];
+} reader;
+
+/* Cuts the next piece off *text, which becomes NULL after the last. */
+static char *cut(char **text, char separator) {
+  char *piece = *text;
+  *text = strchr(piece, separator);
+  if (*text) *(*text)++ = '\0';
+  return piece;
+}
+
+static kiln_status read_size(reader *r, int dimension, char *text) {
+  bool many = stands_for_many(r->recipe->operation, dimension);
+  int64_t factors[KILN_MAX_FACTORS] = {0};
+  int count = 0;
+  double product = 1;
+  while (text) {
+    if (count == (many ? KILN_MAX_FACTORS : 1))
+      return KILN_FAIL(KILN_INVALID, "too many dimensions; it can have %d", count);
+    char *piece = cut(&text, 'x'), *end = piece;
+    errno = 0;
+    factors[count] = strtoll(piece, &end, 10);
+    if (*piece < '0' || *piece > '9' || *end) return KILN_FAIL(KILN_INVALID, "a size is a whole number");
+    product *= (double)factors[count++];
+    if (errno || product > max_elements) return KILN_FAIL(KILN_INVALID, "a size is at most 2^48");
+  }
+  factors[count - 1] = 0;
+  if (many) memcpy(r->recipe->factors, factors, sizeof r->recipe->factors);
+  r->recipe->size[dimension] = (int64_t)product;
+  r->sized[dimension] = true;
+  return KILN_OK;
+}
+
+static bool read_alias(const kiln_operation *operation, const kiln_field *field, const char *name,
+                       kiln_ingredient *ingredient) {
+  for (int i = 0; i < KILN_COUNT(field->may_be) && field->may_be[i]; i++) {
+    const kiln_field *input = &operation->fields[field_at(operation, field->may_be[i])];
+    if (strcmp(name, input->name) != 0) continue;
+    ingredient->same_as = input;
+    return true;
+  }
+  return false;
+}
+
+static kiln_status read_tensor(reader *r, int index, char *text) {
+  const kiln_operation *operation = r->recipe->operation;
+  kiln_ingredient *ingredient = &r->recipe->fields[index];
+  bool laid_out = false;
+  unsigned layout = 0;
+  while (text) {
+    const char *piece = cut(&text, ',');
+    int bit = 0;
+    while (bit < KILN_LAYOUT_COUNT && strcmp(piece, layout_names[bit]) != 0) bit++;
+    if (bit < KILN_LAYOUT_COUNT || strcmp(piece, "dense") == 0) {
+      laid_out = true;
+      if (bit < KILN_LAYOUT_COUNT) layout |= 1U << bit;
+    } else if (kiln_dtype_parse(piece)) {
+      ingredient->dtype = kiln_dtype_parse(piece);
+    } else if (read_alias(operation, &operation->fields[index], piece, ingredient)) {
+      r->wanted[ingredient->same_as - operation->fields] = true;
+    } else {
+      return KILN_FAIL(KILN_INVALID,
+                       "'%s' is not a dtype, an input that this may be, or a layout (dense, transposed, permuted, "
+                       "padded, strided, misaligned, broadcast)",
+                       piece);
+    }
+  }
+  if (laid_out) ingredient->layout = layout;
+  r->wanted[index] = true;
+  return KILN_OK;
+}
+
+static kiln_status read_scalar(const kiln_field *field, const char *text, double *value) {
+  if (field->type == KILN_FIELD_REAL) {
+    char *end = NULL;
+    *value = strtod(text, &end);
+    return *text && !*end ? KILN_OK : KILN_FAIL(KILN_INVALID, "it takes a number");
+  }
+  static const char *const flag_choices[] = {"0", "1", NULL};
+  const char *const *choices = field->type == KILN_FIELD_FLAG ? flag_choices : field->choices;
+  kiln_set_error("it takes one of:");
+  for (int i = 0; choices[i]; i++) {
+    *value = i;
+    if (strcmp(text, choices[i]) == 0) return KILN_OK;
+    kiln_set_error("%s %s", kiln_last_error(), choices[i]);
+  }
+  return KILN_INVALID;
+}
+
+static kiln_status read_setting(reader *r, char *value) {
+  const kiln_operation *operation = r->recipe->operation;
+  const char *name = cut(&value, '=');
+  if (!value) return KILN_FAIL(KILN_INVALID, "expected NAME=VALUE");
+  if (strcmp(name, "dtype") == 0) {
+    r->dtype = kiln_dtype_parse(value);
+    return r->dtype ? KILN_OK : KILN_FAIL(KILN_INVALID, "no such dtype; try fp32, fp16 or bf16");
+  }
+  kiln_set_error("no such name; there are: dtype");
+  for (int d = 1; d < operation->dimension_count; d++) {
+    if (strcmp(name, operation->dimensions[d].name) == 0) return read_size(r, d, value);
+    kiln_set_error("%s %s", kiln_last_error(), operation->dimensions[d].name);
+  }
+  for (int i = 0; i < operation->field_count; i++) {
+    const kiln_field *field = &operation->fields[i];
+    if (strcmp(name, field->name) == 0)
+      return kiln_field_is_tensor(field) ? read_tensor(r, i, value)
+                                         : read_scalar(field, value, &r->recipe->fields[i].value);
+    kiln_set_error("%s %s", kiln_last_error(), field->name);
+  }
+  return KILN_INVALID;
+}
+
+static kiln_status read_word(reader *r, const char *word, size_t length) {
+  const char *operation = r->recipe->operation->name;
+  if (length >= MAX_WORD) return KILN_FAIL(KILN_INVALID, "%s: a setting is at most %d bytes", operation, MAX_WORD - 1);
+  char copy[MAX_WORD] = {0};
+  memcpy(copy, word, length);
+  if (read_setting(r, copy) == KILN_OK) return KILN_OK;
+  return KILN_FAIL(KILN_INVALID, "%s: %.*s: %s", operation, (int)length, word, kiln_last_error());
+}
+
+static kiln_status begin(reader *r, const kiln_operation *operation) {
+  *r->recipe = (kiln_recipe){.operation = operation};
+  for (int i = 0; i < operation->field_count; i++) {
+    const kiln_field *field = &operation->fields[i];
+    if (field->type == KILN_FIELD_HANDLE)
+      return KILN_FAIL(KILN_UNSUPPORTED, "%s takes a %s, which cannot be made up from sizes", operation->name,
+                       field->name);
+    r->recipe->fields[i] = (kiln_ingredient){.layout = usual_layout(field), .value = field->initial};
+    r->wanted[i] = kiln_field_is_tensor(field) && !field->optional;
+  }
+  return KILN_OK;
+}
+
+/* A size that is not given keeps step with its like: keys with queries, and key heads with query heads. */
+static int64_t usual_size(const reader *r, int dimension) {
+  const kiln_dimension *all = r->recipe->operation->dimensions, *own = &all[dimension];
+  const int64_t *size = r->recipe->size;
+  if (own->divides) {
+    bool fits = own->example != all[own->divides].example && size[own->divides] % own->example == 0;
+    return fits ? own->example : size[own->divides];
+  }
+  if (own->at_least) return kiln_max(own->example, size[own->at_least]);
+  const kiln_dimension *previous = own - 1;
+  return own->run_time && previous->run_time && own->example == previous->example ? size[dimension - 1] : own->example;
+}
+
+static kiln_dtype usual_dtype(const reader *r, const kiln_field *field) {
+  kiln_dtype dtype = r->dtype ? r->dtype : KILN_BFLOAT16;
+  if (field->like && (!field->dtypes || !r->dtype))
+    dtype = r->recipe->fields[field_at(r->recipe->operation, field->like)].dtype;
+  if (!field->dtypes || (field->dtypes & KILN_FLOATS) == KILN_FLOATS || kiln_dtype_in(dtype, field->dtypes))
+    return dtype;
+  return (kiln_dtype)__builtin_ctz(field->dtypes);
+}
+
+static void finish(const reader *r) {
+  kiln_recipe *recipe = r->recipe;
+  const kiln_operation *operation = recipe->operation;
+  for (int d = 1; d < operation->dimension_count; d++)
+    if (!r->sized[d]) recipe->size[d] = operation->dimensions[d].example;
+  for (int d = 1; d < operation->dimension_count; d++)
+    if (!r->sized[d]) recipe->size[d] = usual_size(r, d);
+  for (int i = 0; i < operation->field_count; i++) {
+    kiln_ingredient *ingredient = &recipe->fields[i];
+    if (ingredient->same_as) {
+      const kiln_ingredient *input = &recipe->fields[ingredient->same_as - operation->fields];
+      ingredient->dtype = input->dtype, ingredient->layout = input->layout;
+    } else if (r->wanted[i] && !ingredient->dtype) {
+      ingredient->dtype = usual_dtype(r, &operation->fields[i]);
+    }
+  }
+}
+
+kiln_status kiln_recipe_parse(kiln_recipe *recipe, const kiln_operation *operation, int word_count,
+                              char *const *words) {
+  reader r = {.recipe = recipe};
+  KILN_TRY(begin(&r, operation));
+  for (int i = 0; i < word_count; i++) KILN_TRY(read_word(&r, words[i], strlen(words[i])));
+  finish(&r);
+  return KILN_OK;
+}
+
+kiln_status kiln_recipe_parse_line(kiln_recipe *recipe, const kiln_operation *operation, const char *line) {
+  reader r = {.recipe = recipe};
+  KILN_TRY(begin(&r, operation));
+  for (line += strspn(line, " \t"); *line; line += strspn(line, " \t")) {
+    size_t length = strcspn(line, " \t");
+    KILN_TRY(read_word(&r, line, length));
+    line += length;
+  }
+  finish(&r);
+  return KILN_OK;
+}
+
+/* ---- Writing ---- */
+
+/* Fills `shape` with the dimensions that a size of many is split into, and gives their count. */
+static int split_size(const kiln_recipe *recipe, int64_t size, int64_t *shape) {
+  int count = 0;
+  for (; count < KILN_COUNT(recipe->factors) && recipe->factors[count] && size % recipe->factors[count] == 0; count++) {
+    shape[count] = recipe->factors[count];
+    size /= shape[count];
+  }
+  shape[count] = size;
+  return count + 1;
+}
+
+static void describe_field(const kiln_field *field, const kiln_ingredient *ingredient, kiln_text *text) {
+  if (ingredient->same_as) {
+    kiln_text_add(text, " %s=%s", field->name, ingredient->same_as->name);
+  } else if (kiln_field_is_tensor(field)) {
+    if (!ingredient->dtype) return;
+    kiln_text_add(text, " %s=%s", field->name, kiln_dtype_name(ingredient->dtype));
+    if (!ingredient->layout && usual_layout(field)) kiln_text_add(text, ",dense");
+    for (int bit = 0; bit < KILN_LAYOUT_COUNT; bit++)
+      if (ingredient->layout >> bit & 1) kiln_text_add(text, ",%s", layout_names[bit]);
+  } else if (ingredient->value != field->initial && !(isnan(ingredient->value) && isnan(field->initial))) {
+    if (field->type == KILN_FIELD_CHOICE)
+      kiln_text_add(text, " %s=%s", field->name, field->choices[(int)ingredient->value]);
+    else
+      kiln_text_add(text, " %s=%.15g", field->name, ingredient->value);
+  }
+}
+
+void kiln_recipe_describe(const kiln_recipe *recipe, kiln_text *text) {
+  const kiln_operation *operation = recipe->operation;
+  kiln_text_add(text, "%s", operation->name);
+  for (int d = 1; d < operation->dimension_count; d++) {
+    int64_t shape[KILN_MAX_FACTORS] = {recipe->size[d]};
+    int count = stands_for_many(operation, d) ? split_size(recipe, recipe->size[d], shape) : 1;
+    kiln_text_add(text, " %s", operation->dimensions[d].name);
+    for (int i = 0; i < count; i++) kiln_text_add(text, "%c%" PRId64, i ? 'x' : '=', shape[i]);
+  }
+  for (int i = 0; i < operation->field_count; i++) describe_field(&operation->fields[i], &recipe->fields[i], text);
+}
+
+/* ---- Views ---- */
+
+static void swap(int *a, int *b) {
+  int kept = *a;
+  *a = *b, *b = kept;
+}
+
+static void lay_out(kiln_tensor *tensor, unsigned layout) {
+  int order[KILN_MAX_RANK] = {0}; /* innermost first */
+  for (int i = 0; i < tensor->rank; i++) order[i] = tensor->rank - 1 - i;
+  if (layout & KILN_LAYOUT_PERMUTED && tensor->rank >= 3) swap(&order[1], &order[2]);
+  if (layout & KILN_LAYOUT_TRANSPOSED && tensor->rank >= 2) swap(&order[0], &order[1]);
+
+  int repeated = layout & KILN_LAYOUT_BROADCAST ? 0 : tensor->rank;
+  while (repeated < tensor->rank && tensor->shape[repeated] == 1) repeated++;
+
+  int size = kiln_dtype_size(tensor->dtype);
+  uint64_t stride = layout & KILN_LAYOUT_STRIDED ? 2 : 1;
+  for (int i = 0; i < tensor->rank; i++) {
+    int axis = order[i];
+    tensor->strides[axis] = axis == repeated ? 0 : (int64_t)stride;
+    if (axis != repeated) stride *= (uint64_t)kiln_max(tensor->shape[axis], 1);
+    if (i == 0 && layout & KILN_LAYOUT_PADDED) stride = kiln_round_up((int64_t)stride + 1, ROW_ALIGNMENT / size);
+  }
+
+  tensor->data = (void *)(uintptr_t)(layout & KILN_LAYOUT_MISALIGNED ? size : 0);
+}
+
+kiln_tensor kiln_recipe_tensor(const kiln_recipe *recipe, int field, int device) {
+  const kiln_field *row = &recipe->operation->fields[field];
+  const kiln_ingredient *ingredient = &recipe->fields[field];
+  if (!ingredient->dtype) return (kiln_tensor){0};
+  kiln_tensor tensor = {.dtype = ingredient->dtype, .device = device};
+  for (int i = 0; i < kiln_field_rank(row); i++) {
+    int64_t size = recipe->size[row->shape[i]];
+    if (i == 0 && row->first == KILN_FIRST_MANY)
+      tensor.rank = split_size(recipe, size, tensor.shape);
+    else if (i > 0 || row->first == KILN_FIRST_ONE || size != 1)
+      tensor.shape[tensor.rank++] = size;
+  }
+  lay_out(&tensor, ingredient->layout);
+  return tensor;
+}
+
+kiln_status kiln_recipe_bind(const kiln_recipe *recipe, int device, const kiln_options *options,
+                             const kiln_target *target, kiln_call *call) {
+  const kiln_operation *operation = recipe->operation;
+  kiln_any_args args;
+  kiln_operation_init(operation, &args.header, operation->args_size);
+  for (int i = 0; i < operation->field_count; i++) {
+    const kiln_field *field = &operation->fields[i];
+    void *member = kiln_member(&args.header, field->offset);
+    if (kiln_field_is_tensor(field))
+      *(kiln_tensor *)member = kiln_recipe_tensor(recipe, i, device);
+    else if (field->type == KILN_FIELD_REAL)
+      *(double *)member = recipe->fields[i].value;
+    else
+      *(int32_t *)member = (int32_t)recipe->fields[i].value;
+  }
+  return kiln_call_bind(call, operation, &args.header, options, target);
+}

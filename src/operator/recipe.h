@@ -1,0 +1,58 @@
+/* A recipe describes a call without its memory: sizes, dtypes, layouts and scalars. Its text is a list of words:
+ *
+ *     gemm M=4096 dtype=bf16 b=transposed,padded bias=fp32 c=fp32 out=c activation=gelu
+ */
+#ifndef KILN_OPERATOR_RECIPE_H
+#define KILN_OPERATOR_RECIPE_H
+
+#include "operator/call.h"
+
+enum { KILN_MAX_FACTORS = 4 };
+
+/* The ways in which a tensor can differ from dense and row-major. They combine. */
+enum {
+  KILN_LAYOUT_TRANSPOSED = 1 << 0, /* the last two dimensions change places in memory */
+  KILN_LAYOUT_PERMUTED = 1 << 1,   /* the two before the last do */
+  KILN_LAYOUT_PADDED = 1 << 2,     /* there is a gap after each row, and rows start on 16-byte boundaries */
+  KILN_LAYOUT_STRIDED = 1 << 3,    /* there is a gap after each element */
+  KILN_LAYOUT_MISALIGNED = 1 << 4, /* it starts one element into its buffer */
+  KILN_LAYOUT_BROADCAST = 1 << 5,  /* the first dimension longer than 1 has a stride of 0; for inputs */
+  KILN_LAYOUT_COUNT = 6
+};
+
+/* What a recipe says of one field. */
+typedef struct {
+  kiln_dtype dtype; /* KILN_NO_DTYPE for a tensor that is left out */
+  unsigned layout;
+  const kiln_field *same_as; /* the input that this output is the very same view as, or NULL */
+  double value;              /* a scalar's */
+} kiln_ingredient;
+
+typedef struct {
+  const kiln_operation *operation;
+  int64_t size[KILN_MAX_DIMENSIONS];
+  int64_t factors[KILN_MAX_FACTORS - 1]; /* up to the first 0: leading dimensions, split off one that stands for many */
+  kiln_ingredient fields[KILN_MAX_FIELDS];
+} kiln_recipe;
+
+/* Reads NAME=VALUE words. What they leave unsaid is as in a typical call: the table's example sizes, bfloat16, no
+ * optional tensors, and weights stored with their summed dimension last. An operation with a handle has no recipe. */
+kiln_status kiln_recipe_parse(kiln_recipe *recipe, const kiln_operation *operation, int word_count, char *const *words);
+
+/* The same, for words in one string with spaces between them. */
+kiln_status kiln_recipe_parse_line(kiln_recipe *recipe, const kiln_operation *operation, const char *line);
+
+/* Adds the operation's name, and words that parse to this recipe, to `text`. */
+void kiln_recipe_describe(const kiln_recipe *recipe, kiln_text *text);
+
+/* Gives each tensor that must be like another that one's dtype, and each alias its input's dtype and layout. */
+void kiln_recipe_settle(kiln_recipe *recipe);
+
+/* A tensor field's view, as if its buffer were at address 0. */
+kiln_tensor kiln_recipe_tensor(const kiln_recipe *recipe, int field, int device);
+
+/* The call with those views: good for choosing and compiling an operator, but not for running it. */
+kiln_status kiln_recipe_bind(const kiln_recipe *recipe, int device, const kiln_options *options,
+                             const kiln_target *target, kiln_call *call);
+
+#endif
