@@ -1,0 +1,32 @@
+/* Checking and then timing several operators on one call. */
+#ifndef KILN_CHECK_BENCHMARK_H
+#define KILN_CHECK_BENCHMARK_H
+
+#include "check/reference.h"
+#include "measure/statistics.h"
+
+typedef struct {
+  kiln_candidate candidate;
+  kiln_summary seconds; /* with a count of 0 if it could not be run */
+  bool judged;          /* false for one that could not be run, and for the reference itself */
+  kiln_verdict verdict; /* its fault also says why it could not be run */
+} kiln_entry;
+
+typedef struct {
+  kiln_recipe recipe;
+  int device;
+  kiln_options options;
+  uint64_t seed;
+  double budget; /* seconds of timing for each entry */
+  kiln_entry *entries;
+  int entry_count;
+
+  /* Results, beside those in the entries. */
+  const kiln_family *reference;
+  bool cold; /* the calls rotated through more memory than L2 holds */
+} kiln_benchmark;
+
+/* An operator that fails to compile or gives wrong results does not stop the others. */
+kiln_status kiln_benchmark_run(kiln_context *context, kiln_benchmark *benchmark);
+
+#endif

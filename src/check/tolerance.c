@@ -1,0 +1,57 @@
+#include "check/tolerance.h"
+
+#include "kiln/operations.h"
+
+#include <math.h>
+
+enum { PEAK_TO_RMS = 4 };
+
+static double roundoff(int dtype) {
+  return dtype == KILN_BFLOAT16 ? 0x1p-8 : dtype == KILN_FLOAT16 ? 0x1p-11 : 0x1p-24;
+}
+
+/* The matrix products that follow one another on the way to the first output. */
+static int chained_products(const kiln_operation *operation) {
+  return operation->id == KILN_OP_ATTENTION ? 2 : operation->id == KILN_OP_GEMM;
+}
+
+const kiln_field *kiln_first_output(const kiln_operation *operation) {
+  const kiln_field *field = operation->fields;
+  while (field->type != KILN_FIELD_OUTPUT) field++;
+  return field;
+}
+
+static const kiln_tensor *tensor_of(const kiln_call *call, const kiln_field *field) {
+  return kiln_member(&call->args.header, field->offset);
+}
+
+static double operand_noise(const kiln_call *call, const kiln_field *output) {
+  int products = chained_products(call->operation);
+  if (products == 0) return 0;
+  kiln_dtype given = tensor_of(call, call->operation->fields)->dtype, used = kiln_call_operand_dtype(call, given);
+  if (used != given) return products * roundoff(used);
+  return output == kiln_first_output(call->operation) ? (products - 1) * roundoff(used) : 0;
+}
+
+kiln_tolerance kiln_tolerance_for(const kiln_call *call, kiln_tier tier, const kiln_field *output,
+                                  kiln_dtype reference_dtype, kiln_magnitude reference) {
+  int dtype = tensor_of(call, output)->dtype;
+  if (!kiln_dtype_in(dtype, KILN_FLOATS)) return (kiln_tolerance){0};
+  if (call->options.atol > 0 || call->options.rtol > 0)
+    return (kiln_tolerance){.atol = call->options.atol, .rtol = call->options.rtol, .norm = INFINITY};
+
+  const kiln_field *first = kiln_first_output(call->operation);
+  int products = chained_products(call->operation);
+  double results = fmax(1, (double)kiln_tensor_elements(tensor_of(call, first)));
+  double length = products ? kiln_call_flops(call) / (2 * results) : 0;
+  double rounding = roundoff(dtype) + roundoff(reference_dtype);
+  double noise = (16 + length / 4) * roundoff(KILN_FLOAT32);
+  if (tier == KILN_TIER_TUNED) noise += operand_noise(call, output);
+
+  /* A few results can all be small by chance, while their terms are not. Samples are made so that results are about 1,
+   * or, after two products, an average of such values. */
+  double usual = products == 2 && output == first ? 1 / sqrt(fmax(1, length)) : 1;
+  double largest = fmax(reference.largest, PEAK_TO_RMS * usual);
+  double norm = rounding + 3 * noise * fmax(1, usual / reference.rms);
+  return (kiln_tolerance){.atol = 3 * noise * largest, .rtol = 1.5 * rounding, .norm = norm};
+}
