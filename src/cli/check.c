@@ -1,0 +1,80 @@
+#include "cli/request.h"
+
+#include "base/integer.h"
+#include "check/suite.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static void report_problems(kiln_outcome outcome, const char *subject, const char *reason) {
+  if (outcome == KILN_FAILED) printf("FAILED   %s\n         %s\n", subject, reason);
+  if (outcome == KILN_SKIPPED) printf("skipped  %s: %s\n", subject, reason);
+}
+
+static void report_everything(kiln_outcome outcome, const char *subject, const char *reason) {
+  if (outcome == KILN_RUNNING) printf("running  %s\n", subject);
+  report_problems(outcome, subject, reason);
+}
+
+static kiln_status add_given_call(kiln_suite *suite, int argc, char **argv, const kiln_options *options,
+                                  const char *tail, bool all) {
+  kiln_recipe recipe;
+  kiln_call call;
+  kiln_candidate *candidates = NULL;
+  int count = 0;
+  KILN_TRY(cli_read_call(argc, argv, &recipe));
+  KILN_TRY(kiln_recipe_bind(&recipe, suite->device, options, NULL, &call));
+  KILN_TRY(cli_find_operators(suite->context, &call, suite->pattern, &candidates, &count));
+  free(candidates);
+  return kiln_suite_add_call(suite, &recipe, options, tail, all);
+}
+
+static kiln_status run(kiln_suite *suite) {
+  const int *tally = suite->tally;
+  if (!suite->case_count && !tally[KILN_SKIPPED] && !tally[KILN_FAILED])
+    return KILN_FAIL(KILN_INVALID, "no operator matches '%s'; `kiln list` shows the families", suite->pattern);
+  KILN_TRY(kiln_suite_run(suite));
+  printf("%d passed, %d failed, %d skipped\n", tally[KILN_PASSED], tally[KILN_FAILED], tally[KILN_SKIPPED]);
+  return tally[KILN_FAILED] ? KILN_FAIL(KILN_INVALID, "the check failed") : KILN_OK;
+}
+
+kiln_status cli_check(int argc, char **argv) {
+  bool all = false, large = false, verbose = false;
+  const char *pattern = NULL, *tail = NULL;
+  int64_t seed = 0;
+  cli_common common;
+  const cli_option options[] = {
+      {"--operator", "--family", "PATTERN", CLI_PATTERN_HELP, .text = &pattern},
+      {"--all", .flag = &all, .help = "every operator"},
+      {"--seed", .value = "N", .integer = &seed, .help = "chooses the operators, the calls and their values"},
+      {"--large", .flag = &large, .help = "instead, calls with more than 2^31 elements, which need a large GPU"},
+      {"--tail", .value = "SIZES", .text = &tail, .help = "compare only the last rows of a dense call, such as 'M=8'"},
+      {"--verbose", "-v", .flag = &verbose, .help = "name each case before its kernels run"},
+  };
+  const cli_syntax syntax = {
+      .usage = "check [OP [NAME=VALUE ...]] [OPTIONS]",
+      .about = "Runs operators against the reference, and checks that they write nothing but their outputs.\n"
+               "With no call, it makes up calls for every family and every pair of knob values.\n"
+               "With one, it runs the best operator of each family that accepts it.\n\n" CLI_CALL_HELP,
+      .options = options,
+      .option_count = KILN_COUNT(options),
+      .max_operands = CLI_MAX_CALL_WORDS,
+      .common = &common};
+  KILN_TRY(cli_parse(&syntax, &argc, argv));
+  if (argc && large) return KILN_FAIL(KILN_INVALID, "--large has its own calls, and takes no other");
+  if (!argc && (tail || common.options.precision || common.options.atol > 0 || common.options.rtol > 0))
+    return KILN_FAIL(KILN_INVALID, "--tail, --precision, --atol and --rtol need a call to apply to");
+
+  kiln_suite suite = {.device = common.device,
+                      .pattern = pattern,
+                      .seed = (uint64_t)seed,
+                      .report = verbose ? report_everything : report_problems};
+  KILN_TRY(kiln_context_create(NULL, &suite.context));
+  kiln_status status = argc    ? add_given_call(&suite, argc, argv, &common.options, tail, all)
+                       : large ? kiln_suite_add_large(&suite)
+                               : kiln_suite_add_families(&suite, all);
+  if (status == KILN_OK) status = run(&suite);
+  free(suite.cases);
+  kiln_context_destroy(suite.context);
+  return status;
+}

@@ -1,0 +1,31 @@
+/* A call given on the command line, as OP [NAME=VALUE ...]. */
+#ifndef KILN_CLI_REQUEST_H
+#define KILN_CLI_REQUEST_H
+
+#include "cli/cli.h"
+#include "dispatch/dispatch.h"
+#include "operator/recipe.h"
+
+enum { CLI_MAX_CALL_WORDS = 64 };
+
+#define CLI_CALL_HELP                                                                                         \
+  "A call is an operation and any of these; `kiln list OP` shows the names.\n"                                \
+  "  M=4096                a size\n"                                                                          \
+  "  dtype=fp16            the dtype of the tensors that name none (default: bf16)\n"                         \
+  "  activation=gelu       a scalar\n"                                                                        \
+  "  bias=fp32             a tensor's dtype; naming an optional tensor asks for it\n"                         \
+  "  a=transposed,padded   its layout: dense, transposed, permuted, padded, strided, misaligned, broadcast\n" \
+  "  out=c                 an output that is one of the inputs\n"
+
+#define CLI_PATTERN_HELP "only operators that fit these words, such as 'sm90 tile_m=128'"
+
+kiln_status cli_find_operation(const char *name, const kiln_operation **operation);
+
+kiln_status cli_read_call(int argc, char **argv, kiln_recipe *recipe);
+
+/* The operators that match `pattern` and accept the call, best first; it fails if there are none. The caller frees
+ * *candidates. */
+kiln_status cli_find_operators(const kiln_context *context, const kiln_call *call, const char *pattern,
+                               kiln_candidate **candidates, int *count);
+
+#endif
