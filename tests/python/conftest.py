@@ -2,6 +2,7 @@ import os
 
 import pytest
 import torch
+import transformers
 from checks import needs_gpu
 
 
@@ -18,6 +19,20 @@ def seeded():
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def tiny_gpt2():
+    torch.manual_seed(1)
+    config = transformers.GPT2Config(vocab_size=99, n_embd=64, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0)
+    return transformers.GPT2LMHeadModel(config).eval().requires_grad_(False)
+
+
+@pytest.fixture(scope="session")
+def folder(tiny_gpt2, tmp_path_factory):
+    path = tmp_path_factory.mktemp("gpt2")
+    tiny_gpt2.save_pretrained(path)
+    return path
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,9 @@
 import json
 import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -37,6 +40,16 @@ def test_examples_print_what_they_say(page, distilgpt2, capsys):
     exec(code, {})
     assert promised
     assert capsys.readouterr().out.splitlines() == promised
+
+
+def test_gpu_path_on_the_simulator():
+    """In a process of its own, since a process opens one driver."""
+    simulate = Path(kiln.__file__).parents[2] / "tests/simulate"
+    if not simulate.exists():
+        pytest.skip("the simulator was not built beside this package")
+    tests = Path(__file__).with_name("on_simulator.py")
+    done = subprocess.run([simulate, sys.executable, "-m", "pytest", tests], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_bench_rehearsal(tmp_path):

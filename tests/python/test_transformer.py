@@ -28,20 +28,6 @@ def random_input(device):
     return torch.randn(CASE.batch, CASE.length, CASE.width).to(device), valid.to(device)
 
 
-@pytest.fixture(scope="module")
-def tiny_gpt2():
-    torch.manual_seed(1)
-    config = transformers.GPT2Config(vocab_size=99, n_embd=64, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0)
-    return transformers.GPT2LMHeadModel(config).eval().requires_grad_(False)
-
-
-@pytest.fixture(scope="module")
-def folder(tiny_gpt2, tmp_path_factory):
-    path = tmp_path_factory.mktemp("gpt2")
-    tiny_gpt2.save_pretrained(path)
-    return path
-
-
 @pytest.mark.parametrize("causal", [False, True])
 def test_stack(device, causal):
     reference = random_stack(device, causal)
