@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct kiln_kernel {
   kiln_kernel_spec spec;
@@ -35,7 +36,7 @@ bool kiln_kernel_spec_equal(const kiln_kernel_spec *a, const kiln_kernel_spec *b
   for (int i = 0; i < KILN_MAX_DEFINES; i++) {
     if (a->defines[i].name != b->defines[i].name || a->defines[i].value != b->defines[i].value) return false;
   }
-  return true;
+  return a->step_count == b->step_count && memcmp(a->steps, b->steps, (size_t)a->step_count * sizeof *a->steps) == 0;
 }
 
 void kiln_kernel_spec_defines(const kiln_kernel_spec *spec, kiln_text *text) {
@@ -43,6 +44,10 @@ void kiln_kernel_spec_defines(const kiln_kernel_spec *spec, kiln_text *text) {
                 (int)kiln_max(spec->blocks_per_sm, 1), (int)kiln_max(spec->cluster, 1), spec->shared_bytes);
   for (int i = 0; i < KILN_MAX_DEFINES && spec->defines[i].name; i++)
     kiln_text_add(text, "-D%s=%d ", spec->defines[i].name, spec->defines[i].value);
+  if (spec->step_count == 0) return;
+  kiln_text_add(text, "-DSTEP_COUNT=%d -DSTEPS=", spec->step_count);
+  for (int i = 0; i < spec->step_count; i++) kiln_text_add(text, "STEP(%d,%#" PRIx32 ")", i, spec->steps[i]);
+  kiln_text_add(text, " ");
 }
 
 kiln_status kiln_kernel_cache_create(const char *folder, kiln_kernel_cache **cache) {

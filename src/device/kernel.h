@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "device/gpu.h"
 
-enum { KILN_MAX_DEFINES = 20 };
+enum { KILN_MAX_DEFINES = 20, KILN_MAX_STEPS = 96 };
 
 typedef struct {
   const char *name;
@@ -23,6 +23,10 @@ typedef struct {
   int shared_bytes;
   bool starts_early; /* it calls await_previous_kernel(), so it may start while that one is still running */
   kiln_define defines[KILN_MAX_DEFINES];
+
+  /* A program of numbers, if there is one. The source sees STEP_COUNT, and STEPS as STEP(0,first)STEP(1,second)... */
+  int step_count;
+  uint32_t steps[KILN_MAX_STEPS];
 } kiln_kernel_spec;
 
 bool kiln_kernel_spec_equal(const kiln_kernel_spec *a, const kiln_kernel_spec *b);
