@@ -98,7 +98,7 @@ static void approximations_are_close_and_flush(void **state) {
   probe_download(out, params.out, sizeof out);
   assert_true(out[0][0] == 0 && out[1][1] == INFINITY);
   for (int i = 2; i < 128; i++) {
-    assert_true(fabs(out[i][0] / exp2(in[i]) - 1) < 0x1p-21);
+    assert_true(fabs(out[i][0] / exp2((double)in[i]) - 1) < 0x1p-21);
     assert_true(fabs(out[i][1] * (double)in[i] - 1) < 0x1p-22);
   }
 }

@@ -41,12 +41,18 @@ static void locate_chunks(gpu_operand operand, int *offsets) {
   }
 }
 
-static float decode(int dtype, u16 bits) {
-  static float halves[1 << 16];
-  if (dtype == BF16) return float_from_bits((u32)bits << 16);
-  if (halves[1] == 0)
-    for (int i = 0; i < 1 << 16; i++) halves[i] = float_from_f16((u16)i);
-  return halves[bits];
+/* A chunk's worth of values. */
+static void decode(int dtype, const u16 *bits, float *values) {
+  typedef u16 halves __attribute__((vector_size(CHUNK), aligned(2)));
+  typedef u32 words __attribute__((vector_size(2 * CHUNK), aligned(4)));
+  static float from_f16[1 << 16];
+  if (dtype == BF16) {
+    *(words *)values = __builtin_convertvector(*(const halves *)bits, words) << 16;
+    return;
+  }
+  if (from_f16[1] == 0)
+    for (int i = 0; i < 1 << 16; i++) from_f16[i] = float_from_f16((u16)i);
+  for (int i = 0; i < PER_CHUNK; i++) values[i] = from_f16[bits[i]];
 }
 
 static void read_operand(gpu_operand operand, int dtype, float (*values)[DEPTH]) {
@@ -60,11 +66,9 @@ static void read_operand(gpu_operand operand, int dtype, float (*values)[DEPTH])
     int stored_with = block->chunks[offsets[i] / CHUNK].swizzle;
     if (stored_with && stored_with != swizzle_of(operand))
       fault("wrong swizzle: wgmma reads with %d bytes what TMA loaded with %d", swizzle_of(operand), stored_with);
-    const u16 *bits = (const u16 *)(block->shared + offsets[i]);
-    if (operand.transposed)
-      for (int j = 0; j < PER_CHUNK; j++) values[i / DEPTH * PER_CHUNK + j][i % DEPTH] = decode(dtype, bits[j]);
-    else
-      for (int j = 0; j < PER_CHUNK; j++) values[i / 2][i % 2 * PER_CHUNK + j] = decode(dtype, bits[j]);
+    float across[PER_CHUNK], *to = operand.transposed ? across : &values[i / 2][i % 2 * PER_CHUNK];
+    decode(dtype, (const u16 *)(block->shared + offsets[i]), to);
+    for (int j = 0; j < PER_CHUNK && operand.transposed; j++) values[i / DEPTH * PER_CHUNK + j][i % DEPTH] = across[j];
   }
 }
 
@@ -78,9 +82,9 @@ static void release_operand(gpu_operand operand) {
 
 static void read_words(void *const *brought, int dtype, float (*a)[DEPTH]) {
   for (int lane = 0; lane < WARP; lane++) {
-    const u32 *words = ((const request *)brought[lane])->words;
-    for (int i = 0; i < 8; i++)
-      a[lane / 4 + i / 2 % 2 * 8][lane % 4 * 2 + i / 4 * 8 + i % 2] = decode(dtype, (u16)(words[i / 2] >> i % 2 * 16));
+    float own[PER_CHUNK];
+    decode(dtype, (const u16 *)((const request *)brought[lane])->words, own);
+    for (int i = 0; i < PER_CHUNK; i++) a[lane / 4 + i / 2 % 2 * 8][lane % 4 * 2 + i / 4 * 8 + i % 2] = own[i];
   }
 }
 
