@@ -192,8 +192,8 @@ static kiln_status serve(const request *asked, resources *held) {
 
 static void release(resources *held) {
   const kiln_transformer_args *args = &held->args;
-  const kiln_tensor *tensors[] = {&args->x, &args->ids, &args->mask, &args->out, &args->logits, &args->last_logits};
-  for (int i = 0; i < KILN_COUNT(tensors); i++) kiln_free(tensors[i]->device, tensors[i]->data);
+  const kiln_tensor tensors[] = {args->x, args->ids, args->mask, args->out, args->logits, args->last_logits};
+  for (int i = 0; i < KILN_COUNT(tensors); i++) kiln_free(tensors[i].device, tensors[i].data);
   kiln_context_destroy(held->context);
   kiln_model_destroy(held->model);
 }

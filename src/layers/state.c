@@ -29,8 +29,10 @@ static kiln_status sort_entries(kiln_state *state) {
 
 /* Opens a file, unless it is open already. */
 static kiln_status add_file(kiln_state *state, const char *path) {
-  for (int i = 0; i < state->file_count; i++)
-    if (strcmp(state->files[i].file.path, path) == 0) return KILN_OK;
+  for (int i = 0; i < state->file_count; i++) {
+    const char *opened = state->files[i].file.path;
+    if (opened && strcmp(opened, path) == 0) return KILN_OK;
+  }
   if (state->file_count == KILN_MAX_SHARDS)
     return KILN_FAIL(KILN_UNSUPPORTED, "%s: names more than %d shards", state->origin, KILN_MAX_SHARDS);
   return kiln_safetensors_open(path, &state->files[state->file_count++]);

@@ -11,8 +11,11 @@
 #include "ops/gemm/gemm.h"
 #include "ops/layernorm/layernorm.h"
 
-/* A batch goes in pieces that need about this much scratch memory, or one sequence at a time. */
-static const int64_t PIECE_BYTES = (int64_t)2 << 30;
+typedef struct {
+  int piece_kib; /* a batch goes in pieces that need this much scratch memory, or one sequence at a time */
+} steps_config;
+
+static const steps_config configs[] = {{.piece_kib = 2 << 20}};
 
 /* Some sequences of the batch. Each tensor is [sequences, length, ...]. */
 typedef struct {
@@ -141,15 +144,14 @@ static kiln_status run_piece(const piece *p) {
 
 static piece slice_piece(piece p, int64_t first, int64_t count) {
   kiln_transformer_args *args = &p.args;
-  kiln_tensor *given[] = {&args->x, &args->ids, &args->mask, &args->out, &args->logits, &args->last_logits};
-  kiln_tensor *scratch[] = {&p.residual, &p.operand, &p.qkv, &p.hidden};
-  for (int i = 0; i < KILN_COUNT(given); i++) *given[i] = kiln_tensor_slice(*given[i], 0, first, count);
-  for (int i = 0; i < KILN_COUNT(scratch); i++) *scratch[i] = kiln_tensor_slice(*scratch[i], 0, 0, count);
+  kiln_tensor *given[] = {&args->x, &args->ids, &args->mask, &args->out, &args->logits, &args->last_logits, NULL};
+  kiln_tensor *scratch[] = {&p.residual, &p.operand, &p.qkv, &p.hidden, NULL};
+  for (int i = 0; given[i]; i++) *given[i] = kiln_tensor_slice(*given[i], 0, first, count);
+  for (int i = 0; scratch[i]; i++) *scratch[i] = kiln_tensor_slice(*scratch[i], 0, 0, count);
   return p;
 }
 
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
-  (void)config;
   const kiln_transformer_args *args = kiln_call_args(call);
   const kiln_model *model = args->model;
   int64_t batch = args->out.shape[0], length = args->out.shape[1];
@@ -160,7 +162,8 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
   if (dtype != model->operand_dtype) dtype = KILN_FLOAT32;
 
   int64_t token_bytes = width * kiln_dtype_size(KILN_FLOAT32) + (width + widest) * kiln_dtype_size(dtype);
-  int64_t pieces = kiln_ceil_div(batch, kiln_max(1, PIECE_BYTES / token_bytes / length));
+  int64_t piece_bytes = (int64_t)((const steps_config *)config)->piece_kib << 10;
+  int64_t pieces = kiln_ceil_div(batch, kiln_max(1, piece_bytes / token_bytes / length));
   int64_t sequences = kiln_ceil_div(batch, pieces);
 
   piece whole = {.job = job, .model = model, .args = *args};
@@ -180,6 +183,9 @@ const kiln_family kiln_transformer_cpu = {.name = "transformer_cpu",
                                           .operation = &kiln_transformer_operation,
                                           .tier = KILN_TIER_CPU,
                                           .composite = true,
+                                          .knobs = {"piece_kib"},
+                                          .configs = configs,
+                                          .config_count = KILN_COUNT(configs),
                                           .run = run};
 
 const kiln_family kiln_transformer_steps = {.name = "transformer_steps",
@@ -187,4 +193,7 @@ const kiln_family kiln_transformer_steps = {.name = "transformer_steps",
                                             .tier = KILN_TIER_GENERAL,
                                             .composite = true,
                                             .graph = true,
+                                            .knobs = {"piece_kib"},
+                                            .configs = configs,
+                                            .config_count = KILN_COUNT(configs),
                                             .run = run};

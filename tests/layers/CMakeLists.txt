@@ -12,3 +12,6 @@ foreach(name example_c example_cxx)
   kiln_simulated_test(${name} COMMAND $<TARGET_FILE:${name}>)
 endforeach()
 add_test(NAME example_on_this_machine COMMAND example_c)
+
+target_compile_definitions(test_run PRIVATE KILN_COMMAND="$<TARGET_FILE:kiln_command>")
+add_dependencies(test_run kiln_command)

@@ -1,57 +1,7 @@
-/* Loading models from files, good and bad. Each test works in an empty folder of its own. */
+/* Loading models from files, good and bad. */
 #define _POSIX_C_SOURCE 200809L
-#include "layers/model.h"
-#include "layers/safetensors.h"
-#include "layers/stack.h"
+#include "layers/folder.h"
 #include "layers/vocabulary.h"
-
-#include <dirent.h>
-#include <unistd.h>
-
-#define WEIGHTS "model.safetensors"
-#define INDEX WEIGHTS ".index.json"
-#define OWN_CONFIG "{\"model_type\": \"kiln\", \"version\": 1, \"heads\": 2, \"causal\": true}"
-#define GPT2_CONFIG(more) "{\"model_type\": \"gpt2\", \"n_head\": 2, \"n_embd\": 8, \"vocab_size\": 11" more "}"
-
-static const stack OWN = {.layers = 2, .width = 8, .heads = 2, .ffn_width = 12, .causal = true};
-static const stack GPT2 = {.layers = 2, .width = 8, .heads = 2, .ffn_width = 32, .vocabulary = 11, .causal = true};
-
-static char folder[64];
-static stack weights;
-
-static int set_up(void **state) {
-  (void)state;
-  snprintf(folder, sizeof folder, "/tmp/kiln-checkpoint-XXXXXX");
-  return !mkdtemp(folder) || chdir(folder);
-}
-
-static int tear_down(void **state) {
-  (void)state;
-  stack_free(&weights);
-  DIR *listing = opendir(".");
-  if (!listing) return 1;
-  for (const struct dirent *file = readdir(listing); file; file = readdir(listing)) unlink(file->d_name);
-  closedir(listing);
-  return chdir("/") || rmdir(folder);
-}
-
-static void write_text(const char *path, const char *text) {
-  OK(kiln_file_write(path, &(kiln_bytes){text, strlen(text)}, 1));
-}
-
-static void save_part(const char *path, int first, int count) {
-  OK(kiln_safetensors_write(path, (const char *const *)weights.names + first, weights.tensors + first, count));
-}
-
-static void save(void) { save_part(WEIGHTS, 0, weights.count); }
-
-static void make(stack shape, const char *config) {
-  stack_free(&weights);
-  weights = shape;
-  stack_fill(&weights);
-  save();
-  if (config) write_text("config.json", config);
-}
 
 static kiln_status try_load(const char *path, const kiln_load_options *options) {
   kiln_model *model = NULL;
@@ -99,7 +49,7 @@ static void loads_a_folder_or_a_file(void **state) {
 static void loads_half_dtypes(void **state) {
   (void)state;
   make(OWN, OWN_CONFIG);
-  kiln_tensor halves[MAX_TENSORS];
+  kiln_tensor halves[MAX_TENSORS] = {0};
   for (int i = 0; i < weights.count; i++) {
     const kiln_tensor *tensor = &weights.tensors[i];
     kiln_dtype dtype = i % 3 ? KILN_FLOAT16 : KILN_BFLOAT16;
@@ -361,8 +311,6 @@ static void refuses_bad_options_and_states(void **state) {
   REFUSED(stack_create(&broken, good, &model), KILN_INVALID, "layers.0.norm1.bias");
   REFUSED(kiln_model_create(NULL, NULL, 0, &good, &model), KILN_INVALID, "no tensors");
 }
-
-#define TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void) {
   const struct CMUnitTest tests[] = {

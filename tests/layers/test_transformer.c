@@ -1,6 +1,7 @@
 /* The stack against its reference. Each test runs on the CPU, and again on a GPU. */
 #include "dispatch/dispatch.h"
 #include "layers/stack.h"
+#include "layers/transformer.h"
 
 enum { BATCH = 3, LENGTH = 21, TOKENS = BATCH * LENGTH, MAX_OWNED = 96 };
 
@@ -344,6 +345,27 @@ static void runs_in_a_callers_capture(void **state) {
   kiln_device_leave(visit);
 }
 
+/* These budgets make pieces of one sequence, and pieces of two and one. */
+static void pieces_make_up_the_batch(void **state) {
+  trial *t = *state;
+  use_stack(t, SMALL);
+  const kiln_family *family = t->device == cpu ? &kiln_transformer_cpu : &kiln_transformer_steps;
+  const int piece_kib[] = {1, t->device == cpu ? 60 : 40};
+  uint64_t bytes[2] = {0};
+  for (int i = 0; i < 2; i++) {
+    call_with_x(t, HOLES, KILN_FLOAT32, false);
+    kiln_call call;
+    kiln_artifact *artifact = NULL;
+    OK(kiln_call_bind(&call, family->operation, &t->args.header, NULL, NULL));
+    OK(kiln_prepare(context, (kiln_operator){family, &piece_kib[i]}, &call, &artifact));
+    OK(kiln_artifact_rehearse(artifact, &call, &bytes[i]));
+    OK(kiln_execute(artifact, &call));
+    assert_within(&t->args.out, t->expected, t->budget);
+    kiln_artifact_destroy(artifact);
+  }
+  assert_in_range(bytes[1], 3 * bytes[0] / 2, 2 * bytes[0]); /* twice as much, less some alignment */
+}
+
 static void scratch_stays_bounded(void **state) {
   trial *t = *state;
   use_stack(t, SMALL);
@@ -432,6 +454,7 @@ int main(void) {
       ON(gpu, refuses_weights_that_overflow_fp16),
       ON(gpu, replays_follow_new_tensors_and_models),
       ON(gpu, runs_in_a_callers_capture),
+      ON_BOTH(pieces_make_up_the_batch),
       ON_BOTH(scratch_stays_bounded),
       ON_BOTH(refuses_tokens_out_of_range),
       ON_BOTH(refuses_calls_that_do_not_fit),
