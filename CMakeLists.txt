@@ -48,11 +48,9 @@ target_link_options(kiln PRIVATE LINKER:--version-script=${version_script} LINKE
 set_target_properties(kiln PROPERTIES SOVERSION 0 LINK_DEPENDS ${version_script})
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
-if(command_sources)
-  add_executable(kiln_command ${command_sources})
-  target_link_libraries(kiln_command PRIVATE kiln_objects)
-  set_target_properties(kiln_command PROPERTIES OUTPUT_NAME kiln)
-endif()
+add_executable(kiln_command ${command_sources})
+target_link_libraries(kiln_command PRIVATE kiln_objects)
+set_target_properties(kiln_command PROPERTIES OUTPUT_NAME kiln)
 
 # The examples see only what a user sees.
 file(GLOB example_sources CONFIGURE_DEPENDS examples/*.c)

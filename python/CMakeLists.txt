@@ -25,11 +25,9 @@ set_target_properties(
 file(GLOB python_sources CONFIGURE_DEPENDS kiln/*.py kiln/*.pyi kiln/py.typed)
 add_custom_target(
   kiln_python ALL
-  COMMAND ${CMAKE_COMMAND} -E copy_if_different ${python_sources} $<TARGET_SONAME_FILE:kiln> ${package})
-add_dependencies(kiln_python kiln_extension)
-if(TARGET kiln_command)
-  add_custom_command(TARGET kiln_python POST_BUILD COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:kiln_command> ${package})
-endif()
+  COMMAND ${CMAKE_COMMAND} -E copy_if_different ${python_sources} $<TARGET_SONAME_FILE:kiln>
+          $<TARGET_FILE:kiln_command> ${package})
+add_dependencies(kiln_python kiln_extension kiln_command)
 
 if(SKBUILD)
   install(DIRECTORY ${package} DESTINATION . USE_SOURCE_PERMISSIONS)

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 Tally = Counter[str]
 
-_CMOCKA_LINE = re.compile(r"\[ +(RUN|OK|SKIPPED) +\] ")
+_CMOCKA_LINE = re.compile(r"\[ +(RUN|OK|FAILED|SKIPPED) +\] ")
 _WHOLE_OUTPUT = str(1 << 28)  # CTest would cut it short, and cases with it
 
 
@@ -22,8 +22,8 @@ def cmocka_cases(output: str) -> Tally:
     for mark in _CMOCKA_LINE.findall(output):
         if mark == "RUN":
             outcomes.append("failed")
-        elif running:  # otherwise it is the summary, which repeats the skipped ones
-            outcomes[-1] = "passed" if mark == "OK" else "skipped"
+        elif running:  # otherwise it is the summary, which repeats those that did not pass
+            outcomes[-1] = "passed" if mark == "OK" else mark.lower()
         running = mark == "RUN"
     return Counter(outcomes)
 

@@ -42,7 +42,7 @@ class Torch:
 
     def empty(self, shape: tuple[int, ...], dtype: str, device: int, /) -> tuple[Any, int]:
         # The exchange API has an allocator too, but record_stream() and resize_() do not work on what it makes.
-        tensor = torch.empty(shape, dtype=getattr(torch, dtype), device=device if device >= 0 else _CPU)
+        tensor = torch.empty(size=shape, dtype=getattr(torch, dtype), device=device if device >= 0 else _CPU)
         return tensor, tensor.data_ptr()
 
     def device(self, tensor: Tensor, /) -> int:
