@@ -126,6 +126,7 @@ static void misuses_fail_by_name(void **state) {
       {"store_past_shared_memory", "store out of bounds of shared memory: 4 bytes at offset 1024", 1, false},
       {"index_past_an_array", "index 4 is out of bounds", 1, false},
       {"misalign_a_vector", "misaligned store", 1, false},
+      {"misalign_a_vector", "store_words, ptx/element.cuh:", 1, false},
       {"use_a_blank_map", "illegal tensor map", 1, false},
       {"use_a_blank_barrier", "is not initialised", 1, false},
       {"expect_too_many_bytes",

@@ -16,11 +16,12 @@ KILN_NVRTC_FUNCTIONS(DECLARE)
 enum { NVRTC_INVALID_INPUT = 3, NVRTC_INVALID_OPTION = 5, NVRTC_COMPILATION = 6 };
 enum { MAX_OPTIONS = 128 };
 
+/* DWARF 4, since with version 5 addr2line can put a header's lines in the file that includes it. */
 /* clang-format off */
 static const char *const compiler[] = {
     SIMULATOR_COMPILER, "-std=c11", "-pedantic-errors", "-Werror=float-conversion", "-Werror=vla",
     "-Werror=frame-larger-than=16384", "-Wno-psabi", "-I", SIMULATOR_TWINS, "-I", ".",
-    "-O0", "-g1", "-fno-asynchronous-unwind-tables", "-fno-stack-protector",
+    "-O0", "-gdwarf-4", "-g1", "-fno-asynchronous-unwind-tables", "-fno-stack-protector",
     "-fno-strict-aliasing", "-pipe", "-fPIC", "-fno-plt", "-shared", "-nostdlib", "-o", "kernel.so",
     /* machine/access.c answers the sanitisers' calls. */
     "-fsanitize=thread,bounds", "--param=tsan-instrument-func-entry-exit=0",
