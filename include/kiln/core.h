@@ -129,11 +129,27 @@ typedef enum kiln_precision {
   KILN_PRECISION_BF16 = 4
 } kiln_precision;
 
+/* What a call may do when no operator has been measured to be the fastest for it. */
+typedef enum kiln_tune_mode {
+  KILN_TUNE_DEFAULT = 0, /* as $KILN_TUNE_MODE says, and otherwise KILN_TUNED */
+  KILN_TUNED = 1,        /* measure, for each new bucket of token counts */
+  KILN_RUNNING = 2,      /* measure once, and borrow that winner for other token counts */
+  KILN_STATIC = 3        /* never measure: borrow a winner, or follow the cost model */
+} kiln_tune_mode;
+
+typedef enum kiln_determinism {
+  KILN_REPEATABLE = 0,      /* an operator gives the same bits for the same call */
+  KILN_BATCH_INVARIANT = 1, /* and a row's bits do not depend on the other rows in the call, or on their number */
+  KILN_FREE = 2             /* sums may be taken in any order */
+} kiln_determinism;
+
 typedef struct kiln_options {
   kiln_header header;
   void *stream;
-  int32_t precision; /* kiln_precision */
-  int32_t reserved;
+  int32_t precision;   /* kiln_precision */
+  int32_t tune_mode;   /* kiln_tune_mode */
+  int32_t determinism; /* kiln_determinism */
+  int32_t num_sms;     /* the SMs that persistent kernels may occupy; 0: as kiln_set_num_sms() says */
 
   /* Each element may be off by max(atol, rtol * |exact|). Both 0 means that no tolerance is given. */
   double atol;

@@ -1,6 +1,7 @@
 #include "device/gpu.h"
 
 #include "base/integer.h"
+#include "base/map.h"
 #include "base/system.h"
 #include "base/text.h"
 #include "device/driver.h"
@@ -10,13 +11,13 @@
 
 static const kiln_target typical[] = {
     {.name = "cpu"},
-    {"sm_75", 75, 40, 65536, 4 << 20, 16LL << 30},
-    {"sm_80", 80, 108, 166912, 40 << 20, 80LL << 30},
-    {"sm_86", 86, 84, 101376, 6 << 20, 48LL << 30},
-    {"sm_89", 89, 128, 101376, 72 << 20, 24LL << 30},
-    {"sm_90", 90, 132, 232448, 50 << 20, 80LL << 30},
-    {"sm_100", 100, 148, 232448, 126 << 20, 180LL << 30},
-    {"sm_120", 120, 170, 101376, 96 << 20, 32LL << 30},
+    {"sm_75", 75, 40, 65536, 4 << 20, 16LL << 30, NULL},
+    {"sm_80", 80, 108, 166912, 40 << 20, 80LL << 30, NULL},
+    {"sm_86", 86, 84, 101376, 6 << 20, 48LL << 30, NULL},
+    {"sm_89", 89, 128, 101376, 72 << 20, 24LL << 30, NULL},
+    {"sm_90", 90, 132, 232448, 50 << 20, 80LL << 30, NULL},
+    {"sm_100", 100, 148, 232448, 126 << 20, 180LL << 30, NULL},
+    {"sm_120", 120, 170, 101376, 96 << 20, 32LL << 30, NULL},
 };
 
 static kiln_once once = KILN_ONCE_INIT;
@@ -74,6 +75,22 @@ kiln_status kiln_target_named(const char *name, const kiln_target **target) {
   kiln_set_error("there is no target \"%s\"; the targets are %s", name, kiln_text_get(&known));
   free(known.data);
   return KILN_INVALID;
+}
+
+kiln_status kiln_target_share(const kiln_target *whole, int sm_count, const kiln_target **share) {
+  static kiln_mutex mutex = KILN_MUTEX_INIT;
+  static kiln_map shares;
+  kiln_hash key = kiln_hash_bytes((uintptr_t[]){(uintptr_t)whole, sm_count}, 2 * sizeof(uintptr_t));
+  kiln_mutex_lock(&mutex);
+  kiln_target *found = kiln_map_get(&shares, key);
+  if (!found && (found = malloc(sizeof *found))) {
+    *found = *whole;
+    found->sm_count = sm_count, found->whole = whole;
+    if (kiln_map_put(&shares, key, found) != KILN_OK) free(found), found = NULL;
+  }
+  kiln_mutex_unlock(&mutex);
+  *share = found;
+  return found ? KILN_OK : KILN_NO_MEMORY();
 }
 
 /* It is retained for the life of the process, like the CUDA runtime's. */

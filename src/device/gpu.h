@@ -9,13 +9,14 @@
 enum { KILN_MAX_GPUS = 32, KILN_OLDEST_ARCH = 75 };
 
 /* What operators are chosen and compiled for: the CPU, a GPU in this machine, or a GPU that is only described. */
-typedef struct {
+typedef struct kiln_target {
   char name[96];
   int arch; /* 90 for sm_90; 0 for the CPU */
   int sm_count;
   int shared_bytes; /* the most that one block can have */
   int64_t l2_bytes;
   int64_t memory_bytes;
+  const struct kiln_target *whole; /* the GPU that this is a share of, or NULL */
 } kiln_target;
 
 /* The target lasts for the life of the process. */
@@ -23,6 +24,9 @@ KILN_PRIVATE kiln_status kiln_target_of_device(int device, const kiln_target **t
 
 /* A typical GPU of an architecture such as "sm_90", or "cpu". */
 kiln_status kiln_target_named(const char *name, const kiln_target **target);
+
+/* Some of a GPU's SMs. The share lasts for the life of the process, as `whole` must. */
+kiln_status kiln_target_share(const kiln_target *whole, int sm_count, const kiln_target **share);
 
 /* Driver calls for a GPU go between these two. The caller's CUDA context is used if it is on that GPU, and the GPU's
  * primary context otherwise. For KILN_CPU they do nothing. */

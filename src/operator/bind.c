@@ -182,6 +182,10 @@ static kiln_status read_options(kiln_options *options, const kiln_options *given
   KILN_TRY(kiln_header_read(&options->header, &given->header, "options"));
   if (options->precision < KILN_PRECISION_AUTO || options->precision > KILN_PRECISION_BF16)
     return KILN_FAIL(KILN_INVALID, "precision is %d, which is no kiln_precision", options->precision);
+  if (options->tune_mode < KILN_TUNE_DEFAULT || options->tune_mode > KILN_STATIC)
+    return KILN_FAIL(KILN_INVALID, "tune_mode is %d, which is no kiln_tune_mode", options->tune_mode);
+  if (options->determinism < KILN_REPEATABLE || options->determinism > KILN_FREE)
+    return KILN_FAIL(KILN_INVALID, "determinism is %d, which is no kiln_determinism", options->determinism);
   if (!(options->atol >= 0 && options->rtol >= 0))
     return KILN_FAIL(KILN_INVALID, "atol is %g and rtol is %g; neither may be negative or NaN", options->atol,
                      options->rtol);
@@ -226,7 +230,8 @@ static kiln_status bind(binder *b, const kiln_operation *operation, const kiln_h
       *tensor_of(b, field) = kiln_tensor_insert_axis(*tensor_of(b, field), 0, call->size[field->shape[0]]);
   }
   call->target = target;
-  return target ? KILN_OK : kiln_target_of_device(call->device, &call->target);
+  if (!target) KILN_TRY(kiln_target_of_device(call->device, &call->target));
+  return call->options.num_sms ? kiln_call_limit_sms(call, call->options.num_sms) : KILN_OK;
 }
 
 static kiln_status in_operation(const kiln_operation *operation, kiln_status status) {

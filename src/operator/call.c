@@ -4,11 +4,23 @@
 #include "base/integer.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 const char *const kiln_precision_names[] = {"auto", "ieee", "tf32", "fp16", "bf16", NULL};
+const char *const kiln_tune_mode_names[] = {"default", "tuned", "running", "static", NULL};
+const char *const kiln_determinism_names[] = {"repeatable", "batch_invariant", "free", NULL};
 
 void kiln_options_init(kiln_options *options, size_t size) {
   kiln_header_init((kiln_header *)options, KILN_KIND_OPTIONS, size);
+}
+
+kiln_status kiln_call_limit_sms(kiln_call *call, int count) {
+  const kiln_target *whole = call->target->whole ? call->target->whole : call->target;
+  if (count < 0 || (whole->arch && count > whole->sm_count))
+    return KILN_FAIL(KILN_INVALID, "num_sms is %d, and %s has %d SMs", count, whole->name, whole->sm_count);
+  call->options.num_sms = whole->arch && count < whole->sm_count ? count : 0;
+  call->target = whole;
+  return call->options.num_sms ? kiln_target_share(whole, count, &call->target) : KILN_OK;
 }
 
 static const kiln_tensor *tensor_at(const kiln_call *call, size_t offset) {
@@ -74,9 +86,9 @@ static void add_contract(key_words *key, const kiln_call *call) {
   key->count = 0;
   add_word(key, operation->id);
   add_word(key, call->target->arch);
-  add_word(key, call->target->sm_count);
-  add_word(key, call->options.precision);
-  add_word(key, kiln_call_operand_dtype(call, KILN_FLOAT32));
+  add_word(key, (int64_t)call->options.num_sms << 16 | call->options.determinism << 8 | call->options.precision);
+  memcpy(&key->words[key->count++], &call->options.atol, sizeof(double));
+  memcpy(&key->words[key->count++], &call->options.rtol, sizeof(double));
   for (int i = 1; i < operation->dimension_count; i++) {
     if (!operation->dimensions[i].run_time) add_word(key, call->size[i]);
   }
@@ -93,8 +105,7 @@ kiln_hash kiln_call_contract(const kiln_call *call) {
   return kiln_hash_bytes(key.words, key.count * sizeof *key.words);
 }
 
-/* The next of 0, 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on. */
-static int64_t bucket_of(int64_t size) {
+int64_t kiln_bucket_of(int64_t size) {
   int64_t power = kiln_round_up_power(size);
   return size <= 2 ? size : size <= power / 4 * 3 ? power / 4 * 3 : power;
 }
@@ -104,7 +115,7 @@ kiln_hash kiln_call_bucket(const kiln_call *call) {
   add_contract(&key, call);
   add_word(&key, call->device);
   for (int i = 1; i < call->operation->dimension_count; i++) {
-    if (call->operation->dimensions[i].run_time) add_word(&key, bucket_of(call->size[i]));
+    if (call->operation->dimensions[i].run_time) add_word(&key, kiln_bucket_of(call->size[i]));
   }
   return kiln_hash_bytes(key.words, key.count * sizeof *key.words);
 }
@@ -113,7 +124,7 @@ kiln_dtype kiln_call_operand_dtype(const kiln_call *call, kiln_dtype dtype) {
   const kiln_options *options = &call->options;
   if (dtype != KILN_FLOAT32) return dtype;
   if (options->precision == KILN_PRECISION_BF16) return KILN_BFLOAT16;
-  bool tolerant = options->precision == KILN_PRECISION_AUTO && (options->atol > 0 || options->rtol > 0);
+  bool tolerant = options->precision == KILN_PRECISION_AUTO && kiln_options_tolerant(options);
   return tolerant || options->precision == KILN_PRECISION_FP16 ? KILN_FLOAT16 : KILN_FLOAT32;
 }
 

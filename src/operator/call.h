@@ -33,6 +33,9 @@ KILN_PRIVATE kiln_status kiln_call_bind(kiln_call *call, const kiln_operation *o
 /* kiln_args_shape_outputs(), for a known operation. */
 kiln_status kiln_call_shape_outputs(const kiln_operation *operation, kiln_header *args);
 
+/* Gives the call a budget of SMs, which families see as its target's count. */
+kiln_status kiln_call_limit_sms(kiln_call *call, int count);
+
 /* Refuses null and misaligned data, and outputs that overlap themselves or another tensor. */
 kiln_status kiln_call_check_memory(const kiln_call *call);
 
@@ -41,6 +44,11 @@ kiln_hash kiln_call_contract(const kiln_call *call);
 
 /* The contract, the device and the run-time sizes rounded up to a geometric scale. Calls alike in it share a choice. */
 kiln_hash kiln_call_bucket(const kiln_call *call);
+
+/* The top of a size's bucket: the next of 0, 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on. */
+int64_t kiln_bucket_of(int64_t size);
+
+static inline bool kiln_options_tolerant(const kiln_options *options) { return options->atol > 0 || options->rtol > 0; }
 
 /* The dtype that matrix operands of `dtype` may be rounded to under the call's precision and tolerance. */
 kiln_dtype kiln_call_operand_dtype(const kiln_call *call, kiln_dtype dtype);
@@ -52,7 +60,9 @@ KILN_PRIVATE double kiln_call_bytes(const kiln_call *call);
 /* Adds a line such as "gemm B=1 M=8 N=32 K=64 float16" to `text`. */
 void kiln_call_describe(const kiln_call *call, kiln_text *text);
 
-/* The names of kiln_precision's values, ending with NULL. */
+/* The names of the options' values, each list ending with NULL. */
 KILN_PRIVATE extern const char *const kiln_precision_names[];
+KILN_PRIVATE extern const char *const kiln_tune_mode_names[];
+KILN_PRIVATE extern const char *const kiln_determinism_names[];
 
 #endif

@@ -19,9 +19,11 @@ typedef struct {
   const char *name;
   const kiln_operation *operation;
   kiln_tier tier;
-  int min_arch, max_arch; /* for a GPU family; 0 means no bound */
-  bool composite;         /* it makes child calls */
-  bool graph;             /* its launches are replayed as one CUDA graph */
+  int revision;            /* raise it when the kernels change enough that stored winners should be measured again */
+  const char *instruction; /* optional: the matrix instruction that it is built on */
+  int min_arch, max_arch;  /* for a GPU family; 0 means no bound */
+  bool composite;          /* it makes child calls */
+  bool graph;              /* its launches are replayed as one CUDA graph */
 
   const char *knobs[KILN_MAX_KNOBS];
   const void *configs;
