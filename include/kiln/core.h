@@ -131,10 +131,10 @@ typedef enum kiln_precision {
 
 /* What a call may do when no operator has been measured to be the fastest for it. */
 typedef enum kiln_tune_mode {
-  KILN_TUNE_DEFAULT = 0, /* as $KILN_TUNE_MODE says, and otherwise KILN_TUNED */
-  KILN_TUNED = 1,        /* measure, for each new bucket of token counts */
-  KILN_RUNNING = 2,      /* measure once, and borrow that winner for other token counts */
-  KILN_STATIC = 3        /* never measure: borrow a winner, or follow the cost model */
+  KILN_TUNE_DEFAULT = 0, /* as $KILN_TUNE_MODE says, and otherwise KILN_TUNE_TUNED */
+  KILN_TUNE_TUNED = 1,   /* measure, for each new bucket of token counts */
+  KILN_TUNE_RUNNING = 2, /* measure once, and borrow that winner for other token counts */
+  KILN_TUNE_STATIC = 3   /* never measure: borrow a winner, or follow the cost model */
 } kiln_tune_mode;
 
 typedef enum kiln_determinism {

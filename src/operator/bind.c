@@ -182,7 +182,7 @@ static kiln_status read_options(kiln_options *options, const kiln_options *given
   KILN_TRY(kiln_header_read(&options->header, &given->header, "options"));
   if (options->precision < KILN_PRECISION_AUTO || options->precision > KILN_PRECISION_BF16)
     return KILN_FAIL(KILN_INVALID, "precision is %d, which is no kiln_precision", options->precision);
-  if (options->tune_mode < KILN_TUNE_DEFAULT || options->tune_mode > KILN_STATIC)
+  if (options->tune_mode < KILN_TUNE_DEFAULT || options->tune_mode > KILN_TUNE_STATIC)
     return KILN_FAIL(KILN_INVALID, "tune_mode is %d, which is no kiln_tune_mode", options->tune_mode);
   if (options->determinism < KILN_REPEATABLE || options->determinism > KILN_FREE)
     return KILN_FAIL(KILN_INVALID, "determinism is %d, which is no kiln_determinism", options->determinism);
