@@ -1,6 +1,7 @@
 # Every target first installs what it needs: see scripts/setup.
 VENV ?= .venv
 JOBS ?= $(shell nproc)
+MAKEFLAGS += --no-print-directory
 export VENV := $(abspath $(VENV))
 export PATH := $(VENV)/bin:$(PATH)
 
