@@ -4,6 +4,7 @@
 
 #include "kiln/core.h"
 #include "kiln/operations.h"
+#include "kiln/rows.h"
 #include "kiln/transformer.h"
 
 #endif

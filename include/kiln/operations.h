@@ -14,7 +14,18 @@ typedef enum kiln_op {
   KILN_OP_LAYERNORM = 4,
   KILN_OP_GEMM = 5,
   KILN_OP_ATTENTION = 6,
-  KILN_OP_TRANSFORMER = 7
+  KILN_OP_TRANSFORMER = 7,
+  KILN_OP_RMSNORM = 10,
+  KILN_OP_LAYERNORM_BACKWARD = 11,
+  KILN_OP_RMSNORM_BACKWARD = 12,
+  KILN_OP_SOFTMAX = 13,
+  KILN_OP_SOFTMAX_BACKWARD = 14,
+  KILN_OP_CROSS_ENTROPY = 15,
+  KILN_OP_CROSS_ENTROPY_BACKWARD = 16,
+  KILN_OP_ROTARY = 17,
+  KILN_OP_ROTARY_BACKWARD = 18,
+  KILN_OP_ACTIVATION = 19,
+  KILN_OP_ACTIVATION_BACKWARD = 20
 } kiln_op;
 
 typedef enum kiln_activation {
@@ -23,7 +34,12 @@ typedef enum kiln_activation {
   KILN_RELU_SQ = 2,
   KILN_SILU = 3,
   KILN_GELU = 4, /* the exact form, with erf */
-  KILN_GELU_TANH = 5
+  KILN_GELU_TANH = 5,
+
+  /* Gated: SiLU, GELU or ReLU of one input, times another. */
+  KILN_SWIGLU = 6,
+  KILN_GEGLU = 7,
+  KILN_REGLU = 8
 } kiln_activation;
 
 /* out = a + b. Integers wrap. */
@@ -51,19 +67,6 @@ typedef struct kiln_embedding_args {
   kiln_tensor out;             /* [..., S, D], float */
 } kiln_embedding_args;
 
-/* sum = x + residual;  out = (sum - mean) / sqrt(variance + eps) * weight + bias, along the last dimension. */
-typedef struct kiln_layernorm_args {
-  kiln_header header;
-  kiln_tensor x;        /* [..., N], float */
-  kiln_tensor weight;   /* optional: [N], float */
-  kiln_tensor bias;     /* optional: [N], float */
-  kiln_tensor residual; /* optional: [..., N], float */
-  kiln_tensor mask;     /* optional: [...], bool. Where it is false, out is 0 whatever the row holds. */
-  kiln_tensor out;      /* [..., N], float; may be x */
-  kiln_tensor sum;      /* optional: [..., N], float; may be residual */
-  double eps;           /* 1e-5 */
-} kiln_layernorm_args;
-
 /* out = activation(alpha * a @ b + bias) + beta * c. With beta 0, c is not read. */
 typedef struct kiln_gemm_args {
   kiln_header header;
@@ -74,7 +77,7 @@ typedef struct kiln_gemm_args {
   kiln_tensor out;    /* [(B), M, N], float; may be c */
   double alpha;       /* 1 */
   double beta;        /* 1 */
-  int32_t activation; /* kiln_activation */
+  int32_t activation; /* kiln_activation, not gated */
   int32_t reserved;
 } kiln_gemm_args;
 

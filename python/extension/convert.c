@@ -24,6 +24,14 @@ bool read_real(PyObject *value, const char *name, double *real) {
   return false;
 }
 
+bool read_integer(PyObject *value, const char *name, int64_t *integer) {
+  *integer = PyLong_AsLongLong(value);
+  if (*integer != -1 || !PyErr_Occurred()) return true;
+  PyErr_Clear();
+  PyErr_Format(PyExc_TypeError, "%s must be an integer of 64 bits, not %R", name, value);
+  return false;
+}
+
 static bool is_text(PyObject *value, const char *text) {
   return PyUnicode_Check(value) && PyUnicode_CompareWithASCIIString(value, text) == 0;
 }

@@ -131,7 +131,7 @@ static void change_alias(inventor *in, const kiln_field *field, kiln_ingredient 
 /* Reals stay small, since a large factor would magnify rounding errors, and an epsilon stays above 0. */
 static void change_scalar(inventor *in, const kiln_field *field, kiln_ingredient *ingredient) {
   static const double reals[] = {0.125, 0.0625, -0.125, 0};
-  int count = field->type == KILN_FIELD_FLAG ? 2 : 0;
+  int count = field->type == KILN_FIELD_FLAG ? 2 : field->type == KILN_FIELD_INTEGER ? 4 : 0;
   while (field->choices && field->choices[count]) count++;
   bool epsilon = field->initial > 0 && field->initial < 1;
   ingredient->value = count ? (double)kiln_random_below(&in->random, count)

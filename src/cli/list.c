@@ -28,6 +28,7 @@ static void print_field(const kiln_operation *operation, const kiln_field *field
   printf("  %-17s", field->name);
   if (kiln_field_is_tensor(field)) print_tensor(operation, field);
   if (field->type == KILN_FIELD_REAL) printf("a number, by default %g", field->initial);
+  if (field->type == KILN_FIELD_INTEGER) printf("a whole number, by default %.0f", field->initial);
   if (field->type == KILN_FIELD_FLAG) printf("0 or 1");
   if (field->type == KILN_FIELD_HANDLE) printf("a handle");
   for (int i = 0; field->choices && field->choices[i]; i++) printf("%s%s", i ? ", " : "", field->choices[i]);

@@ -9,7 +9,7 @@
 #include "ops/convert/convert.h"
 #include "ops/embedding/embedding.h"
 #include "ops/gemm/gemm.h"
-#include "ops/layernorm/layernorm.h"
+#include "ops/norm/norm.h"
 
 typedef struct {
   int piece_kib; /* a batch goes in pieces that need this much scratch memory, or one sequence at a time */

@@ -18,12 +18,13 @@ typedef struct {
 } kiln_dimension;
 
 typedef enum {
-  KILN_FIELD_INPUT,  /* kiln_tensor */
-  KILN_FIELD_OUTPUT, /* kiln_tensor */
-  KILN_FIELD_REAL,   /* double; kernels are never specialised on it */
-  KILN_FIELD_FLAG,   /* int32_t */
-  KILN_FIELD_CHOICE, /* int32_t, an index into `choices` */
-  KILN_FIELD_HANDLE  /* a pointer to something opaque, such as a model */
+  KILN_FIELD_INPUT,   /* kiln_tensor */
+  KILN_FIELD_OUTPUT,  /* kiln_tensor */
+  KILN_FIELD_REAL,    /* double; kernels are never specialised on it */
+  KILN_FIELD_INTEGER, /* int64_t; nor on this */
+  KILN_FIELD_FLAG,    /* int32_t */
+  KILN_FIELD_CHOICE,  /* int32_t, an index into `choices` */
+  KILN_FIELD_HANDLE   /* a pointer to something opaque, such as a model */
 } kiln_field_type;
 
 /* What the first dimension in a field's shape stands for. */
@@ -35,10 +36,11 @@ typedef enum {
 
 /* How to make up valid values for an input. */
 typedef enum {
-  KILN_FILL_NORMAL, /* standard normal for floats, anything for integers */
-  KILN_FILL_WEIGHT, /* normal, with a variance of 1 over the size of the dimension `fill_by` */
-  KILN_FILL_INDEX,  /* uniform below the size of `fill_by` */
-  KILN_FILL_MASK    /* mostly true */
+  KILN_FILL_NORMAL,   /* standard normal for floats, anything for integers */
+  KILN_FILL_WEIGHT,   /* normal, with a variance of 1 over the size of the dimension `fill_by` */
+  KILN_FILL_POSITIVE, /* from 0.5 to 1.5 */
+  KILN_FILL_INDEX,    /* uniform below the size of `fill_by` */
+  KILN_FILL_MASK      /* mostly true */
 } kiln_fill;
 
 typedef struct {

@@ -130,6 +130,12 @@ static kiln_status read_scalar(const kiln_field *field, const char *text, double
     *value = strtod(text, &end);
     return *text && !*end ? KILN_OK : KILN_FAIL(KILN_INVALID, "it takes a number");
   }
+  if (field->type == KILN_FIELD_INTEGER) {
+    char *end = NULL;
+    *value = (double)strtoll(text, &end, 10);
+    if (*text && !*end && fabs(*value) <= max_elements) return KILN_OK;
+    return KILN_FAIL(KILN_INVALID, "it takes a whole number from -2^48 to 2^48");
+  }
   static const char *const flag_choices[] = {"0", "1", NULL};
   const char *const *choices = field->type == KILN_FIELD_FLAG ? flag_choices : field->choices;
   kiln_set_error("it takes one of:");
@@ -345,6 +351,8 @@ kiln_status kiln_recipe_bind(const kiln_recipe *recipe, int device, const kiln_o
       *(kiln_tensor *)member = kiln_recipe_tensor(recipe, i, device);
     else if (field->type == KILN_FIELD_REAL)
       *(double *)member = recipe->fields[i].value;
+    else if (field->type == KILN_FIELD_INTEGER)
+      *(int64_t *)member = (int64_t)recipe->fields[i].value;
     else
       *(int32_t *)member = (int32_t)recipe->fields[i].value;
   }

@@ -44,7 +44,7 @@ static void copy_elements(const kiln_tensor *tensor, char *to, const char *from)
   int64_t elements = kiln_tensor_elements(tensor), size = kiln_dtype_size(tensor->dtype);
   if (elements == 0) return;
   int last = tensor->rank - 1;
-  int64_t length = tensor->shape[last], step = tensor->strides[last] * size;
+  int64_t length = tensor->rank ? tensor->shape[last] : 1, step = kiln_tensor_step(tensor) * size;
   for (int64_t row = 0; row < elements / length; row++) {
     int64_t at = kiln_tensor_offset(tensor, last, row) * size;
     if (step == size)
@@ -57,6 +57,7 @@ static void copy_elements(const kiln_tensor *tensor, char *to, const char *from)
 static double draw(const kiln_field *field, int dtype, int64_t by, kiln_random *random) {
   switch (field->fill) {
   case KILN_FILL_WEIGHT: return kiln_random_normal(random) / sqrt((double)by);
+  case KILN_FILL_POSITIVE: return 0.5 + (double)kiln_random_below(random, 1024) / 1024;
   case KILN_FILL_INDEX: return (double)kiln_random_below(random, by);
   case KILN_FILL_MASK: return kiln_random_chance(random, 0.8);
   default:

@@ -2,15 +2,45 @@
 
 #include <math.h>
 
-const char *const kiln_activation_names[] = {"none", "relu", "relu_sq", "silu", "gelu", "gelu_tanh", NULL};
+#define UNGATED_NAMES "none", "relu", "relu_sq", "silu", "gelu", "gelu_tanh"
+const char *const kiln_activation_names[] = {UNGATED_NAMES, NULL};
+const char *const kiln_activation_and_gate_names[] = {UNGATED_NAMES, "swiglu", "geglu", "reglu", NULL};
+
+kiln_activation kiln_activation_of_gate(kiln_activation activation) {
+  switch (activation) {
+  case KILN_SWIGLU: return KILN_SILU;
+  case KILN_GEGLU: return KILN_GELU;
+  case KILN_REGLU: return KILN_RELU;
+  default: return activation;
+  }
+}
+
+static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
+static double normal_below(double x) { return 0.5 * erfc(-x / sqrt(2)); }
+
+/* The tanh form of GELU is x * sigmoid(linear * x + cubic * x^3). */
+static const double linear = 1.5957691216057308, cubic = 0.07135481627260025;
 
 double kiln_activate(kiln_activation activation, double x) {
-  switch (activation) {
+  switch (kiln_activation_of_gate(activation)) {
   case KILN_RELU: return x < 0 ? 0 : x;
   case KILN_RELU_SQ: return x < 0 ? 0 : x * x;
-  case KILN_SILU: return x / (1 + exp(-x));
-  case KILN_GELU: return 0.5 * x * erfc(-x / sqrt(2));
-  case KILN_GELU_TANH: return 0.5 * x * (1 + tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)));
+  case KILN_SILU: return x * sigmoid(x);
+  case KILN_GELU: return x * normal_below(x);
+  case KILN_GELU_TANH: return x * sigmoid(x * (linear + cubic * x * x));
   default: return x;
+  }
+}
+
+double kiln_activation_slope(kiln_activation activation, double x) {
+  const double density_at_0 = 0.3989422804014327;
+  double logit = x * (linear + cubic * x * x);
+  switch (kiln_activation_of_gate(activation)) {
+  case KILN_RELU: return x <= 0 ? 0 : 1;
+  case KILN_RELU_SQ: return x < 0 ? 0 : 2 * x;
+  case KILN_SILU: return sigmoid(x) * (1 + x * sigmoid(-x));
+  case KILN_GELU: return normal_below(x) + x * density_at_0 * exp(-0.5 * x * x);
+  case KILN_GELU_TANH: return sigmoid(logit) * (1 + x * sigmoid(-logit) * (linear + 3 * cubic * x * x));
+  default: return 1;
   }
 }

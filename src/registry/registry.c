@@ -2,18 +2,39 @@
 
 #include "base/integer.h"
 #include "layers/transformer.h"
+#include "ops/activation/activation.h"
 #include "ops/add/add.h"
 #include "ops/attention/attention.h"
 #include "ops/convert/convert.h"
+#include "ops/cross_entropy/cross_entropy.h"
 #include "ops/embedding/embedding.h"
 #include "ops/gemm/gemm.h"
 #include "ops/layernorm/layernorm.h"
+#include "ops/norm/norm.h"
+#include "ops/rotary/rotary.h"
+#include "ops/softmax/softmax.h"
 
 #include <string.h>
 
 static const kiln_operation *const operations[] = {
-    &kiln_add_operation,  &kiln_convert_operation,   &kiln_embedding_operation,   &kiln_layernorm_operation,
-    &kiln_gemm_operation, &kiln_attention_operation, &kiln_transformer_operation,
+    &kiln_add_operation,
+    &kiln_convert_operation,
+    &kiln_embedding_operation,
+    &kiln_layernorm_operation,
+    &kiln_gemm_operation,
+    &kiln_attention_operation,
+    &kiln_transformer_operation,
+    &kiln_rmsnorm_operation,
+    &kiln_layernorm_backward_operation,
+    &kiln_rmsnorm_backward_operation,
+    &kiln_softmax_operation,
+    &kiln_softmax_backward_operation,
+    &kiln_cross_entropy_operation,
+    &kiln_cross_entropy_backward_operation,
+    &kiln_rotary_operation,
+    &kiln_rotary_backward_operation,
+    &kiln_activation_operation,
+    &kiln_activation_backward_operation,
 };
 
 /* clang-format off */
@@ -24,6 +45,17 @@ static const kiln_family *const families[] = {
     &kiln_layernorm_cpu, &kiln_layernorm_general, &kiln_layernorm_vector,
     &kiln_gemm_cpu,      &kiln_gemm_general,      &kiln_gemm_sm90,      &kiln_gemm_repack,
     &kiln_attention_cpu, &kiln_attention_general, &kiln_attention_sm90, &kiln_attention_repack,
+    &kiln_rmsnorm_cpu,
+    &kiln_layernorm_backward_cpu,
+    &kiln_rmsnorm_backward_cpu,
+    &kiln_softmax_cpu,
+    &kiln_softmax_backward_cpu,
+    &kiln_cross_entropy_cpu,
+    &kiln_cross_entropy_backward_cpu,
+    &kiln_rotary_cpu,
+    &kiln_rotary_backward_cpu,
+    &kiln_activation_cpu,
+    &kiln_activation_backward_cpu,
     &kiln_transformer_cpu, &kiln_transformer_steps,
 };
 /* clang-format on */

@@ -35,5 +35,6 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
 const kiln_family kiln_layernorm_general = {.name = "layernorm_general",
                                             .operation = &kiln_layernorm_operation,
                                             .tier = KILN_TIER_GENERAL,
+                                            .declines = kiln_layernorm_declines,
                                             .tile = tile,
                                             .run = run};

@@ -2,13 +2,17 @@
 #ifndef KILN_OPS_LAYERNORM_LAYERNORM_H
 #define KILN_OPS_LAYERNORM_LAYERNORM_H
 
-#include "kiln/operations.h"
-#include "operator/job.h"
+#include "ops/norm/norm.h"
 
 enum { LAYERNORM_ROWS = 1, LAYERNORM_N };
 
-extern const kiln_operation kiln_layernorm_operation;
-extern const kiln_family kiln_layernorm_cpu, kiln_layernorm_general, kiln_layernorm_vector;
+extern const kiln_family kiln_layernorm_general, kiln_layernorm_vector;
+
+static inline const char *kiln_layernorm_declines(const kiln_call *call, const void *config) {
+  (void)config;
+  const kiln_norm_args *args = kiln_call_args(call);
+  return args->rstd.dtype || args->mean.dtype || args->weight_offset != 0 ? "it has no rstd, mean or offset" : NULL;
+}
 
 /* What every kernel of it is specialised on. */
 /* clang-format off */

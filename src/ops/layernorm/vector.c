@@ -41,7 +41,7 @@ static const char *declines(const kiln_call *call, const void *config) {
   }
   if (call->size[LAYERNORM_N] % vector_length(call)) return "a row must be a whole number of 16-byte vectors";
   if (vectors_per_thread(call, config) * vector_length(call) > MAX_VALUES) return "a row would not fit in registers";
-  return NULL;
+  return kiln_layernorm_declines(call, config);
 }
 
 static double estimate(const kiln_call *call, const void *config) {
