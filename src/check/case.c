@@ -26,14 +26,33 @@ static kiln_status tail_recipe(const kiln_case *test, kiln_recipe *recipe) {
   return status;
 }
 
+/* Cuts a tensor down to its last part of that shape, if it has one. */
+static bool cut_to_tail(kiln_tensor *whole, const kiln_tensor *part) {
+  if (!whole || !part || whole->rank != part->rank) return false;
+  for (int axis = 0; axis < whole->rank; axis++) {
+    if (part->shape[axis] > whole->shape[axis]) return false;
+    *whole = kiln_tensor_slice(*whole, axis, whole->shape[axis] - part->shape[axis], part->shape[axis]);
+  }
+  return true;
+}
+
+/* Whether one copy of bytes takes the elements from one to the other. */
+static bool copies_whole(const kiln_tensor *from, kiln_tensor to) {
+  uintptr_t first = 0, end = 0;
+  kiln_tensor_span(from, &first, &end);
+  to.data = from->data;
+  return kiln_tensor_same(from, &to) && end - first == kiln_tensor_bytes(from);
+}
+
 /* Cuts `call` down to its last rows, as many as the twin has, and gives the twin their inputs. */
 static kiln_status share_tail(kiln_call *call, const kiln_call *twin) {
   for (int i = 0; i < call->operation->field_count; i++) {
     kiln_tensor *whole = tensor_at(call, i), *part = tensor_at(twin, i);
-    if (!whole) continue;
-    for (int axis = 0; axis < whole->rank; axis++)
-      *whole = kiln_tensor_slice(*whole, axis, whole->shape[axis] - part->shape[axis], part->shape[axis]);
-    if (call->operation->fields[i].type == KILN_FIELD_INPUT)
+    if (!whole && !part) continue;
+    const kiln_field *field = &call->operation->fields[i];
+    if (!cut_to_tail(whole, part) || (field->type == KILN_FIELD_INPUT && !copies_whole(whole, *part)))
+      return KILN_FAIL(KILN_INVALID, "the tail must leave the end of %s, in one piece", field->name);
+    if (field->type == KILN_FIELD_INPUT)
       KILN_TRY(kiln_copy(part->data, KILN_CPU, whole->data, whole->device, kiln_tensor_bytes(part), NULL));
   }
   memcpy(call->size, twin->size, sizeof call->size);

@@ -23,6 +23,10 @@ enum { KILN_CASE_SHAPES = 6 };
  * tensors, aliasing, scalars and sizes. Fails with KILN_UNSUPPORTED if it finds no call that the operator accepts. */
 kiln_status kiln_case_invent(kiln_operator op, int device, uint64_t seed, int number, kiln_case *result);
 
+/* The same, for a target that need not be in this machine. */
+kiln_status kiln_case_invent_for(kiln_operator op, const kiln_target *target, uint64_t seed, int number,
+                                 kiln_case *result);
+
 /* Told just before and after a case's own kernels run. */
 typedef struct {
   void (*begin)(void *data, const kiln_case *test);

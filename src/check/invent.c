@@ -65,7 +65,7 @@ static int64_t tile_of(const inventor *in, int dimension) {
 
 /* ---- The first call ---- */
 
-static void guess(inventor *in, kiln_case *trial) {
+static void guess(inventor *in, kiln_case *trial, bool awkward) {
   static const kiln_precision precisions[] = {KILN_PRECISION_TF32, KILN_PRECISION_FP16, KILN_PRECISION_BF16};
   kiln_random *random = &in->random;
   for (int d = 1; d < in->operation->dimension_count; d++) {
@@ -75,8 +75,10 @@ static void guess(inventor *in, kiln_case *trial) {
     bool few = dimension->example <= FEW && !dimension->max;
     trial->recipe.size[d] = tile && kiln_random_chance(random, 0.9) ? tile : few ? 1 : power;
   }
-  for (int i = 0; i < in->operation->field_count; i++)
-    if (kiln_random_chance(random, 0.1)) trial->recipe.fields[i].layout ^= KILN_LAYOUT_TRANSPOSED;
+  /* Some operators exist for awkward layouts alone. */
+  for (int i = 0; awkward && i < in->operation->field_count; i++)
+    if (kiln_random_chance(random, 0.3))
+      trial->recipe.fields[i].layout ^= 1U << kiln_random_below(random, KILN_LAYOUT_COUNT);
   trial->options.precision = kiln_random_chance(random, 0.5) ? PICK(random, precisions) : KILN_PRECISION_AUTO;
 }
 
@@ -91,7 +93,7 @@ static kiln_status find_first(inventor *in, int number) {
     for (int search = 0; search < SEARCHES && found < FINALISTS; search++) {
       kiln_case trial = plain, cheapest = in->best;
       double least = found ? in->work : INFINITY;
-      guess(in, &trial);
+      guess(in, &trial, search >= SEARCHES / 2);
       if (!keep(in, &trial, INFINITY)) continue;
       found++;
       if (in->work > least) in->best = cheapest, in->work = least;
@@ -210,11 +212,18 @@ static int64_t tiled_size(inventor *in, int dimension, case_shape shape, bool al
   }
 }
 
+static int64_t limited_size(inventor *in, int64_t limit, bool aligned) {
+  if (kiln_random_chance(&in->random, 0.5)) return kiln_max(limit >> kiln_random_below(&in->random, 5), 1);
+  int64_t size = 1 + kiln_random_below(&in->random, limit >> kiln_random_below(&in->random, 2));
+  return aligned ? kiln_round_up(size, ROW_MULTIPLE) : size;
+}
+
 static int64_t free_size(inventor *in, int dimension, bool aligned) {
   static const int64_t few[] = {1, 2, 3, 4, 6};
-  static const int64_t many[] = {1, 7, 8, 24, 33, 64, 80, 96, 128, 200, 256, 768, 1023, 3584};
+  static const int64_t many[] = {1, 7, 8, 24, 33, 64, 128, 200, 256, 768, 1023, 3584};
   const kiln_dimension *own = &in->operation->dimensions[dimension];
-  if (own->example <= FEW && !own->max) return PICK(&in->random, few);
+  if (own->max) return limited_size(in, own->max, aligned);
+  if (own->example <= FEW) return PICK(&in->random, few);
   if (kiln_random_chance(&in->random, 0.6)) return PICK(&in->random, many);
   int64_t now = in->best.recipe.size[dimension], near = 1 + now / 2 + kiln_random_below(&in->random, now);
   return aligned ? kiln_round_up(near, ROW_MULTIPLE) : near;
@@ -241,7 +250,7 @@ static void vary_free_sizes(inventor *in, double budget) {
   int count = in->operation->dimension_count - 1, start = (int)kiln_random_below(&in->random, count);
   for (int i = 0; i < count; i++) {
     int d = 1 + (start + i) % count;
-    if (!tile_of(in, d)) resize(in, d, MIXED, budget);
+    if (!tile_of(in, d)) resize(in, d, MIXED, in->operation->dimensions[d].max ? INFINITY : budget);
   }
 }
 
@@ -272,12 +281,14 @@ static void widen(inventor *in) {
   }
 }
 
-kiln_status kiln_case_invent(kiln_operator op, int device, uint64_t seed, int number, kiln_case *result) {
+kiln_status kiln_case_invent_for(kiln_operator op, const kiln_target *target, uint64_t seed, int number,
+                                 kiln_case *result) {
   kiln_operator_name name = kiln_operator_name_of(op);
-  inventor in = {.best = {.op = op, .device = device, .seed = seed}, .operation = op.family->operation};
+  inventor in = {.best = {.op = op, .device = target->arch ? 0 : KILN_CPU, .seed = seed},
+                 .operation = op.family->operation,
+                 .target = target};
   in.random = kiln_random_start(seed, kiln_hash_bytes(name.text, strlen(name.text)).low + number);
   kiln_options_init(&in.best.options, sizeof in.best.options);
-  KILN_TRY(kiln_target_of_device(device, &in.target));
   KILN_TRY(find_first(&in, number));
 
   /* Sizes come before layouts, lest a size of 1 let through a layout that then pins it; and again after them, because
@@ -291,5 +302,13 @@ kiln_status kiln_case_invent(kiln_operator op, int device, uint64_t seed, int nu
   if (shape == WIDE) widen(&in);
   vary_rank(&in);
   *result = in.best;
+  return KILN_OK;
+}
+
+kiln_status kiln_case_invent(kiln_operator op, int device, uint64_t seed, int number, kiln_case *result) {
+  const kiln_target *target = NULL;
+  KILN_TRY(kiln_target_of_device(device, &target));
+  KILN_TRY(kiln_case_invent_for(op, target, seed, number, result));
+  result->device = device;
   return KILN_OK;
 }
