@@ -1,0 +1,23 @@
+# The case harness on the simulator, a run for each operation: `ctest -R check_gemm`.
+foreach(operation add convert embedding layernorm gemm attention)
+  kiln_simulated_test(check_${operation} COMMAND kiln_command check --family ${operation})
+endforeach()
+
+# An older GPU, other values, and another order of the simulator's threads.
+kiln_simulated_test(check_on_sm_75 COMMAND kiln_command check --seed 1
+                    ENVIRONMENT KILN_SIMULATOR_GPU=sm_75 KILN_SIMULATOR_SEED=1)
+
+# Every configuration, forced alone on a shape that fills no tile.
+kiln_simulated_test(check_every_gemm COMMAND kiln_command check gemm M=129 N=1031 K=72 out=padded --all
+                    ENVIRONMENT KILN_SIMULATOR_SEED=2)
+kiln_simulated_test(check_every_attention COMMAND kiln_command check attention B=1 S=129 T=1031 H=1 D=64 causal=1 --all
+                    ENVIRONMENT KILN_SIMULATOR_SEED=3)
+kiln_simulated_test(check_every_layernorm COMMAND kiln_command check layernorm M=129 N=1032 --all)
+kiln_simulated_test(check_every_add COMMAND kiln_command check add N=129x1031 --all)
+
+# This one needs the real NVRTC, so it does not run on the simulator.
+add_executable(compile_kernels compile_kernels.c)
+target_link_libraries(compile_kernels PRIVATE kiln_objects)
+add_test(NAME compile_kernels COMMAND compile_kernels)
+set_tests_properties(compile_kernels PROPERTIES SKIP_RETURN_CODE 77 PROCESSORS 2
+                                                ENVIRONMENT KILN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)

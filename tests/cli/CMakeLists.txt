@@ -1,0 +1,2 @@
+add_dependencies(test_command kiln_command)
+target_compile_definitions(test_command PRIVATE KILN_COMMAND="$<TARGET_FILE:kiln_command>")

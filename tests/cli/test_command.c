@@ -1,0 +1,222 @@
+/* The command, as a user's shell runs it. */
+#define _POSIX_C_SOURCE 200809L
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "base/integer.h"
+#include "base/status.h"
+
+#include <jansson.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define NO_DRIVER "KILN_DRIVER_LIBRARY=/nonexistent "
+#define NO_NVRTC "KILN_NVRTC_LIBRARY=/nonexistent "
+
+static char output[1 << 16];
+
+/* Runs a line of shell in which "$KILN" is the command, and fails unless it ends with this status. */
+static void run(int expected_status, const char *format, ...) KILN_PRINTF(2);
+static void run(int expected_status, const char *format, ...) {
+  char line[1024], command[1100];
+  va_list values;
+  va_start(values, format);
+  vsnprintf(line, sizeof line, format, values);
+  va_end(values);
+  snprintf(command, sizeof command, "exec 2>&1; %s", line);
+  FILE *pipe = popen(command, "r"); /* NOLINT(cert-env33-c): the shell is part of what is tested */
+  assert_non_null(pipe);
+  output[fread(output, 1, sizeof output - 1, pipe)] = '\0';
+  int status = pclose(pipe);
+  if (!WIFEXITED(status) || WEXITSTATUS(status) != expected_status)
+    fail_msg("%s\nended with %#x, after printing:\n%s", line, status, output);
+}
+
+static void expect(const char *text) {
+  if (!strstr(output, text)) fail_msg("'%s' is not in:\n%s", text, output);
+}
+
+static void every_subcommand_has_help(void **state) {
+  (void)state;
+  const char *const names[] = {"run", "bench", "explain", "check", "list", "info"};
+  for (int i = 0; i < KILN_COUNT(names); i++) {
+    char usage[32];
+    snprintf(usage, sizeof usage, "Usage: kiln %s", names[i]);
+    run(0, "\"$KILN\" --help");
+    expect(names[i]);
+    run(0, "\"$KILN\" %s --help", names[i]);
+    expect(usage);
+  }
+  run(0, "\"$KILN\" --version");
+  expect(kiln_version());
+  run(1, "\"$KILN\"");
+  expect("Usage: kiln COMMAND");
+}
+
+static void a_mistake_gets_one_line_that_names_it(void **state) {
+  (void)state;
+  static const char *const rows[][2] = {
+      {"fly", "there is no command 'fly'"},
+      {"info extra", "unexpected 'extra'"},
+      {"list gem", "there is no operation 'gem'; the operations are: add"},
+      {"bench", "name an operation"},
+      {"bench gemm --fast", "there is no option --fast"},
+      {"bench gemm --all=yes", "--all takes no value"},
+      {"bench gemm --seed", "--seed needs a value"},
+      {"bench gemm --seed -1", "--seed takes a whole number"},
+      {"bench gemm --atol nan", "--atol takes a finite number"},
+      {"bench gemm --precision fp4", "one of: auto ieee tf32 fp16 bf16"},
+      {"bench gemm --device tpu", "--device takes cpu, gpu or a GPU's number"},
+      {"bench gemm --device 99", "--device 99: "},
+      {"bench gemm M=%n", "gemm: M=%n: a size is a whole number"},
+      {"bench gemm a=fp16 b=bf16", "their dtypes must agree"},
+      {"bench gemm M=0", "nothing to time"},
+      {"bench gemm M=8 --operator sm12", "no operator of gemm matches 'sm12'"},
+      {"bench gemm M=8 --operator sm90 --device cpu", "declines this call"},
+      {"bench gemm M=281474976710656 N=281474976710656 a=padded out=padded", "spans more than 2^48"},
+      {"bench transformer", "takes a model"},
+      {"bench --file /nonexistent", "/nonexistent"},
+      {"bench add --file calls", "not both"},
+      {"explain gemm --target sm_1", "there is no target"},
+      {"check --family nothing", "no operator matches 'nothing'"},
+      {"check --atol 1", "need a call"},
+  };
+  for (int i = 0; i < KILN_COUNT(rows); i++) {
+    run(1, "\"$KILN\" %s", rows[i][0]);
+    expect(rows[i][1]);
+    assert_string_equal(strchr(output, '\n'), "\n");
+  }
+  run(1, "\"$KILN\" list >/dev/full");
+  expect("cannot write");
+}
+
+static void info_says_what_is_missing_and_what_to_do(void **state) {
+  (void)state;
+  run(0, NO_DRIVER NO_NVRTC "KILN_CACHE_DIR='/some where' \"$KILN\" info");
+  expect("Driver  none: ");
+  expect("install driver");
+  expect("NVRTC   none: ");
+  expect("KILN_NVRTC_LIBRARY");
+  expect("Cache   /some where\n");
+}
+
+static void info_describes_a_gpu(void **state) {
+  (void)state;
+  if (kiln_gpu_count() == 0) skip();
+  run(0, "\"$KILN\" info");
+  expect("GPU 0");
+  expect(" SMs");
+}
+
+static void list_shows_families_and_arguments(void **state) {
+  (void)state;
+  run(0, "\"$KILN\" list");
+  expect("attention_sm90");
+  run(0, "\"$KILN\" list gemm");
+  expect("optional input [(B), M, N]");
+  expect("may be c");
+  expect("gemm_sm90 tile_m=");
+}
+
+static void explain_needs_neither_a_gpu_nor_a_compiler(void **state) {
+  (void)state;
+  run(0, NO_DRIVER NO_NVRTC "\"$KILN\" explain gemm dtype=fp32 --target sm_90");
+  expect("operators: it needs 16-bit operands");
+  expect("Choice: gemm_general\n");
+  run(0, NO_DRIVER NO_NVRTC "\"$KILN\" explain gemm dtype=fp32 --target=sm_90 --rtol 0.01 --defines");
+  expect("child   gemm_sm90");
+  expect("-DTILE_M=");
+  run(0, NO_DRIVER "\"$KILN\" explain gemm --target sm_80");
+  expect("Choice: gemm_general\n");
+}
+
+static double number(const json_t *object, const char *key) {
+  assert_true(json_is_number(json_object_get(object, key)));
+  return json_number_value(json_object_get(object, key));
+}
+
+static void bench_checks_and_times_every_operator(void **state) {
+  (void)state;
+  if (kiln_gpu_count() == 0) skip();
+  run(0, "\"$KILN\" bench layernorm M=256 N=1024 weight=fp32 --all --time 1 --json");
+  json_t *report = json_loads(output, 0, NULL), *results = json_object_get(report, "results");
+  assert_true(number(report, "version") == 1 && json_array_size(results) > 2);
+  assert_string_equal(json_string_value(json_object_get(report, "reference")), "layernorm_cpu");
+  for (size_t i = 0; i < json_array_size(results); i++) {
+    const json_t *result = json_array_get(results, i);
+    assert_true(json_is_null(json_object_get(result, "fault")));
+    assert_true(number(result, "relative_error") > 1e-3 && number(result, "relative_error") < 2e-3);
+    double bytes = number(result, "gb_per_s") * number(result, "microseconds") * 1e3;
+    assert_true(fabs(bytes - (256 * 1024 * 4 + 4096)) < 100);
+  }
+  json_decref(report);
+}
+
+static void bench_fails_a_result_beyond_the_users_tolerance(void **state) {
+  (void)state;
+  if (kiln_gpu_count() == 0) skip();
+  run(1, "\"$KILN\" bench gemm M=8 N=64 K=64 --time 1 --atol 1e-9");
+  expect("FAILED: out[");
+}
+
+static void bench_reads_a_file_as_an_editor_saves_it(void **state) {
+  (void)state;
+  static const char text[] = "\xEF\xBB\xBF"
+                             "add N=100\r\n\r\n# a comment\r\ngemm Q=1\r\n\tconvert\tN=7 # another";
+  char path[] = "/tmp/kiln-calls-XXXXXX";
+  int file = mkstemp(path);
+  assert_int_equal(write(file, text, sizeof text - 1), sizeof text - 1);
+  close(file);
+  run(1, "\"$KILN\" bench --file %s --device cpu --time 1", path);
+  unlink(path);
+  expect("add N=100 a=");
+  expect(":4: gemm: Q=1: no such name");
+  expect("convert N=7 x=");
+  expect("kiln: 1 failed");
+}
+
+static void check_without_a_gpu_skips_what_needs_one(void **state) {
+  (void)state;
+  run(0, NO_DRIVER "\"$KILN\" check --family add");
+  expect("skipped  add_vector: it needs a GPU");
+  expect(" passed, 0 failed, 2 skipped\n");
+  run(0, NO_DRIVER "\"$KILN\" check --large");
+  expect("\n0 passed, 0 failed");
+}
+
+static void a_failed_check_prints_a_command_that_fails_alike(void **state) {
+  (void)state;
+  run(1, "\"$KILN\" check gemm M=3 N=8 K=8 a=padded --atol 1e-9 --seed 7 --device cpu");
+  expect("0 passed, 1 failed, 0 skipped");
+  char *first = strdup(output), *command = strstr(first, "kiln check");
+  run(1, "\"$KILN\" %.*s", (int)strcspn(command + 5, "\n"), command + 5);
+  assert_string_equal(output, first);
+  free(first);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(every_subcommand_has_help),
+      cmocka_unit_test(a_mistake_gets_one_line_that_names_it),
+      cmocka_unit_test(info_says_what_is_missing_and_what_to_do),
+      cmocka_unit_test(info_describes_a_gpu),
+      cmocka_unit_test(list_shows_families_and_arguments),
+      cmocka_unit_test(explain_needs_neither_a_gpu_nor_a_compiler),
+      cmocka_unit_test(bench_checks_and_times_every_operator),
+      cmocka_unit_test(bench_fails_a_result_beyond_the_users_tolerance),
+      cmocka_unit_test(bench_reads_a_file_as_an_editor_saves_it),
+      cmocka_unit_test(check_without_a_gpu_skips_what_needs_one),
+      cmocka_unit_test(a_failed_check_prints_a_command_that_fails_alike),
+  };
+  setenv("KILN", KILN_COMMAND, 0);
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
