@@ -1,0 +1,11 @@
+add_library(ops_fixture OBJECT fixture.c)
+target_include_directories(ops_fixture PRIVATE ..)
+target_link_libraries(ops_fixture PRIVATE kiln_objects)
+
+file(GLOB sources CONFIGURE_DEPENDS test_*.c)
+foreach(source IN LISTS sources)
+  get_filename_component(name ${source} NAME_WE)
+  target_link_libraries(${name} PRIVATE ops_fixture)
+endforeach()
+
+kiln_simulated_test(test_op_context_on_two_gpus COMMAND test_op_context ENVIRONMENT KILN_SIMULATOR_GPUS=2)
