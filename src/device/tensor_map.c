@@ -19,6 +19,10 @@ bool kiln_tensor_mappable(const kiln_tensor *tensor) {
   return true;
 }
 
+bool kiln_tensor_storable(const kiln_tensor *tensor) {
+  return kiln_tensor_mappable(tensor) && tensor->shape[tensor->rank - 1] * kiln_dtype_size(tensor->dtype) % 16 == 0;
+}
+
 int kiln_tensor_map_step(const kiln_tensor *tensor, int axis) { return !repeats(tensor, axis); }
 
 kiln_status kiln_tensor_map_encode(tensor_map *map, const kiln_tensor *tensor, kiln_box box) {

@@ -17,6 +17,9 @@ typedef struct {
 /* Whether TMA can address this tensor along its last dimension. */
 bool kiln_tensor_mappable(const kiln_tensor *tensor);
 
+/* Whether it can also store to it. It writes 16 bytes at a time, and would run over the end of any other row. */
+bool kiln_tensor_storable(const kiln_tensor *tensor);
+
 /* What a kernel multiplies its coordinate along `axis` by: 0 where the tensor is broadcast, and otherwise 1. */
 int kiln_tensor_map_step(const kiln_tensor *tensor, int axis);
 

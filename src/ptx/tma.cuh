@@ -1,5 +1,6 @@
 /* Asynchronous copies of boxes between global and shared memory (TMA). One thread issues each. Coordinates count
- * elements, last dimension first. Outside the tensor, loads give zeros and stores are dropped. */
+ * elements, last dimension first. Outside the tensor, loads give zeros and stores are dropped, but for those
+ * in a row's last 16 bytes. */
 #ifndef KILN_PTX_TMA_CUH
 #define KILN_PTX_TMA_CUH
 

@@ -167,9 +167,9 @@ static void map_tensor(probe_params *params, void *data, box_case box) {
 }
 
 /* The index in the tensor of an element of the box at `at`; -1 if it is outside. */
-static int tensor_index(const int *at, int rank, int row, int column) {
+static int tensor_index(const int *at, int rank, int row, int column, int columns) {
   int x = at[0] + column, y = at[1] + row, plane = at[2] + (rank == 4 ? 3 * at[3] : 0);
-  return x < 0 || x >= COLUMNS || y < 0 || y >= ROWS || at[2] >= 3 ? -1 : (plane * ROWS + y) * PITCH + x;
+  return x < 0 || x >= columns || y < 0 || y >= ROWS || at[2] >= 3 ? -1 : (plane * ROWS + y) * PITCH + x;
 }
 
 /* Inside, over the far edges, wholly outside, and over the near edges, which only a load may be. */
@@ -189,7 +189,7 @@ static void check_loads(box_case box) {
     for (int i = 0; i < count; i++) {
       /* A row's 16-byte pieces are permuted by the number of the 128-byte line that it is in. */
       int row = i / columns % BOX_ROWS, line = row * box.width / 128 % (box.width / 16);
-      int index = tensor_index(params.values, box.rank, row, i % columns ^ line * per_piece);
+      int index = tensor_index(params.values, box.rank, row, i % columns ^ line * per_piece, COLUMNS);
       assert_same(out[i], index < 0 ? 0 : tensor[index], "width %d, corner %d, element %d", box.width, corner, i);
     }
   }
@@ -223,7 +223,8 @@ static void check_stores(box_case box) {
     memcpy(params.values, corners[corner], sizeof params.values);
     assert_ok(probe_launch(&kernel, 1, &params, NULL));
     for (int i = 0; i < BOX_ROWS * columns; i++) {
-      int index = tensor_index(params.values, box.rank, i / columns, i % columns);
+      /* A store runs on to the end of a row's last 16 bytes. */
+      int index = tensor_index(params.values, box.rank, i / columns, i % columns, PITCH);
       if (index >= 0) expected[index] = in[i];
     }
   }

@@ -20,8 +20,8 @@ typedef struct {
 
 typedef struct {
   tensor_map q, k, v, out;
-  attention_tensor mask, lse;
-  int queries, keys, heads, group;
+  attention_tensor unmapped_out, mask, lse;
+  int queries, keys, heads, group, head_size;
   int query_tiles, items_per_head, items; /* an item is one tile of queries, or a pair of them */
   float scale;
 } attention_sm90_params;

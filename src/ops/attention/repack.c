@@ -1,4 +1,4 @@
-/* Brings attention to the tensor cores by way of copies: of tensors that TMA cannot address, and of fp32 inputs that
+/* Brings attention to the tensor cores by way of copies: of inputs that TMA cannot address, and of fp32 inputs that
  * the caller lets Kiln round. */
 #include "ops/repack.h"
 #include "ops/attention/attention.h"
@@ -12,8 +12,7 @@ static const char *declines(const kiln_call *call, const void *config) {
   const kiln_attention_args *args = kiln_call_args(call);
   if (kiln_call_operand_dtype(call, args->q.dtype) == KILN_FLOAT32)
     return "fp32 inputs are rounded only under a tolerance, or a precision of fp16 or bf16";
-  if (readable(&args->q) && readable(&args->k) && readable(&args->v) && kiln_attention_sm90_addresses(&args->out))
-    return "the tensors need no repacking";
+  if (readable(&args->q) && readable(&args->k) && readable(&args->v)) return "the tensors need no repacking";
   return kiln_declines_unmappable_sizes(call);
 }
 
@@ -32,10 +31,7 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
   KILN_TRY(repack(job, &attention.q, dtype));
   KILN_TRY(repack(job, &attention.k, dtype));
   KILN_TRY(repack(job, &attention.v, dtype));
-  bool direct = kiln_attention_sm90_addresses(&args->out);
-  if (!direct) attention.out = kiln_mappable_scratch(job, &args->out, args->out.dtype);
-  KILN_TRY(kiln_job_call(job, &kiln_attention_operation, &attention.header));
-  return direct ? KILN_OK : kiln_job_convert(job, attention.out, args->out);
+  return kiln_job_call(job, &kiln_attention_operation, &attention.header);
 }
 
 const kiln_family kiln_attention_repack = {

@@ -63,7 +63,7 @@ static const char *declines(const kiln_call *call, const void *config) {
   const kiln_attention_args *args = kiln_call_args(call);
   if (!kiln_dtype_in(args->q.dtype, KILN_HALVES)) return "it needs 16-bit inputs";
   if (!kiln_attention_sm90_addresses(&args->q) || !kiln_attention_sm90_addresses(&args->k) ||
-      !kiln_attention_sm90_addresses(&args->v) || !kiln_attention_sm90_addresses(&args->out))
+      !kiln_attention_sm90_addresses(&args->v))
     return "it needs dense heads that start on 16-byte boundaries";
   shape s = shape_of(call, k);
   if (s.registers > (k->consumers == 3 ? 160 : 240)) return "its tile would not fit in registers at this head size";
@@ -108,12 +108,14 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
   const knobs *k = config;
   const kiln_attention_args *args = kiln_call_args(call);
   shape s = shape_of(call, k);
-  attention_sm90_params params = {.mask = kiln_attention_tensor(args->mask),
+  attention_sm90_params params = {.unmapped_out = kiln_attention_tensor(args->out),
+                                  .mask = kiln_attention_tensor(args->mask),
                                   .lse = kiln_attention_tensor(by_head(&args->lse)),
                                   .queries = (int)call->size[ATTENTION_S],
                                   .keys = (int)call->size[ATTENTION_T],
                                   .heads = (int)call->size[ATTENTION_H],
                                   .group = (int)(call->size[ATTENTION_H] / call->size[ATTENTION_G]),
+                                  .head_size = (int)call->size[ATTENTION_D],
                                   .query_tiles = (int)s.query_tiles,
                                   .items_per_head = (int)s.items_per_head,
                                   .items = (int)s.items,
@@ -121,7 +123,9 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
   KILN_TRY(map_heads(job, &params.q, &args->q, 64 * k->consumers, s.width));
   KILN_TRY(map_heads(job, &params.k, &args->k, k->tile_keys, s.width));
   KILN_TRY(map_heads(job, &params.v, &args->v, k->tile_keys, s.width));
-  KILN_TRY(map_heads(job, &params.out, &args->out, 16, s.out_width));
+  kiln_tensor out = by_head(&args->out);
+  bool out_mapped = kiln_tensor_storable(&out);
+  if (out_mapped) KILN_TRY(map_heads(job, &params.out, &args->out, 16, s.out_width));
 
   kiln_kernel_spec kernel = {.file = "ops/attention/sm90.cu",
                              .entry = "attention_sm90",
@@ -138,6 +142,7 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
                                          {"OUT_WIDTH", s.out_width},
                                          {"DTYPE", args->q.dtype},
                                          {"OUT_DTYPE", args->out.dtype},
+                                         {"OUT_MAPPED", out_mapped},
                                          {"CAUSAL", args->causal},
                                          {"MASKED", kiln_tensor_present(&args->mask)},
                                          {"WITH_LSE", kiln_tensor_present(&args->lse)},
@@ -149,6 +154,7 @@ const kiln_family kiln_attention_sm90 = {
     .name = "attention_sm90",
     .operation = &kiln_attention_operation,
     .tier = KILN_TIER_TUNED,
+    .instruction = "wgmma",
     .min_arch = 90,
     .max_arch = 90,
     .knobs = {"consumers", "tile_keys"},

@@ -163,12 +163,18 @@ DEVICE float gain_of(const attention_sm90_params *p) { return POSITIVE_SCALE ? p
 
 DEVICE void store_results(const attention_sm90_params *p, u8 *box, task t, int warp_query, const softmax *state,
                           const float *mixed) {
-  UNROLL for (int column = 0; column < HEAD; column += OUT_COLUMNS) {
+  UNROLL for (int column = 0; column < HEAD && OUT_MAPPED; column += OUT_COLUMNS) {
     stage_sums(box, 1, OUT_WIDTH, OUT_DTYPE, mixed + column / 2);
     if (thread_index() % WARP == 0) {
       tma_store_4d(&p->out, box, column, warp_query, t.head, t.batch);
       tma_store_commit();
     }
+  }
+  UNROLL for (int i = 0; i < MIXED && !OUT_MAPPED; i++) {
+    const attention_tensor *out = &p->unmapped_out;
+    int query = warp_query + lane_row() + 8 * sum_half(i), channel = lane_column() + sum_column(i);
+    i64 offset = t.batch * out->batch + t.head * out->head + query * out->token + channel * out->channel;
+    if (query < p->queries && channel < p->head_size) store_float(out->data, OUT_DTYPE, offset, mixed[i]);
   }
   UNROLL for (int row = 0; row < 2 && WITH_LSE; row++) {
     int query = warp_query + lane_row() + 8 * row;
@@ -254,7 +260,7 @@ KERNEL(attention_sm90, attention_sm90_params) {
     tma_prefetch_map(&params.q);
     tma_prefetch_map(&params.k);
     tma_prefetch_map(&params.v);
-    tma_prefetch_map(&params.out);
+    if (OUT_MAPPED) tma_prefetch_map(&params.out);
     ring_init(shared->q_ring, QUERY_STAGES, CONSUMERS * 4);
     ring_init(shared->k_ring, STAGES, CONSUMERS * 4);
     ring_init(shared->v_ring, STAGES, CONSUMERS * 4);

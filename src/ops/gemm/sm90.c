@@ -105,7 +105,7 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
                              .b_batch_step = kiln_tensor_map_step(&b, 0)};
   int out_size = kiln_dtype_size(args->out.dtype);
   kiln_box out_box = {16, (int)kiln_min(k->tile_n, 128 / out_size)};
-  bool out_mapped = kiln_tensor_mappable(&args->out);
+  bool out_mapped = kiln_tensor_storable(&args->out);
   KILN_TRY(map_operand(job, &params.a, args->a, k->tile_m, 1));
   KILN_TRY(map_operand(job, &params.b, b, k->tile_n, k->cluster));
   if (out_mapped) KILN_TRY(kiln_job_tensor_map(job, &params.out, &args->out, out_box));
@@ -143,6 +143,7 @@ const kiln_family kiln_gemm_sm90 = {
     .name = "gemm_sm90",
     .operation = &kiln_gemm_operation,
     .tier = KILN_TIER_TUNED,
+    .instruction = "wgmma",
     .min_arch = 90,
     .max_arch = 90,
     .knobs = {"tile_m", "tile_n", "consumers", "ping_pong", "cluster"},

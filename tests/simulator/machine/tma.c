@@ -42,7 +42,9 @@ static char *tensor_row(const map_fields *map, const int *at, int row) {
 static void move_box(const map_fields *map, const int *at, char *shared, int offset, bool loads) {
   int width = map->box[0] * map->element_bytes, rows = box_bytes(map) / width;
   i64 left = (i64)at[0] * map->element_bytes;
-  i64 begin = kiln_max(0, -left), end = kiln_min(width, (i64)map->shape[0] * map->element_bytes - left);
+  i64 row_bytes = (i64)map->shape[0] * map->element_bytes;
+  if (!loads) row_bytes = kiln_round_up(row_bytes, CHUNK); /* as on hardware, a store finishes a row's last 16 bytes */
+  i64 begin = kiln_max(0, -left), end = kiln_min(width, row_bytes - left);
   for (int row = 0; row < rows && begin < end; row++) {
     char *start = tensor_row(map, at, row);
     if (!start) continue;
