@@ -19,7 +19,8 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 include(cmake/dependencies.cmake)
 
-add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $<$<BOOL:${KILN_WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wno-missing-field-initializers
+                    $<$<BOOL:${KILN_WERROR}>:-Werror>)
 if(KILN_SANITIZE)
   add_compile_options(-g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)

@@ -53,8 +53,8 @@ typedef struct kiln_add_args {
 /* out = x, in another float dtype or layout, rounded to nearest. */
 typedef struct kiln_convert_args {
   kiln_header header;
-  kiln_tensor x;   /* [...], float */
-  kiln_tensor out; /* [...], float */
+  kiln_tensor x;   /* [...], float or float8 */
+  kiln_tensor out; /* [...], float or float8 */
 } kiln_convert_args;
 
 /* out[b, s] = weight[ids[b, s]] + position_weight[s].

@@ -56,9 +56,14 @@ static bool describe_by_exchange(PyObject *array, DLTensor *tensor) {
 }
 
 static kiln_dtype dtype_of(DLDataType type) {
-  static const DLDataType types[KILN_DTYPE_COUNT] = {
-      [KILN_FLOAT32] = {kDLFloat, 32, 1}, [KILN_FLOAT16] = {kDLFloat, 16, 1}, [KILN_BFLOAT16] = {kDLBfloat, 16, 1},
-      [KILN_INT32] = {kDLInt, 32, 1},     [KILN_INT64] = {kDLInt, 64, 1},     [KILN_BOOL] = {kDLBool, 8, 1}};
+  static const DLDataType types[KILN_DTYPE_COUNT] = {[KILN_FLOAT32] = {kDLFloat, 32, 1},
+                                                     [KILN_FLOAT16] = {kDLFloat, 16, 1},
+                                                     [KILN_BFLOAT16] = {kDLBfloat, 16, 1},
+                                                     [KILN_INT32] = {kDLInt, 32, 1},
+                                                     [KILN_INT64] = {kDLInt, 64, 1},
+                                                     [KILN_BOOL] = {kDLBool, 8, 1},
+                                                     [KILN_FLOAT8_E4M3] = {kDLFloat8_e4m3fn, 8, 1},
+                                                     [KILN_FLOAT8_E5M2] = {kDLFloat8_e5m2, 8, 1}};
   for (int dtype = KILN_NO_DTYPE + 1; dtype < KILN_DTYPE_COUNT; dtype++)
     if (type.code == types[dtype].code && type.bits == types[dtype].bits && type.lanes == 1) return (kiln_dtype)dtype;
   return KILN_NO_DTYPE;
@@ -83,8 +88,10 @@ bool arrays_view(array_set *arrays, PyObject *array, PyObject *name, bool writte
   kiln_dtype dtype = dtype_of(tensor.dtype);
   DLDeviceType place = tensor.device.device_type;
   if (dtype == KILN_NO_DTYPE)
-    return refuse(PyExc_TypeError, "%U has the dtype %S; Kiln has float32, float16, bfloat16, int32, int64 and bool",
-                  name, array, "dtype");
+    return refuse(
+        PyExc_TypeError,
+        "%U has the dtype %S; Kiln has float32, float16, bfloat16, float8_e4m3fn, float8_e5m2, int32, int64 and bool",
+        name, array, "dtype");
   if (place != kDLCPU && place != kDLCUDAHost && place != kDLCUDA)
     return refuse(PyExc_ValueError, "%U is on the device %S; Kiln runs on the CPU and on CUDA", name, array, "device");
   if (tensor.ndim > KILN_MAX_RANK) {

@@ -32,6 +32,18 @@ bool read_integer(PyObject *value, const char *name, int64_t *integer) {
   return false;
 }
 
+bool read_text(PyObject *value, const char *name, const char **text) {
+  if (!PyUnicode_Check(value)) {
+    PyErr_Format(PyExc_TypeError, "%s must be a string, not %R", name, value);
+    return false;
+  }
+  Py_ssize_t length = 0;
+  *text = PyUnicode_AsUTF8AndSize(value, &length);
+  if (!*text || strlen(*text) == (size_t)length) return *text;
+  PyErr_Format(PyExc_ValueError, "%s has a NUL character", name);
+  return false;
+}
+
 static bool is_text(PyObject *value, const char *text) {
   return PyUnicode_Check(value) && PyUnicode_CompareWithASCIIString(value, text) == 0;
 }

@@ -24,6 +24,7 @@ bool read_real(PyObject *value, const char *name, double *real);
 bool read_integer(PyObject *value, const char *name, int64_t *integer);
 
 /* The index of a string among `choices`, which end with NULL. */
+bool read_text(PyObject *value, const char *name, const char **text); /* borrowed from `value` */
 bool read_choice(PyObject *value, const char *name, const char *const *choices, int32_t *index);
 
 /* The dtype that has one of PyTorch's names. */

@@ -35,6 +35,7 @@ static bool read_field(python_call *call, const kiln_field *field, PyObject *nam
   case KILN_FIELD_INTEGER: return read_integer(value, field->name, member);
   case KILN_FIELD_FLAG: return (*(int32_t *)member = PyObject_IsTrue(value)) >= 0;
   case KILN_FIELD_CHOICE: return read_choice(value, field->name, field->choices, member);
+  case KILN_FIELD_TEXT: return read_text(value, field->name, member);
   case KILN_FIELD_HANDLE: return (*(void **)member = PyCapsule_GetPointer(value, field->name)) != NULL;
   default: return read_tensor(call, field, name, value);
   }

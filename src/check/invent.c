@@ -155,6 +155,7 @@ static void vary_fields(inventor *in) {
   bool odd_layouts = kiln_random_chance(&in->random, 0.7);
   for (int i = 0; i < in->operation->field_count; i++) {
     const kiln_field *field = &in->operation->fields[i];
+    if (field->type == KILN_FIELD_TEXT) continue;
     if (!kiln_field_is_tensor(field)) {
       perhaps(in, field->type == KILN_FIELD_REAL ? 0.35 : 0.9, change_scalar, i);
       continue;

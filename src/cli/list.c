@@ -30,6 +30,7 @@ static void print_field(const kiln_operation *operation, const kiln_field *field
   if (field->type == KILN_FIELD_REAL) printf("a number, by default %g", field->initial);
   if (field->type == KILN_FIELD_INTEGER) printf("a whole number, by default %.0f", field->initial);
   if (field->type == KILN_FIELD_FLAG) printf("0 or 1");
+  if (field->type == KILN_FIELD_TEXT) printf("a text");
   if (field->type == KILN_FIELD_HANDLE) printf("a handle");
   for (int i = 0; field->choices && field->choices[i]; i++) printf("%s%s", i ? ", " : "", field->choices[i]);
   printf("\n");
@@ -38,7 +39,8 @@ static void print_field(const kiln_operation *operation, const kiln_field *field
 static void print_arguments(const kiln_operation *operation) {
   printf("\nSizes, unless given:");
   for (int d = 1; d < operation->dimension_count; d++)
-    printf(" %s=%" PRId64, operation->dimensions[d].name, operation->dimensions[d].example);
+    if (!operation->dimensions[d].derive)
+      printf(" %s=%" PRId64, operation->dimensions[d].name, operation->dimensions[d].example);
   printf("\n\nArguments:\n");
   for (int i = 0; i < operation->field_count; i++) print_field(operation, &operation->fields[i]);
   printf("\nFamilies:\n");

@@ -25,6 +25,15 @@ bool kiln_tensor_storable(const kiln_tensor *tensor) {
 
 int kiln_tensor_map_step(const kiln_tensor *tensor, int axis) { return !repeats(tensor, axis); }
 
+static int map_dtype(int dtype, bool tf32) {
+  switch (dtype) {
+  case KILN_FLOAT32: return tf32 ? CU_MAP_TFLOAT32 : CU_MAP_FLOAT32;
+  case KILN_FLOAT16: return CU_MAP_FLOAT16;
+  case KILN_BFLOAT16: return CU_MAP_BFLOAT16;
+  default: return CU_MAP_UINT8;
+  }
+}
+
 kiln_status kiln_tensor_map_encode(tensor_map *map, const kiln_tensor *tensor, kiln_box box) {
   int size = kiln_dtype_size(tensor->dtype), width = box.columns * size;
   uint64_t shape[MAX_RANK], strides[MAX_RANK];
@@ -34,9 +43,7 @@ kiln_status kiln_tensor_map_encode(tensor_map *map, const kiln_tensor *tensor, k
     shape[i] = repeats(tensor, axis) ? 1 : (uint64_t)tensor->shape[axis];
     strides[i] = repeats(tensor, axis) ? 16 : (uint64_t)(tensor->strides[axis] * size);
   }
-  int dtype = tensor->dtype == KILN_FLOAT32   ? CU_MAP_FLOAT32
-              : tensor->dtype == KILN_FLOAT16 ? CU_MAP_FLOAT16
-                                              : CU_MAP_BFLOAT16;
+  int dtype = map_dtype(tensor->dtype, box.tf32);
   int swizzle = width == 128 ? CU_SWIZZLE_128 : width == 64 ? CU_SWIZZLE_64 : CU_SWIZZLE_32;
   KILN_TRY(KILN_CUDA(cuTensorMapEncodeTiled, map, dtype, (unsigned)tensor->rank, tensor->data, shape, strides + 1,
                      extents, element_strides, 0, swizzle, CU_PROMOTE_128, 0));

@@ -12,6 +12,7 @@ enum { KILN_MAX_MAPPED_SIZE = INT32_MAX - 4096 };
  * In shared memory it is swizzled by its width, which is 32, 64 or 128 bytes. */
 typedef struct {
   int rows, columns;
+  bool tf32; /* a load rounds float32 to TF32, which wgmma would truncate */
 } kiln_box;
 
 /* Whether TMA can address this tensor along its last dimension. */
@@ -23,7 +24,7 @@ bool kiln_tensor_storable(const kiln_tensor *tensor);
 /* What a kernel multiplies its coordinate along `axis` by: 0 where the tensor is broadcast, and otherwise 1. */
 int kiln_tensor_map_step(const kiln_tensor *tensor, int axis);
 
-/* For a float tensor. Kernels give coordinates last dimension first. */
+/* For a float or float8 tensor. Kernels give coordinates last dimension first. */
 kiln_status kiln_tensor_map_encode(tensor_map *map, const kiln_tensor *tensor, kiln_box box);
 
 #endif

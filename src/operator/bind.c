@@ -13,7 +13,8 @@
 typedef struct {
   kiln_call *call;
   const kiln_field *given_by[KILN_MAX_DIMENSIONS]; /* the first input with each dimension */
-  const kiln_field *first_tensor;                  /* it settles the device */
+  size_t text_bytes;
+  const kiln_field *first_tensor; /* it settles the device */
 } binder;
 
 static kiln_tensor *tensor_of(const binder *b, const kiln_field *field) {
@@ -147,8 +148,20 @@ static kiln_status bind_tensor(binder *b, const kiln_field *field) {
   return bind_shape(b, field);
 }
 
-static kiln_status check_scalar(const binder *b, const kiln_field *field) {
+static kiln_status check_text(binder *b, const kiln_field *field, const char **text) {
+  if (*text && !**text) *text = NULL;
+  if (!*text) return KILN_OK;
+  const char *end = memchr(*text, '\0', KILN_MAX_TEXT - b->text_bytes);
+  if (!end)
+    return KILN_FAIL(KILN_UNSUPPORTED, "%s is too long; a call has at most %d bytes of text", field->name,
+                     KILN_MAX_TEXT - 1);
+  b->text_bytes += (size_t)(end - *text) + 1;
+  return KILN_OK;
+}
+
+static kiln_status check_scalar(binder *b, const kiln_field *field) {
   void *member = kiln_member(&b->call->args.header, field->offset);
+  if (field->type == KILN_FIELD_TEXT) return check_text(b, field, member);
   if (field->type == KILN_FIELD_HANDLE && !*(void **)member && !field->optional)
     return KILN_FAIL(KILN_INVALID, "%s is required", field->name);
   if (field->type == KILN_FIELD_FLAG) *(int32_t *)member = *(int32_t *)member != 0;
@@ -174,6 +187,17 @@ static kiln_status check_limits(const binder *b, int index) {
     return KILN_FAIL(KILN_INVALID, "%s's %s is %" PRId64 "; it must be at least %s, which is %" PRId64, field, name,
                      size, dimensions[least].name, sizes[least]);
   return KILN_OK;
+}
+
+static kiln_status derive_size(const binder *b, int index) {
+  kiln_call *call = b->call;
+  const kiln_dimension *dimension = &call->operation->dimensions[index];
+  const kiln_field *field = b->given_by[index];
+  int64_t given = call->size[index];
+  call->size[index] = dimension->derive(&call->args.header, call->size);
+  if (!field || given == call->size[index]) return KILN_OK;
+  return KILN_FAIL(KILN_INVALID, "%s is %s; %s must be %" PRId64, field->name,
+                   kiln_tensor_shape_text(tensor_of(b, field)).text, dimension->name, call->size[index]);
 }
 
 static kiln_status read_options(kiln_options *options, const kiln_options *given) {
@@ -209,6 +233,7 @@ static kiln_status bind_inputs(binder *b, const kiln_operation *operation, const
     if (!kiln_field_is_tensor(field)) KILN_TRY(check_scalar(b, field));
   }
   for (int dimension = 1; dimension < operation->dimension_count; dimension++) {
+    if (operation->dimensions[dimension].derive) KILN_TRY(derive_size(b, dimension));
     if (b->given_by[dimension]) KILN_TRY(check_limits(b, dimension));
   }
   return operation->check ? operation->check(call) : KILN_OK;

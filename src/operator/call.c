@@ -81,6 +81,8 @@ static int64_t tensor_word(const kiln_field *field, const kiln_tensor *tensor) {
          kiln_tensor_dense(tensor) << 11 | ((uintptr_t)tensor->data % 16 == 0) << 12;
 }
 
+static int64_t text_word(const char *text) { return text ? (int64_t)kiln_hash_bytes(text, strlen(text)).low : 0; }
+
 static void add_contract(key_words *key, const kiln_call *call) {
   const kiln_operation *operation = call->operation;
   key->count = 0;
@@ -95,6 +97,7 @@ static void add_contract(key_words *key, const kiln_call *call) {
   for (const kiln_field *field = operation->fields; field < operation->fields + operation->field_count; field++) {
     const void *member = kiln_member(&call->args.header, field->offset);
     if (kiln_field_is_tensor(field)) add_word(key, tensor_word(field, member));
+    if (field->type == KILN_FIELD_TEXT) add_word(key, text_word(*(const char *const *)member));
     if (field->type == KILN_FIELD_FLAG || field->type == KILN_FIELD_CHOICE) add_word(key, *(const int32_t *)member);
   }
 }
@@ -148,7 +151,8 @@ void kiln_call_describe(const kiln_call *call, kiln_text *text) {
   const kiln_operation *operation = call->operation;
   kiln_text_add(text, "%s", operation->name);
   for (int i = 1; i < operation->dimension_count; i++)
-    kiln_text_add(text, " %s=%" PRId64, operation->dimensions[i].name, call->size[i]);
+    if (!operation->dimensions[i].derive)
+      kiln_text_add(text, " %s=%" PRId64, operation->dimensions[i].name, call->size[i]);
   for (const kiln_field *field = operation->fields; field < operation->fields + operation->field_count; field++) {
     if (kiln_field_is_tensor(field) && kiln_dtype_in(tensor_at(call, field->offset)->dtype, ~KILN_INDICES)) {
       kiln_text_add(text, " %s", kiln_dtype_name(tensor_at(call, field->offset)->dtype));

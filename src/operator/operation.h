@@ -7,6 +7,8 @@
 
 enum { KILN_MAX_FIELDS = 32, KILN_MAX_DIMENSIONS = 24, KILN_MAX_FIELD_RANK = 5, KILN_MAX_ARGS_SIZE = 2560 };
 
+enum { KILN_MAX_TEXT = 1024 }; /* bytes in all of a call's text fields, their NULs included */
+
 /* A size that tensors share. Operations number theirs from 1, so that 0 can end a shape. */
 typedef struct {
   const char *name;
@@ -15,6 +17,9 @@ typedef struct {
   int divides;     /* a dimension that it must divide, if any */
   int at_least;    /* a dimension that it must not be smaller than, if any */
   bool run_time;   /* a count of tokens or the like: kernels are never specialised on it */
+
+  /* Optional: its size follows from the arguments that are not tensors, and from the sizes that do not. */
+  int64_t (*derive)(const kiln_header *args, const int64_t *size);
 } kiln_dimension;
 
 typedef enum {
@@ -24,6 +29,7 @@ typedef enum {
   KILN_FIELD_INTEGER, /* int64_t; nor on this */
   KILN_FIELD_FLAG,    /* int32_t */
   KILN_FIELD_CHOICE,  /* int32_t, an index into `choices` */
+  KILN_FIELD_TEXT,    /* const char *, borrowed; in a checked call, NULL if it is empty */
   KILN_FIELD_HANDLE   /* a pointer to something opaque, such as a model */
 } kiln_field_type;
 

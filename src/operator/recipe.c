@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_WORD = 256, ROW_ALIGNMENT = 16 };
+enum { MAX_WORD = 64 + KILN_MAX_TEXT, ROW_ALIGNMENT = 16 };
 static const double max_elements = 0x1p48;
 
 static const char *const layout_names[KILN_LAYOUT_COUNT] = {"transposed", "permuted",   "padded",
@@ -44,6 +44,29 @@ void kiln_recipe_settle(kiln_recipe *recipe) {
       ingredient->dtype = recipe->fields[field_at(operation, field->like)].dtype;
     }
   }
+}
+
+static const char *text_of(const kiln_recipe *recipe, int field) {
+  return recipe->fields[field].text ? &recipe->texts[recipe->fields[field].text] : NULL;
+}
+
+kiln_status kiln_recipe_set_text(kiln_recipe *recipe, int field, const char *text) {
+  char packed[sizeof recipe->texts] = {0};
+  int starts[KILN_MAX_FIELDS] = {0};
+  size_t used = 1;
+  for (int i = 0; i < recipe->operation->field_count; i++) {
+    const char *own = i == field ? text : text_of(recipe, i);
+    if (!own || !*own) continue;
+    size_t bytes = strlen(own) + 1;
+    if (bytes > sizeof packed - used)
+      return KILN_FAIL(KILN_UNSUPPORTED, "a call has at most %d bytes of text", KILN_MAX_TEXT - 1);
+    memcpy(packed + used, own, bytes);
+    starts[i] = (int)used;
+    used += bytes;
+  }
+  memcpy(recipe->texts, packed, sizeof packed);
+  for (int i = 0; i < recipe->operation->field_count; i++) recipe->fields[i].text = starts[i];
+  return KILN_OK;
 }
 
 /* ---- Reading ---- */
@@ -147,6 +170,13 @@ static kiln_status read_scalar(const kiln_field *field, const char *text, double
   return KILN_INVALID;
 }
 
+static kiln_status read_text(kiln_recipe *recipe, int field, char *text) {
+  size_t length = strlen(text);
+  if (length >= 2 && text[0] == '\'' && text[length - 1] == '\'') text[length - 1] = '\0', text++;
+  if (strchr(text, '\'')) return KILN_FAIL(KILN_INVALID, "a text has no quote inside it");
+  return kiln_recipe_set_text(recipe, field, text);
+}
+
 static kiln_status read_setting(reader *r, char *value) {
   const kiln_operation *operation = r->recipe->operation;
   const char *name = cut(&value, '=');
@@ -157,11 +187,13 @@ static kiln_status read_setting(reader *r, char *value) {
   }
   kiln_set_error("no such name; there are: dtype");
   for (int d = 1; d < operation->dimension_count; d++) {
+    if (operation->dimensions[d].derive) continue;
     if (strcmp(name, operation->dimensions[d].name) == 0) return read_size(r, d, value);
     kiln_set_error("%s %s", kiln_last_error(), operation->dimensions[d].name);
   }
   for (int i = 0; i < operation->field_count; i++) {
     const kiln_field *field = &operation->fields[i];
+    if (strcmp(name, field->name) == 0 && field->type == KILN_FIELD_TEXT) return read_text(r->recipe, i, value);
     if (strcmp(name, field->name) == 0)
       return kiln_field_is_tensor(field) ? read_tensor(r, i, value)
                                          : read_scalar(field, value, &r->recipe->fields[i].value);
@@ -245,7 +277,9 @@ kiln_status kiln_recipe_parse_line(kiln_recipe *recipe, const kiln_operation *op
   reader r = {.recipe = recipe};
   KILN_TRY(begin(&r, operation));
   for (line += strspn(line, " \t"); *line; line += strspn(line, " \t")) {
-    size_t length = strcspn(line, " \t");
+    size_t length = 0;
+    for (bool quoted = false; line[length] && (quoted || !strchr(" \t", line[length])); length++)
+      quoted ^= line[length] == '\'';
     KILN_TRY(read_word(&r, line, length));
     line += length;
   }
@@ -266,8 +300,12 @@ static int split_size(const kiln_recipe *recipe, int64_t size, int64_t *shape) {
   return count + 1;
 }
 
-static void describe_field(const kiln_field *field, const kiln_ingredient *ingredient, kiln_text *text) {
-  if (ingredient->same_as) {
+static void describe_field(const kiln_recipe *recipe, int index, kiln_text *text) {
+  const kiln_field *field = &recipe->operation->fields[index];
+  const kiln_ingredient *ingredient = &recipe->fields[index];
+  if (ingredient->text) {
+    kiln_text_add(text, " %s='%s'", field->name, text_of(recipe, index));
+  } else if (ingredient->same_as) {
     kiln_text_add(text, " %s=%s", field->name, ingredient->same_as->name);
   } else if (kiln_field_is_tensor(field)) {
     if (!ingredient->dtype) return;
@@ -287,12 +325,13 @@ void kiln_recipe_describe(const kiln_recipe *recipe, kiln_text *text) {
   const kiln_operation *operation = recipe->operation;
   kiln_text_add(text, "%s", operation->name);
   for (int d = 1; d < operation->dimension_count; d++) {
+    if (operation->dimensions[d].derive) continue;
     int64_t shape[KILN_MAX_FACTORS] = {recipe->size[d]};
     int count = stands_for_many(operation, d) ? split_size(recipe, recipe->size[d], shape) : 1;
     kiln_text_add(text, " %s", operation->dimensions[d].name);
     for (int i = 0; i < count; i++) kiln_text_add(text, "%c%" PRId64, i ? 'x' : '=', shape[i]);
   }
-  for (int i = 0; i < operation->field_count; i++) describe_field(&operation->fields[i], &recipe->fields[i], text);
+  for (int i = 0; i < operation->field_count; i++) describe_field(recipe, i, text);
 }
 
 /* ---- Views ---- */
@@ -323,13 +362,38 @@ static void lay_out(kiln_tensor *tensor, unsigned layout) {
   tensor->data = (void *)(uintptr_t)(layout & KILN_LAYOUT_MISALIGNED ? size : 0);
 }
 
+/* The arguments, but for the tensors. */
+static void write_scalars(const kiln_recipe *recipe, kiln_header *args) {
+  const kiln_operation *operation = recipe->operation;
+  kiln_operation_init(operation, args, operation->args_size);
+  for (int i = 0; i < operation->field_count; i++) {
+    const kiln_field *field = &operation->fields[i];
+    void *member = kiln_member(args, field->offset);
+    if (field->type == KILN_FIELD_REAL)
+      *(double *)member = recipe->fields[i].value;
+    else if (field->type == KILN_FIELD_INTEGER)
+      *(int64_t *)member = (int64_t)recipe->fields[i].value;
+    else if (field->type == KILN_FIELD_TEXT)
+      *(const char **)member = text_of(recipe, i);
+    else if (!kiln_field_is_tensor(field))
+      *(int32_t *)member = (int32_t)recipe->fields[i].value;
+  }
+}
+
+static int64_t size_of(const kiln_recipe *recipe, int dimension) {
+  if (!recipe->operation->dimensions[dimension].derive) return recipe->size[dimension];
+  kiln_any_args args;
+  write_scalars(recipe, &args.header);
+  return recipe->operation->dimensions[dimension].derive(&args.header, recipe->size);
+}
+
 kiln_tensor kiln_recipe_tensor(const kiln_recipe *recipe, int field, int device) {
   const kiln_field *row = &recipe->operation->fields[field];
   const kiln_ingredient *ingredient = &recipe->fields[field];
   if (!ingredient->dtype) return (kiln_tensor){0};
   kiln_tensor tensor = {.dtype = ingredient->dtype, .device = device};
   for (int i = 0; i < kiln_field_rank(row); i++) {
-    int64_t size = recipe->size[row->shape[i]];
+    int64_t size = size_of(recipe, row->shape[i]);
     if (i == 0 && row->first == KILN_FIRST_MANY)
       tensor.rank = split_size(recipe, size, tensor.shape);
     else if (i > 0 || row->first == KILN_FIRST_ONE || size != 1)
@@ -343,18 +407,11 @@ kiln_status kiln_recipe_bind(const kiln_recipe *recipe, int device, const kiln_o
                              const kiln_target *target, kiln_call *call) {
   const kiln_operation *operation = recipe->operation;
   kiln_any_args args;
-  kiln_operation_init(operation, &args.header, operation->args_size);
+  write_scalars(recipe, &args.header);
   for (int i = 0; i < operation->field_count; i++) {
     const kiln_field *field = &operation->fields[i];
-    void *member = kiln_member(&args.header, field->offset);
     if (kiln_field_is_tensor(field))
-      *(kiln_tensor *)member = kiln_recipe_tensor(recipe, i, device);
-    else if (field->type == KILN_FIELD_REAL)
-      *(double *)member = recipe->fields[i].value;
-    else if (field->type == KILN_FIELD_INTEGER)
-      *(int64_t *)member = (int64_t)recipe->fields[i].value;
-    else
-      *(int32_t *)member = (int32_t)recipe->fields[i].value;
+      *(kiln_tensor *)kiln_member(&args.header, field->offset) = kiln_recipe_tensor(recipe, i, device);
   }
   return kiln_call_bind(call, operation, &args.header, options, target);
 }

@@ -26,24 +26,29 @@ typedef struct {
   unsigned layout;
   const kiln_field *same_as; /* the input that this output is the very same view as, or NULL */
   double value;              /* a scalar's */
+  int text;                  /* where a text starts in the recipe's `texts`; 0 for none */
 } kiln_ingredient;
 
 typedef struct {
   const kiln_operation *operation;
-  int64_t size[KILN_MAX_DIMENSIONS];
+  int64_t size[KILN_MAX_DIMENSIONS];     /* but for derived dimensions */
   int64_t factors[KILN_MAX_FACTORS - 1]; /* up to the first 0: leading dimensions, split off one that stands for many */
   kiln_ingredient fields[KILN_MAX_FIELDS];
+  char texts[1 + KILN_MAX_TEXT];
 } kiln_recipe;
 
 /* Reads NAME=VALUE words. What they leave unsaid is as in a typical call: the table's example sizes, bfloat16, no
  * optional tensors, and weights stored with their summed dimension last. An operation with a handle has no recipe. */
 kiln_status kiln_recipe_parse(kiln_recipe *recipe, const kiln_operation *operation, int word_count, char *const *words);
 
-/* The same, for words in one string with spaces between them. */
+/* The same, for words in one string with spaces between them. A text with spaces goes in single quotes. */
 kiln_status kiln_recipe_parse_line(kiln_recipe *recipe, const kiln_operation *operation, const char *line);
 
 /* Adds the operation's name, and words that parse to this recipe, to `text`. */
 void kiln_recipe_describe(const kiln_recipe *recipe, kiln_text *text);
+
+/* Copies a text, which may be NULL, into the recipe as a field's value. It fails if there is no room. */
+kiln_status kiln_recipe_set_text(kiln_recipe *recipe, int field, const char *text);
 
 /* Gives each tensor that must be like another that one's dtype, and each alias its input's dtype and layout. */
 void kiln_recipe_settle(kiln_recipe *recipe);
@@ -51,7 +56,8 @@ void kiln_recipe_settle(kiln_recipe *recipe);
 /* A tensor field's view, as if its buffer were at address 0. */
 kiln_tensor kiln_recipe_tensor(const kiln_recipe *recipe, int field, int device);
 
-/* The call with those views: good for choosing and compiling an operator, but not for running it. */
+/* The call with those views: good for choosing and compiling an operator, but not for running it. It borrows the
+ * recipe's texts. */
 kiln_status kiln_recipe_bind(const kiln_recipe *recipe, int device, const kiln_options *options,
                              const kiln_target *target, kiln_call *call);
 

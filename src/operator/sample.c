@@ -61,7 +61,8 @@ static double draw(const kiln_field *field, int dtype, int64_t by, kiln_random *
   case KILN_FILL_INDEX: return (double)kiln_random_below(random, by);
   case KILN_FILL_MASK: return kiln_random_chance(random, 0.8);
   default:
-    return kiln_dtype_in(dtype, KILN_FLOATS) ? kiln_random_normal(random) : (double)(int32_t)kiln_random_bits(random);
+    return kiln_dtype_in(dtype, KILN_FLOATS | KILN_FP8S) ? kiln_random_normal(random)
+                                                         : (double)(int32_t)kiln_random_bits(random);
   }
 }
 
@@ -141,7 +142,7 @@ static kiln_status add_tensor(kiln_sample *sample, const kiln_recipe *recipe, in
   if (!same_as) {
     buffer->name = field->name;
     buffer->tensor = kiln_recipe_tensor(recipe, index, sample->call.device);
-    int64_t by = kiln_max(recipe->size[field->fill_by], 1);
+    int64_t by = kiln_max(sample->call.size[field->fill_by], 1);
     if (field->type == KILN_FIELD_INPUT) KILN_TRY(make_pattern(buffer, field, by, kiln_random_start(seed, index)));
     KILN_TRY(allocate(buffer, sample->sets));
   }
@@ -154,7 +155,8 @@ kiln_status kiln_sample_create(const kiln_recipe *recipe, kiln_sample_settings s
   kiln_sample *made = calloc(1, sizeof *made);
   if (!made) return KILN_NO_MEMORY();
   made->sets = settings.sets ? settings.sets : 1;
-  kiln_status status = kiln_recipe_bind(recipe, settings.device, settings.options, NULL, &made->call);
+  made->recipe = *recipe;
+  kiln_status status = kiln_recipe_bind(&made->recipe, settings.device, settings.options, NULL, &made->call);
   for (int i = 0; status == KILN_OK && i < recipe->operation->field_count; i++)
     if (recipe->fields[i].dtype) status = add_tensor(made, recipe, i, settings.seed);
   if (status != KILN_OK) {

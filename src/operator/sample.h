@@ -19,8 +19,9 @@ typedef struct {
 } kiln_sample_buffer;
 
 typedef struct {
-  kiln_call call; /* on the first set */
-  int sets;       /* alike, so that a timer can rotate through more memory than the cache holds */
+  kiln_recipe recipe; /* it holds the call's texts */
+  kiln_call call;     /* on the first set */
+  int sets;           /* alike, so that a timer can rotate through more memory than the cache holds */
   kiln_sample_buffer buffers[KILN_MAX_FIELDS];
   int buffer_of[KILN_MAX_FIELDS]; /* by field */
   kiln_sample_buffer workspace;

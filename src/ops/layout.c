@@ -3,7 +3,8 @@
 #include "base/integer.h"
 
 _Static_assert((int)F32 == KILN_FLOAT32 && (int)F16 == KILN_FLOAT16 && (int)BF16 == KILN_BFLOAT16 &&
-                   (int)I32 == KILN_INT32 && (int)I64 == KILN_INT64 && (int)BOOL8 == KILN_BOOL,
+                   (int)I32 == KILN_INT32 && (int)I64 == KILN_INT64 && (int)BOOL8 == KILN_BOOL &&
+                   (int)E4M3 == KILN_FLOAT8_E4M3 && (int)E5M2 == KILN_FLOAT8_E5M2,
                "kernels are given kiln_dtype's values");
 
 strided kiln_strided(const kiln_tensor *tensor, int rank) {

@@ -4,7 +4,9 @@
 
 #include "ptx/math.cuh"
 
-#define SIZE_OF(dtype) ((dtype) == I64 ? 8 : (dtype) == F16 || (dtype) == BF16 ? 2 : (dtype) == BOOL8 ? 1 : 4)
+#define IS_FP8(dtype) ((dtype) == E4M3 || (dtype) == E5M2)
+#define SIZE_OF(dtype) \
+  ((dtype) == I64 ? 8 : (dtype) == F16 || (dtype) == BF16 ? 2 : (dtype) == BOOL8 || IS_FP8(dtype) ? 1 : 4)
 
 #define LOG2_E 1.44269504F
 
@@ -23,13 +25,41 @@ DEVICE float unpack(int dtype, u32 word, int half) {
   return float_from_bits(half ? word & 0xFFFF0000 : word << 16);
 }
 
+DEVICE float largest_fp8(int dtype) { return dtype == E4M3 ? 448.0F : 57344.0F; }
+
+#if __CUDA_ARCH__ < 890
+DEVICE u32 round_to_fp8(int dtype, float value) {
+  int fraction_bits = dtype == E4M3 ? 3 : 2, bias = dtype == E4M3 ? 7 : 15, dropped = 23 - fraction_bits;
+  float magnitude = fminf(fabsf(value), largest_fp8(dtype));
+  u32 bits = bits_from_float(magnitude) - ((u32)(127 - bias) << 23);
+  u32 normal = (bits + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
+  u32 subnormal = (u32)rintf(magnitude * (float)(1 << (bias - 1 + fraction_bits)));
+  if (value != value) return 0x7F;
+  return bits_from_float(value) >> 31 << 7 | (magnitude * (float)(1 << (bias - 1)) < 1 ? subnormal : normal);
+}
+
+DEVICE u16 pack_fp8(int dtype, float low, float high) {
+  return (u16)(round_to_fp8(dtype, low) | round_to_fp8(dtype, high) << 8);
+}
+#endif
+
+/* The value in a word's lowest byte. E5M2 is the top of an F16, and E4M3 is a piece of one that is 256 times smaller.
+ */
+DEVICE float float_from_fp8(int dtype, u32 bits) {
+  if (dtype == E5M2) return float_from_f16((u16)(bits << 8));
+  return (bits & 0x7F) == 0x7F ? not_a_number() : 256 * float_from_f16((u16)((bits & 0x80) << 8 | (bits & 0x7F) << 7));
+}
+
 DEVICE float load_float(const void *data, int dtype, i64 index) {
+  if (IS_FP8(dtype)) return float_from_fp8(dtype, ((const u8 *)data)[index]);
   return dtype == F32 ? ((const float *)data)[index] : unpack(dtype, ((const u16 *)data)[index], 0);
 }
 
 DEVICE void store_float(void *data, int dtype, i64 index, float value) {
   if (dtype == F32)
     ((float *)data)[index] = value;
+  else if (IS_FP8(dtype))
+    ((u8 *)data)[index] = (u8)pack_fp8(dtype, value, 0);
   else
     ((u16 *)data)[index] = (u16)pack(dtype, value, 0);
 }
@@ -71,19 +101,27 @@ DEVICE void store_words(void *to, const u32 *words, int count) {
   }
 }
 
-/* Moves 2, 4 or 8 neighbouring elements, from `index` on, in as few accesses as their size allows. */
+/* Moves 2, 4 or 8 neighbouring elements, from `index` on, in as few accesses as their size allows. They must fill
+ * whole words. */
 DEVICE void load_floats(float *values, const void *data, int dtype, i64 index, int count) {
   u32 words[8];
   load_words(words, (const char *)data + index * SIZE_OF(dtype), count * SIZE_OF(dtype) / 4);
   UNROLL for (int i = 0; i < count; i++) {
-    values[i] = dtype == F32 ? float_from_bits(words[i]) : unpack(dtype, words[i / 2], i % 2);
+    if (IS_FP8(dtype))
+      values[i] = float_from_fp8(dtype, words[i / 4] >> i % 4 * 8);
+    else
+      values[i] = dtype == F32 ? float_from_bits(words[i]) : unpack(dtype, words[i / 2], i % 2);
   }
 }
 
 DEVICE void store_floats(void *data, int dtype, i64 index, const float *values, int count) {
   u32 words[8];
   UNROLL for (int i = 0; i < count * SIZE_OF(dtype) / 4; i++) {
-    words[i] = dtype == F32 ? bits_from_float(values[i]) : pack(dtype, values[2 * i], values[2 * i + 1]);
+    if (IS_FP8(dtype))
+      words[i] = pack_fp8(dtype, values[4 * i], values[4 * i + 1]) |
+                 (u32)pack_fp8(dtype, values[4 * i + 2], values[4 * i + 3]) << 16;
+    else
+      words[i] = dtype == F32 ? bits_from_float(values[i]) : pack(dtype, values[2 * i], values[2 * i + 1]);
   }
   store_words((char *)data + index * SIZE_OF(dtype), words, count * SIZE_OF(dtype) / 4);
 }

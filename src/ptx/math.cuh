@@ -41,6 +41,18 @@ DEVICE u32 round_to_bf16(float value) {
 DEVICE u32 pack_bf16(float low, float high) { return round_to_bf16(low) | round_to_bf16(high) << 16; }
 #endif
 
+#if __CUDA_ARCH__ >= 890
+/* The same for E4M3 or E5M2, in two bytes, and saturating. element.cuh has it for older GPUs. */
+DEVICE u16 pack_fp8(int dtype, float low, float high) {
+  u16 pair;
+  if (dtype == E4M3)
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
+  else
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+#endif
+
 /* Each is one instruction, good to about 22 bits, and flushes subnormals to zero. */
 DEVICE float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

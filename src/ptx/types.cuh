@@ -18,7 +18,7 @@ typedef long long i64;
 #endif
 
 /* The values of kiln_dtype. */
-enum { ABSENT, F32, F16, BF16, I32, I64, BOOL8 };
+enum { ABSENT, F32, F16, BF16, I32, I64, BOOL8, E4M3, E5M2 };
 
 enum { WARP = 32, WARPGROUP = 128 };
 

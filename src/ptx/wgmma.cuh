@@ -34,6 +34,26 @@ DEVICE void wgmma_pin_words(u32 *words, int count) {
   WGMMA(n, dtype, sums, WGMMA_REGISTER_INPUTS, "r"((int)(keep)), "r"((a)[0]), "r"((a)[1]), "r"((a)[2]), "r"((a)[3]), \
         "l"(b), "n"(b_transposed))
 
+/* Products of 32 bytes of K, with neither operand transposed: 32 values of E4M3 or E5M2, whose sums the instruction
+ * keeps to only about 14 bits; and 8 of float32, which it truncates to TF32. */
+#define wgmma_fp8(n, a_dtype, b_dtype, sums, a, b, keep)     \
+  do {                                                       \
+    if ((a_dtype) == E4M3 && (b_dtype) == E4M3)              \
+      WGMMA_PLAIN(n, "k32.f32.e4m3.e4m3", sums, a, b, keep); \
+    else if ((a_dtype) == E4M3)                              \
+      WGMMA_PLAIN(n, "k32.f32.e4m3.e5m2", sums, a, b, keep); \
+    else if ((b_dtype) == E4M3)                              \
+      WGMMA_PLAIN(n, "k32.f32.e5m2.e4m3", sums, a, b, keep); \
+    else                                                     \
+      WGMMA_PLAIN(n, "k32.f32.e5m2.e5m2", sums, a, b, keep); \
+  } while (0)
+
+#define wgmma_tf32(n, sums, a, b, keep) WGMMA_PLAIN(n, "k8.f32.tf32.tf32", sums, a, b, keep)
+
+#define WGMMA_PLAIN(n, types, sums, a, b, keep) \
+  WGMMA_ASM(n, types, sums, WGMMA_PLAIN_INPUTS, "r"((int)(keep)), "l"(a), "l"(b))
+
+#define WGMMA_PLAIN_INPUTS(keep, a, b, ...) "%" #a ", %" #b ", keep, 1, 1"
 #define WGMMA_SHARED_INPUTS(keep, a, b, ta, tb, ...) "%" #a ", %" #b ", keep, 1, 1, %" #ta ", %" #tb
 #define WGMMA_REGISTER_INPUTS(keep, a0, a1, a2, a3, b, tb) \
   "{%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}, %" #b ", keep, 1, 1, %" #tb
@@ -43,19 +63,19 @@ DEVICE void wgmma_pin_words(u32 *words, int count) {
 #define WGMMA_BIND(sums, i) , "+f"((sums)[i])
 
 /* clang-format off */
-#define WGMMA_ASM(n, type, sums, inputs, ...)                                                                   \
+#define WGMMA_ASM(n, types, sums, inputs, ...)                                                                  \
   asm volatile("{.reg .pred keep; setp.ne.b32 keep, " WGMMA_APPLY(WGMMA_KEEP, WGMMA_INPUTS_##n) ", 0;"          \
-               "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type                                  \
+               "wgmma.mma_async.sync.aligned.m64n" #n types                                                     \
                " {%0" WGMMA_SUMS_##n(WGMMA_NAME, sums) "}, " WGMMA_APPLY(inputs, WGMMA_INPUTS_##n) ";}"         \
                : "+f"((sums)[0]) WGMMA_SUMS_##n(WGMMA_BIND, sums) : __VA_ARGS__)
 /* clang-format on */
 
-#define WGMMA(n, dtype, ...)             \
-  do {                                   \
-    if ((dtype) == F16)                  \
-      WGMMA_ASM(n, "f16", __VA_ARGS__);  \
-    else                                 \
-      WGMMA_ASM(n, "bf16", __VA_ARGS__); \
+#define WGMMA(n, dtype, ...)                          \
+  do {                                                \
+    if ((dtype) == F16)                               \
+      WGMMA_ASM(n, "k16.f32.f16.f16", __VA_ARGS__);   \
+    else                                              \
+      WGMMA_ASM(n, "k16.f32.bf16.bf16", __VA_ARGS__); \
   } while (0)
 
 #endif

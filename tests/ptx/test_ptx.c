@@ -88,6 +88,36 @@ static void packing_rounds_to_nearest_even(void **state) {
   }
 }
 
+static void float8_rounds_to_nearest_even_and_saturates(void **state) {
+  (void)state;
+  enum { COUNT = 4096 };
+  probe_require(75);
+  static float in[COUNT] = {0, -0.0F, INFINITY, -INFINITY, NAN, 448, 464, 465, 57344, 61440, 0x1p-10F, 0x3p-17F};
+  for (int i = 12; i < COUNT; i++) in[i] = ldexpf((float)(64 + i * 37 % 64) * (i % 3 ? 1 : -1), i % 41 - 27);
+  static struct {
+    u8 packed[4];
+    float unpacked[4];
+  } out[COUNT / 4];
+  probe_params params = {.in = probe_upload(in, sizeof in), .out = probe_upload(NULL, sizeof out)};
+  for (int dtype = KILN_FLOAT8_E4M3; dtype <= KILN_FLOAT8_E5M2; dtype++) {
+    kiln_kernel_spec spec = {.file = "ptx/formats.cu",
+                             .entry = "narrow",
+                             .threads = 128,
+                             .defines = {{"A_DTYPE", dtype}, {"B_DTYPE", dtype}, {"N", 8}}};
+    probe_run(spec, COUNT / 4 / 128, &params);
+    probe_download(out, params.out, sizeof out);
+    assert_true(out[0].unpacked[2] == kiln_fp8_largest(dtype) && isnan(out[1].unpacked[0]));
+    for (int i = 0; i < COUNT; i++) {
+      if (isnan(in[i])) continue;
+      u8 expected = 0;
+      kiln_store(&expected, dtype, 0, in[i]);
+      assert_same(out[i / 4].packed[i % 4], expected, "%a packed as %s", in[i], kiln_dtype_name(dtype));
+      assert_same(out[i / 4].unpacked[i % 4], kiln_load(&expected, dtype, 0), "%a as %s", in[i],
+                  kiln_dtype_name(dtype));
+    }
+  }
+}
+
 static void approximations_are_close_and_flush(void **state) {
   (void)state;
   probe_require(75);
@@ -314,6 +344,52 @@ static void wgmma_has_any_width_and_starts_inside_a_box(void **state) {
         (product_case){128, KILN_BFLOAT16, n_and_first[i / 2][0], n_and_first[i / 2][1], false, false, i & 1});
 }
 
+/* `a` is multiplied by `factor` before it is stored, and the product must be `seen` times that of the integers. */
+static void check_format(int a_dtype, int b_dtype, int n, bool tf32, float factor, float seen) {
+  static float values[2][B_COLUMNS * 128], stored[B_COLUMNS * 128], out[M * B_COLUMNS];
+  int depth = 128 / kiln_dtype_size(a_dtype);
+  probe_params params = {.out = probe_upload(NULL, sizeof out)};
+  for (int side = 0; side < 2; side++) {
+    int rows = side ? n : M, dtype = side ? b_dtype : a_dtype;
+    probe_fill(values[side], rows * depth, side);
+    for (int i = 0; i < rows * depth; i++) {
+      if (fabsf(values[side][i]) == 3) values[side][i] = 1; /* so that all round alike */
+      stored[i] = values[side][i] * (side ? 1 : factor);
+    }
+    kiln_tensor tensor =
+        kiln_tensor_view(probe_upload_as(dtype, stored, rows * depth), dtype, 0, 3, (int64_t[]){1, rows, depth});
+    assert_ok(kiln_tensor_map_encode(&params.maps[side], &tensor, (kiln_box){rows, depth, tf32}));
+  }
+  kiln_kernel_spec spec = {.file = "ptx/formats.cu",
+                           .entry = "product",
+                           .threads = 128,
+                           .shared_bytes = (M + n) * 128 + 8,
+                           .defines = {{"A_DTYPE", a_dtype}, {"B_DTYPE", b_dtype}, {"N", n}}};
+  probe_run(spec, 1, &params);
+  probe_download(out, params.out, sizeof(float) * M * n);
+  for (int index = 0; index < M * n; index++) {
+    int thread = index / (n / 2), i = index % (n / 2);
+    int row = thread / 32 * 16 + thread % 32 / 4 + (i & 2) * 4, column = i / 4 * 8 + thread % 4 * 2 + (i & 1);
+    float expected = 0;
+    for (int k = 0; k < depth; k++) expected += values[0][row * depth + k] * values[1][column * depth + k];
+    assert_same(out[index], expected * seen, "%s by %s, row %d, column %d", kiln_dtype_name(a_dtype),
+                kiln_dtype_name(b_dtype), row, column);
+  }
+}
+
+static void wgmma_mixes_the_float8_formats(void **state) {
+  (void)state;
+  probe_require(90);
+  for (int i = 0; i < 4; i++) check_format(KILN_FLOAT8_E4M3 + i / 2, KILN_FLOAT8_E4M3 + i % 2, 32 << i, false, 1, 1);
+}
+
+static void tf32_is_truncated_unless_tma_rounds_it(void **state) {
+  (void)state;
+  probe_require(90);
+  check_format(KILN_FLOAT32, KILN_FLOAT32, 128, false, 1 + 0x3p-12F, 1);
+  check_format(KILN_FLOAT32, KILN_FLOAT32, 128, true, 1 + 0x3p-12F, 1 + 0x1p-10F);
+}
+
 /* ---- Clusters ---- */
 
 static void blocks_reach_their_peers(void **state) {
@@ -341,6 +417,7 @@ int main(void) {
       PROBE_TEST(lanes_exchange_values),
       PROBE_TEST(a_named_barrier_hands_over),
       PROBE_TEST(packing_rounds_to_nearest_even),
+      PROBE_TEST(float8_rounds_to_nearest_even_and_saturates),
       PROBE_TEST(approximations_are_close_and_flush),
       PROBE_TEST(blocks_wait_for_each_other),
       PROBE_TEST(matrices_move_between_rows_and_lanes),
@@ -350,6 +427,8 @@ int main(void) {
       PROBE_TEST(wgmma_reads_both_majors_in_every_swizzle),
       PROBE_TEST(wgmma_takes_a_in_registers),
       PROBE_TEST(wgmma_has_any_width_and_starts_inside_a_box),
+      PROBE_TEST(wgmma_mixes_the_float8_formats),
+      PROBE_TEST(tf32_is_truncated_unless_tma_rounds_it),
       PROBE_TEST(blocks_reach_their_peers),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,8 +9,8 @@
 static const kiln_dimension dimensions[] = {[CONVERT_N] = {"N", .example = 100000000, .run_time = true}};
 
 static const kiln_field fields[] = {
-    {INPUT(x), .first = KILN_FIRST_MANY, .shape = {CONVERT_N}, .dtypes = KILN_FLOATS},
-    {OUTPUT(out), .first = KILN_FIRST_MANY, .shape = {CONVERT_N}, .dtypes = KILN_FLOATS, .like = AT(x)},
+    {INPUT(x), .first = KILN_FIRST_MANY, .shape = {CONVERT_N}, .dtypes = KILN_FLOATS | KILN_FP8S},
+    {OUTPUT(out), .first = KILN_FIRST_MANY, .shape = {CONVERT_N}, .dtypes = KILN_FLOATS | KILN_FP8S, .like = AT(x)},
 };
 
 const kiln_operation kiln_convert_operation = {

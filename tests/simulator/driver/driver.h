@@ -163,6 +163,7 @@ typedef struct {
   u64 shape[MAP_MAX_RANK], strides[MAP_MAX_RANK - 1];
   int box[MAP_MAX_RANK];
   int mark, rank, element_bytes, swizzle_bytes;
+  bool tf32;
 } map_fields;
 
 /* ---- process.c ---- */

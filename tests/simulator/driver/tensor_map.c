@@ -10,7 +10,7 @@ STATIC_ASSERT(sizeof(map_fields) <= sizeof(tensor_map), "the fields must fit in 
 cu_result cuTensorMapEncodeTiled(void *map, int dtype, unsigned rank, void *address, const uint64_t *shape,
                                  const uint64_t *strides, const uint32_t *box, const uint32_t *element_strides,
                                  int interleave, int swizzle, int promotion, int fill) {
-  static const int element_bytes[] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2};
+  static const int element_bytes[] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4};
   if (pose()->arch < 90) return refuse(CU_ERROR_NOT_SUPPORTED, "tensor maps need sm_90");
   if ((uintptr_t)map % 64) return ILLEGAL("the map is not aligned to 64 bytes");
   if (dtype < 0 || dtype >= KILN_COUNT(element_bytes)) return ILLEGAL("dtype %d", dtype);
@@ -24,7 +24,8 @@ cu_result cuTensorMapEncodeTiled(void *map, int dtype, unsigned rank, void *addr
                        .mark = MAP_MARK,
                        .rank = (int)rank,
                        .element_bytes = element_bytes[dtype],
-                       .swizzle_bytes = 16 << swizzle};
+                       .swizzle_bytes = 16 << swizzle,
+                       .tf32 = dtype == CU_MAP_TFLOAT32};
   u64 box_bytes = fields.element_bytes;
   for (unsigned axis = 0; axis < rank; axis++) {
     fields.shape[axis] = shape[axis];

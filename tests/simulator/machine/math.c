@@ -38,6 +38,19 @@ static u32 round_to_bf16(float value) { return isnan(value) ? HALF_NAN : round_o
 u32 pack_f16(float low, float high) { return round_to_f16(low) | round_to_f16(high) << 16; }
 u32 pack_bf16(float low, float high) { return round_to_bf16(low) | round_to_bf16(high) << 16; }
 
+static u32 round_to_fp8(int dtype, float value) {
+  int fraction_bits = dtype == E4M3 ? 3 : 2, bias = dtype == E4M3 ? 7 : 15;
+  u32 sign = bits_from_float(value) >> 31 << 7;
+  float magnitude = fminf(fabsf(value), dtype == E4M3 ? 448 : 57344);
+  if (isnan(value)) return 0x7F;
+  if (magnitude < ldexpf(1, 1 - bias)) return sign | (u32)rintf(ldexpf(magnitude, bias - 1 + fraction_bits));
+  return sign | round_off(bits_from_float(magnitude) - ((127 - bias) << 23), 23 - fraction_bits);
+}
+
+u16 pack_fp8(int dtype, float low, float high) {
+  return (u16)(round_to_fp8(dtype, low) | round_to_fp8(dtype, high) << 8);
+}
+
 static float flush(float x) { return fabsf(x) < FLT_MIN ? copysignf(0, x) : x; }
 
 float fast_exp2(float x) { return flush(exp2f(x)); }

@@ -58,11 +58,17 @@ static void move_box(const map_fields *map, const int *at, char *shared, int off
 
 void tma_prefetch_map(const tensor_map *map) { fields_of(map); }
 
+static void round_to_tf32(u32 *words, int count) {
+  for (u32 *word = words; word < words + count; word++)
+    if ((*word & 0x7F800000) != 0x7F800000) *word = (*word + 0xFFF + (*word >> 13 & 1)) & ~0x1FFFU;
+}
+
 static void load(gpu_block *block, void *to, const tensor_map *encoded, mbarrier *barrier, const int *at, int rank) {
   const map_fields *map = fields_of(encoded);
   int offset = check_copy(map, to, at, rank, "TMA load"), bytes = box_bytes(map);
   memset(async_write_begin(block, offset, bytes, barrier, "TMA load"), 0, bytes);
   move_box(map, at, block->shared, offset, true);
+  if (map->tf32) round_to_tf32((u32 *)(block->shared + offset), bytes / 4);
   for (int i = offset / CHUNK; i < (offset + bytes) / CHUNK; i++) block->chunks[i].swizzle = (u8)map->swizzle_bytes;
 }
 

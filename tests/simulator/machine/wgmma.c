@@ -6,11 +6,12 @@
 
 #include <string.h>
 
-enum { ROWS = 16, DEPTH = 16, MAX_N = 256, PER_CHUNK = CHUNK / 2 };
+/* DEPTH and PER_CHUNK are those of halves. */
+enum { ROWS = 16, DEPTH = 16, MAX_DEPTH = 32, MAX_N = 256, PER_CHUNK = CHUNK / 2 };
 
 /* One lane's arguments. */
 typedef struct {
-  int n, dtype;
+  int n, a_dtype, b_dtype;
   float *sums;
   const u32 *words; /* NULL when `a` is in shared memory */
   gpu_operand a, b;
@@ -41,6 +42,18 @@ static void locate_chunks(gpu_operand operand, int *offsets) {
   }
 }
 
+static int per_chunk(int dtype) {
+  return dtype == F32 ? CHUNK / 4 : dtype == E4M3 || dtype == E5M2 ? CHUNK : PER_CHUNK;
+}
+
+static float float_from_e4m3(u8 bits) {
+  int exponent = bits >> 3 & 15, fraction = bits & 7;
+  float magnitude = (bits & 0x7F) == 0x7F ? NAN
+                    : exponent            ? (float)((8 + fraction) << exponent) / 1024
+                                          : (float)fraction / 512;
+  return bits >> 7 ? -magnitude : magnitude;
+}
+
 /* A chunk's worth of values. */
 static void decode(int dtype, const u16 *bits, float *values) {
   typedef u16 halves __attribute__((vector_size(CHUNK), aligned(2)));
@@ -50,12 +63,18 @@ static void decode(int dtype, const u16 *bits, float *values) {
     *(words *)values = __builtin_convertvector(*(const halves *)bits, words) << 16;
     return;
   }
+  if (dtype == F32) {
+    for (int i = 0; i < CHUNK / 4; i++) values[i] = float_from_bits(((const u32 *)bits)[i] & ~0x1FFFU);
+    return;
+  }
   if (from_f16[1] == 0)
     for (int i = 0; i < 1 << 16; i++) from_f16[i] = float_from_f16((u16)i);
-  for (int i = 0; i < PER_CHUNK; i++) values[i] = from_f16[bits[i]];
+  const u8 *bytes = (const u8 *)bits;
+  for (int i = 0; i < per_chunk(dtype); i++)
+    values[i] = dtype == E4M3 ? float_from_e4m3(bytes[i]) : from_f16[dtype == E5M2 ? bytes[i] << 8 : bits[i]];
 }
 
-static void read_operand(gpu_operand operand, int dtype, float (*values)[DEPTH]) {
+static void read_operand(gpu_operand operand, int dtype, float (*values)[MAX_DEPTH]) {
   gpu_block *block = gpu.thread->block;
   int offsets[2 * MAX_N];
   locate_chunks(operand, offsets);
@@ -66,7 +85,7 @@ static void read_operand(gpu_operand operand, int dtype, float (*values)[DEPTH])
     int stored_with = block->chunks[offsets[i] / CHUNK].swizzle;
     if (stored_with && stored_with != swizzle_of(operand))
       fault("wrong swizzle: wgmma reads with %d bytes what TMA loaded with %d", swizzle_of(operand), stored_with);
-    float across[PER_CHUNK], *to = operand.transposed ? across : &values[i / 2][i % 2 * PER_CHUNK];
+    float across[PER_CHUNK], *to = operand.transposed ? across : &values[i / 2][i % 2 ? per_chunk(dtype) : 0];
     decode(dtype, (const u16 *)(block->shared + offsets[i]), to);
     for (int j = 0; j < PER_CHUNK && operand.transposed; j++) values[i / DEPTH * PER_CHUNK + j][i % DEPTH] = across[j];
   }
@@ -80,7 +99,7 @@ static void release_operand(gpu_operand operand) {
 
 /* ---- Issuing ---- */
 
-static void read_words(void *const *brought, int dtype, float (*a)[DEPTH]) {
+static void read_words(void *const *brought, int dtype, float (*a)[MAX_DEPTH]) {
   for (int lane = 0; lane < WARP; lane++) {
     float own[PER_CHUNK];
     decode(dtype, (const u16 *)((const request *)brought[lane])->words, own);
@@ -94,14 +113,15 @@ typedef float eight_rows __attribute__((vector_size(32)));
 __attribute__((target_clones("fma", "default")))
 #endif
 static void
-multiply(void *const *brought, float (*a)[DEPTH], float (*b)[DEPTH]) {
+multiply(void *const *brought, float (*a)[MAX_DEPTH], float (*b)[MAX_DEPTH]) {
   const request *first = brought[0];
-  eight_rows columns[DEPTH][2];
-  for (int k = 0; k < DEPTH; k++)
+  int depth = 2 * per_chunk(first->a_dtype);
+  eight_rows columns[MAX_DEPTH][2];
+  for (int k = 0; k < depth; k++)
     for (int row = 0; row < ROWS; row++) columns[k][row / 8][row % 8] = a[row][k];
   for (int n = 0; n < first->n; n += 2) {
     eight_rows top_even = {0}, top_odd = {0}, bottom_even = {0}, bottom_odd = {0};
-    for (int k = 0; k < DEPTH; k++) {
+    for (int k = 0; k < depth; k++) {
       top_even += columns[k][0] * b[n][k], top_odd += columns[k][0] * b[n + 1][k];
       bottom_even += columns[k][1] * b[n][k], bottom_odd += columns[k][1] * b[n + 1][k];
     }
@@ -134,12 +154,11 @@ static void hold(const void *registers, size_t bytes, bool sums) {
 }
 
 static void issue(void *const *brought) {
-  static float a[ROWS][DEPTH], b[MAX_N][DEPTH];
+  static float a[ROWS][MAX_DEPTH], b[MAX_N][MAX_DEPTH];
   gpu_warp *warp = gpu.thread->warp;
   const request *mine = brought[gpu.thread->index % WARP];
   if (mine->n < 8 || mine->n > MAX_N || mine->n % 8)
     fault("a wgmma's width is %d, not a multiple of 8 to 256", mine->n);
-  if (mine->dtype != F16 && mine->dtype != BF16) fault("a wgmma's dtype is neither F16 nor BF16");
   if (gpu.thread->index / WARPGROUP >= gpu.launch->threads / WARPGROUP) fault("wgmma needs a whole warpgroup");
   if (!warp->fenced) fault("the first wgmma has no wgmma_fence() before it");
   if (warp->product_count == MAX_PRODUCTS) fault("more than %d wgmmas are issued with no wait", MAX_PRODUCTS);
@@ -150,11 +169,11 @@ static void issue(void *const *brought) {
       fault("the lanes of a warp give wgmma different arguments");
   }
   if (mine->words) {
-    read_words(brought, mine->dtype, a);
+    read_words(brought, mine->a_dtype, a);
     hold(mine->words, 4 * sizeof(u32), false);
   }
-  read_operand(mine->a, mine->dtype, a);
-  read_operand(mine->b, mine->dtype, b);
+  read_operand(mine->a, mine->a_dtype, a);
+  read_operand(mine->b, mine->b_dtype, b);
   hold(mine->sums, mine->n / 2 * sizeof(float), true);
   multiply(brought, a, b);
   warp->products[warp->product_count++] = (gpu_product){mine->a, mine->b, gpu.thread->product_groups};
@@ -163,13 +182,31 @@ static void issue(void *const *brought) {
 
 static void meet_to_issue(request mine) { warp_meet("the whole warp at a wgmma", &mine, issue); }
 
+static gpu_operand own_rows(u64 a, bool transposed) {
+  return (gpu_operand){a, transposed, gpu.thread->index % WARPGROUP / WARP * ROWS, ROWS};
+}
+
+static void expect_half(int dtype) {
+  if (dtype != F16 && dtype != BF16) fault("a wgmma's dtype is neither F16 nor BF16");
+}
+
 void wgmma_shared(int n, int dtype, float *sums, u64 a, bool a_transposed, u64 b, bool b_transposed, bool keep) {
-  gpu_operand own_rows = {a, a_transposed, gpu.thread->index % WARPGROUP / WARP * ROWS, ROWS};
-  meet_to_issue((request){n, dtype, sums, NULL, own_rows, {b, b_transposed, 0, n}, keep});
+  expect_half(dtype);
+  meet_to_issue((request){n, dtype, dtype, sums, NULL, own_rows(a, a_transposed), {b, b_transposed, 0, n}, keep});
 }
 
 void wgmma_registers(int n, int dtype, float *sums, const u32 *a, u64 b, bool b_transposed, bool keep) {
-  meet_to_issue((request){n, dtype, sums, a, {0}, {b, b_transposed, 0, n}, keep});
+  expect_half(dtype);
+  meet_to_issue((request){n, dtype, dtype, sums, a, {0}, {b, b_transposed, 0, n}, keep});
+}
+
+void wgmma_fp8(int n, int a_dtype, int b_dtype, float *sums, u64 a, u64 b, bool keep) {
+  if (per_chunk(a_dtype) != CHUNK || per_chunk(b_dtype) != CHUNK) fault("a wgmma's dtype is neither E4M3 nor E5M2");
+  meet_to_issue((request){n, a_dtype, b_dtype, sums, NULL, own_rows(a, false), {b, false, 0, n}, keep});
+}
+
+void wgmma_tf32(int n, float *sums, u64 a, u64 b, bool keep) {
+  meet_to_issue((request){n, F32, F32, sums, NULL, own_rows(a, false), {b, false, 0, n}, keep});
 }
 
 /* ---- Ordering ---- */

@@ -9,6 +9,9 @@ SIMULATED u32 bits_from_float(float value);
 SIMULATED float float_from_f16(u16 bits);
 SIMULATED u32 pack_f16(float low, float high);
 SIMULATED u32 pack_bf16(float low, float high);
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 890
+SIMULATED u16 pack_fp8(int dtype, float low, float high);
+#endif
 SIMULATED float fast_exp2(float x);
 SIMULATED float fast_reciprocal(float x);
 
