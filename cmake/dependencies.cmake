@@ -13,7 +13,8 @@ if(JANSSON_INCLUDE_DIR AND JANSSON_LIBRARY)
   target_link_libraries(kiln_dependencies INTERFACE ${JANSSON_LIBRARY})
 else()
   message(STATUS "Jansson is not installed (libjansson-dev): fetching it")
-  set(CMAKE_POLICY_DEFAULT_CMP0077 NEW) # so that these settle its options
+  set(CMAKE_POLICY_DEFAULT_CMP0063 NEW) # so that its symbols are hidden too
+  set(CMAKE_POLICY_DEFAULT_CMP0077 NEW) # so that the variables below settle its options
   set(CMAKE_POLICY_VERSION_MINIMUM 3.10)
   set(JANSSON_BUILD_DOCS OFF)
   set(JANSSON_EXAMPLES OFF)
