@@ -72,9 +72,10 @@ def trained_blocks(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row
     embeddings = {name: torch.zeros_like(model.get_parameter(name)) for name in ("wte.weight", "wpe.weight")}
     model.load_state_dict(sample | embeddings)
     model.to(setup.device).eval()
-    ours = to_kiln(model)(x.float())
-    exact = model.double()(inputs_embeds=x.double()).last_hidden_state
-    yield compare("two distilgpt2 blocks", ours, model.half()(inputs_embeds=x).last_hidden_state, exact)
+    ours = to_kiln(model)
+    exact, half = (model.to(dtype)(inputs_embeds=x.to(dtype)) for dtype in (torch.float64, torch.float16))
+    await_turn()
+    yield compare("two distilgpt2 blocks", ours(x.float()), half.last_hidden_state, exact.last_hidden_state)
 
 
 def random_gpt2(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
@@ -86,6 +87,7 @@ def random_gpt2(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
         ids = torch.randint(config.vocab_size, (2, 8 if setup.rehearsal else config.n_positions))
     ours = to_kiln(model.eval())
     exact, half = (model.to(dtype)(ids, output_hidden_states=True) for dtype in (torch.float64, torch.float16))
+    await_turn()
     yield compare("random GPT-2, hidden", ours(ids), half.hidden_states[-1], exact.hidden_states[-1])
     yield compare("random GPT-2, logits", ours.logits(ids), half.logits, exact.logits)
 

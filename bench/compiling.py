@@ -47,7 +47,9 @@ def in_new_process(setup: Setup) -> list[Row]:
 def job(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
     await_turn()
     with tempfile.TemporaryDirectory() as cache:
-        os.environ |= {"KILN_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}  # NVRTC has a cache of its own
+        os.environ["KILN_CACHE_DIR"] = cache
+        os.environ["KILN_TUNE_MODE"] = "static"  # compiling is timed here, not tuning
+        os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC has a cache of its own
         for cold, warm in zip(first_calls(setup), in_new_process(setup), strict=True):
             yield {**cold, "second_seconds": warm["seconds"], "second_kernels": warm["kernels"]}
 

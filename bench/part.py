@@ -29,7 +29,7 @@ class Setup:
 
 
 # A job runs in a process of its own. It prepares alongside the others, then calls its second argument, which returns
-# once the job has the machine to itself.
+# once the job has the machine to itself. Kiln runs only after that, so that nothing misleads its choice of kernels.
 Job = Callable[[Setup, Callable[[], None]], Iterator[Row]]
 
 

@@ -46,8 +46,12 @@ def job(number: int, setup: Setup, await_turn: Callable[[], None]) -> Iterator[R
     torch.backends.cuda.matmul.allow_tf32 = True
     torch.manual_seed(1000 + number)
     reference = stack.Reference(case).to(device)
-    model = kiln.Transformer.from_state_dict(reference.state_dict(), heads=case.heads, causal=True)
+    x, valid = draw(setup, case, 0, padded=False)
+    expected = reference(x, valid)
+    peer = compile_peer(stack.peer_of(reference), x, await_turn) if setup.compiled_peer else None
+    await_turn()
 
+    model = kiln.Transformer.from_state_dict(reference.state_dict(), heads=case.heads, causal=True)
     row: Row = {"name": f"case {number}", **case._asdict()}
     for key, padded in (("budget_padded", True), ("budget", False)):
         inputs = (draw(setup, case, seed, padded) for seed in SEEDS)
@@ -57,16 +61,11 @@ def job(number: int, setup: Setup, await_turn: Callable[[], None]) -> Iterator[R
         yield {**row, "failed": "it is outside the budget"}
         return
 
-    x, valid = draw(setup, case, 0, padded=False)
-    if setup.compiled_peer:
-        peer = compile_peer(stack.peer_of(reference), x, await_turn)
-        row["peer_budget"] = stack.budget_used(peer(x), reference(x, valid))
-    else:
-        await_turn()
     rotating = [torch.randn_like(x) for _ in range(timing.set_count(device, x.nbytes))]
     calls = [partial(model, x, valid) for x in rotating]
     ours = timing.graphed(device, calls)
-    if setup.compiled_peer:
+    if peer is not None:
+        row["peer_budget"] = stack.budget_used(peer(x), expected)
         row |= timing.compare(device, ours, timing.graphed(device, [partial(peer, x) for x in rotating]))
     else:
         row["kiln_us"] = timing.measure(device, ours)

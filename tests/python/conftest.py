@@ -7,7 +7,8 @@ from checks import needs_gpu
 
 
 @pytest.fixture(autouse=True, scope="session")
-def private_cache(tmp_path_factory):
+def predictable_choices(tmp_path_factory):
+    os.environ["KILN_TUNE_MODE"] = "static"
     os.environ["KILN_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 

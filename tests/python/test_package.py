@@ -61,7 +61,7 @@ def test_bench_rehearsal(tmp_path):
     assert (report["version"], report["rehearsal"], list(report["parts"])) == (1, True, ["add", "gemm", "transformer"])
     for name, part in report["parts"].items():
         assert part["figures"]
-        assert all(row["operators"][0] == f"{name}_cpu" for row in part["rows"])
+        assert all(row["families"].startswith(f"{name}_cpu") for row in part["rows"])
 
 
 @pytest.mark.parametrize(
