@@ -53,7 +53,7 @@ typedef enum kiln_dtype {
   KILN_INT64 = 5,
   KILN_BOOL = 6, /* one byte; any value but 0 is true */
 
-  /* Rounding to these saturates: at 448 for E4M3, which has no infinity, and at 57344 for E5M2. */
+  /* Rounding to these saturates: at 448 for E4M3, which has no infinity, and at 57344 for E5M2, which keeps them. */
   KILN_FLOAT8_E4M3 = 7,
   KILN_FLOAT8_E5M2 = 8
 } kiln_dtype;

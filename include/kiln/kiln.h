@@ -3,7 +3,9 @@
 #define KILN_KILN_H
 
 #include "kiln/core.h"
+#include "kiln/linear.h"
 #include "kiln/operations.h"
+#include "kiln/quantize.h"
 #include "kiln/rows.h"
 #include "kiln/transformer.h"
 

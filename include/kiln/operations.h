@@ -25,7 +25,9 @@ typedef enum kiln_op {
   KILN_OP_ROTARY = 17,
   KILN_OP_ROTARY_BACKWARD = 18,
   KILN_OP_ACTIVATION = 19,
-  KILN_OP_ACTIVATION_BACKWARD = 20
+  KILN_OP_ACTIVATION_BACKWARD = 20,
+  KILN_OP_QUANTIZE = 40,
+  KILN_OP_COLUMN_SUM = 41
 } kiln_op;
 
 typedef enum kiln_activation {

@@ -85,7 +85,7 @@ void kiln_store(void *data, int dtype, int64_t index, double value) {
   case KILN_FLOAT16: ((uint16_t *)data)[index] = (uint16_t)narrow(value, 16, 10, 0x7C00); break;
   case KILN_BFLOAT16: ((uint16_t *)data)[index] = (uint16_t)narrow(value, 16, 7, 0x7F80); break;
   case KILN_FLOAT8_E4M3: ((uint8_t *)data)[index] = (uint8_t)narrow(value, 8, 3, 0x7E); break;
-  case KILN_FLOAT8_E5M2: ((uint8_t *)data)[index] = (uint8_t)narrow(value, 8, 2, 0x7B); break;
+  case KILN_FLOAT8_E5M2: ((uint8_t *)data)[index] = (uint8_t)narrow(value, 8, 2, isinf(value) ? 0x7C : 0x7B); break;
   case KILN_INT32: ((uint32_t *)data)[index] = (uint32_t)(int64_t)value; break;
   case KILN_INT64: ((int64_t *)data)[index] = (int64_t)value; break;
   default: ((uint8_t *)data)[index] = value != 0;

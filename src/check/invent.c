@@ -75,7 +75,12 @@ static void guess(inventor *in, kiln_case *trial, bool awkward) {
     bool few = dimension->example <= FEW && !dimension->max;
     trial->recipe.size[d] = tile && kiln_random_chance(random, 0.9) ? tile : few ? 1 : power;
   }
-  /* Some operators exist for awkward layouts alone. */
+  /* Some operators exist for awkward layouts alone, or need more than one dimension. */
+  const kiln_field *first = in->operation->fields;
+  if (awkward && first->first == KILN_FIRST_MANY && kiln_field_rank(first) == 1) {
+    trial->recipe.factors[0] = 1 + kiln_random_below(random, 150);
+    trial->recipe.size[first->shape[0]] = trial->recipe.factors[0] * (65 + kiln_random_below(random, 150));
+  }
   for (int i = 0; awkward && i < in->operation->field_count; i++)
     if (kiln_random_chance(random, 0.3))
       trial->recipe.fields[i].layout ^= 1U << kiln_random_below(random, KILN_LAYOUT_COUNT);

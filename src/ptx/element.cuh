@@ -35,6 +35,7 @@ DEVICE u32 round_to_fp8(int dtype, float value) {
   u32 normal = (bits + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
   u32 subnormal = (u32)rintf(magnitude * (float)(1 << (bias - 1 + fraction_bits)));
   if (value != value) return 0x7F;
+  if (dtype == E5M2 && fabsf(value) == infinity()) normal++;
   return bits_from_float(value) >> 31 << 7 | (magnitude * (float)(1 << (bias - 1)) < 1 ? subnormal : normal);
 }
 

@@ -45,11 +45,13 @@ DEVICE u32 pack_bf16(float low, float high) { return round_to_bf16(low) | round_
 /* The same for E4M3 or E5M2, in two bytes, and saturating. element.cuh has it for older GPUs. */
 DEVICE u16 pack_fp8(int dtype, float low, float high) {
   u16 pair;
-  if (dtype == E4M3)
+  if (dtype == E4M3) {
     asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
-  else
-    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
-  return pair;
+    return pair;
+  }
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
+  float infinite = __uint_as_float(0x7F800000); /* its code follows that of the largest number */
+  return (u16)(pair + (fabsf(low) == infinite ? 1 : 0) + (fabsf(high) == infinite ? 256 : 0));
 }
 #endif
 

@@ -5,12 +5,14 @@
 #include "ops/activation/activation.h"
 #include "ops/add/add.h"
 #include "ops/attention/attention.h"
+#include "ops/column_sum/column_sum.h"
 #include "ops/convert/convert.h"
 #include "ops/cross_entropy/cross_entropy.h"
 #include "ops/embedding/embedding.h"
 #include "ops/gemm/gemm.h"
 #include "ops/layernorm/layernorm.h"
 #include "ops/norm/norm.h"
+#include "ops/quantize/quantize.h"
 #include "ops/rotary/rotary.h"
 #include "ops/softmax/softmax.h"
 
@@ -22,6 +24,8 @@ static const kiln_operation *const operations[] = {
     &kiln_embedding_operation,
     &kiln_layernorm_operation,
     &kiln_gemm_operation,
+    &kiln_quantize_operation,
+    &kiln_column_sum_operation,
     &kiln_attention_operation,
     &kiln_transformer_operation,
     &kiln_rmsnorm_operation,
@@ -40,7 +44,9 @@ static const kiln_operation *const operations[] = {
 /* clang-format off */
 static const kiln_family *const families[] = {
     &kiln_add_cpu,       &kiln_add_general,       &kiln_add_vector,
-    &kiln_convert_cpu,   &kiln_convert_general,   &kiln_convert_vector,
+    &kiln_convert_cpu,   &kiln_convert_general,   &kiln_convert_vector, &kiln_convert_tiled,
+    &kiln_quantize_cpu,  &kiln_quantize_general,  &kiln_quantize_vector,
+    &kiln_column_sum_cpu, &kiln_column_sum_general, &kiln_column_sum_vector,
     &kiln_embedding_cpu, &kiln_embedding_general,
     &kiln_layernorm_cpu, &kiln_layernorm_general, &kiln_layernorm_vector,
     &kiln_gemm_cpu,      &kiln_gemm_general,      &kiln_gemm_sm90,      &kiln_gemm_repack,

@@ -106,7 +106,7 @@ static void float8_rounds_to_nearest_even_and_saturates(void **state) {
                              .defines = {{"A_DTYPE", dtype}, {"B_DTYPE", dtype}, {"N", 8}}};
     probe_run(spec, COUNT / 4 / 128, &params);
     probe_download(out, params.out, sizeof out);
-    assert_true(out[0].unpacked[2] == kiln_fp8_largest(dtype) && isnan(out[1].unpacked[0]));
+    assert_true(out[2].unpacked[1] == kiln_fp8_largest(dtype) && isnan(out[1].unpacked[0]));
     for (int i = 0; i < COUNT; i++) {
       if (isnan(in[i])) continue;
       u8 expected = 0;

@@ -8,7 +8,7 @@
 enum { CONVERT_N = 1 };
 
 extern const kiln_operation kiln_convert_operation;
-extern const kiln_family kiln_convert_cpu, kiln_convert_general, kiln_convert_vector;
+extern const kiln_family kiln_convert_cpu, kiln_convert_general, kiln_convert_vector, kiln_convert_tiled;
 
 /* A child call that converts `x` into `out`. */
 kiln_status kiln_job_convert(kiln_job *job, kiln_tensor x, kiln_tensor out);

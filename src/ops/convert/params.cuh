@@ -17,4 +17,18 @@ typedef struct {
   strided x, out;
 } convert_general_params;
 
+enum { CONVERT_SIDE = 64 };
+
+/* A tensor as matrices in its last two dimensions. */
+typedef struct {
+  void *data;
+  strided starts;
+  i64 row, column; /* strides */
+} convert_matrices;
+
+typedef struct {
+  convert_matrices x, out;
+  i64 rows, columns, tiles_down, tiles_across, tiles;
+} convert_tiled_params;
+
 #endif

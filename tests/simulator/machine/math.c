@@ -43,6 +43,7 @@ static u32 round_to_fp8(int dtype, float value) {
   u32 sign = bits_from_float(value) >> 31 << 7;
   float magnitude = fminf(fabsf(value), dtype == E4M3 ? 448 : 57344);
   if (isnan(value)) return 0x7F;
+  if (isinf(value) && dtype == E5M2) return sign | 0x7C;
   if (magnitude < ldexpf(1, 1 - bias)) return sign | (u32)rintf(ldexpf(magnitude, bias - 1 + fraction_bits));
   return sign | round_off(bits_from_float(magnitude) - ((127 - bias) << 23), 23 - fraction_bits);
 }

@@ -1,0 +1,36 @@
+#include "ops/column_sum/column_sum.h"
+
+#include "base/integer.h"
+
+enum { M = COLUMN_SUM_M, N };
+
+static const kiln_dimension dimensions[] = {
+    [M] = {"M", .example = 16384, .run_time = true},
+    [N] = {"N", .example = 4096},
+};
+
+static const kiln_field fields[] = {
+    {KILN_FIELD(kiln_column_sum_args, x, KILN_FIELD_INPUT), .first = KILN_FIRST_MANY, .shape = {M, N},
+     .dtypes = KILN_FLOATS},
+    {KILN_FIELD(kiln_column_sum_args, out, KILN_FIELD_OUTPUT), .shape = {N}, .dtypes = KILN_FLOATS,
+     .like = offsetof(kiln_column_sum_args, x), .any_layout = true},
+};
+
+const kiln_operation kiln_column_sum_operation = {
+    .id = KILN_OP_COLUMN_SUM,
+    .name = "column_sum",
+    .summary = "the sum of all rows",
+    .args_size = sizeof(kiln_column_sum_args),
+    .dimensions = dimensions,
+    .dimension_count = KILN_COUNT(dimensions),
+    .fields = fields,
+    .field_count = KILN_COUNT(fields),
+};
+
+kiln_status kiln_job_column_sum(kiln_job *job, kiln_tensor x, kiln_tensor out) {
+  kiln_column_sum_args sum;
+  kiln_operation_init(&kiln_column_sum_operation, &sum.header, sizeof sum);
+  sum.x = x;
+  sum.out = out;
+  return kiln_job_call(job, &kiln_column_sum_operation, &sum.header);
+}
