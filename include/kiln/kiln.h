@@ -3,6 +3,7 @@
 #define KILN_KILN_H
 
 #include "kiln/core.h"
+#include "kiln/gemm.h"
 #include "kiln/linear.h"
 #include "kiln/operations.h"
 #include "kiln/quantize.h"

@@ -69,20 +69,6 @@ typedef struct kiln_embedding_args {
   kiln_tensor out;             /* [..., S, D], float */
 } kiln_embedding_args;
 
-/* out = activation(alpha * a @ b + bias) + beta * c. With beta 0, c is not read. */
-typedef struct kiln_gemm_args {
-  kiln_header header;
-  kiln_tensor a;      /* [(B), M, K], float */
-  kiln_tensor b;      /* [(B), K, N], a's dtype */
-  kiln_tensor bias;   /* optional: [N], float */
-  kiln_tensor c;      /* optional: [(B), M, N], float */
-  kiln_tensor out;    /* [(B), M, N], float; may be c */
-  double alpha;       /* 1 */
-  double beta;        /* 1 */
-  int32_t activation; /* kiln_activation, not gated */
-  int32_t reserved;
-} kiln_gemm_args;
-
 /* out = softmax(scale * q @ k') @ v for each head, over the keys that a query can see.
  * A query that sees no key gets 0, and a log-sum-exp of -inf. */
 typedef struct kiln_attention_args {

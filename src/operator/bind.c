@@ -280,6 +280,7 @@ static kiln_status shape_output(const binder *b, const kiln_field *field, kiln_t
 
   int dtype = output->dtype;
   if (!dtype && field->like) dtype = ((kiln_tensor *)kiln_member(&b->call->args.header, field->like))->dtype;
+  if (kiln_dtype_in(dtype, KILN_FP8S & ~field->dtypes) && field->dtypes && !output->dtype) dtype = KILN_BFLOAT16;
   if (!dtype) dtype = __builtin_ctz(field->dtypes);
   *output = *tensor_of(b, field) = kiln_tensor_view(NULL, (kiln_dtype)dtype, b->call->device, rank, shape);
   KILN_TRY(check_view(field->name, output));

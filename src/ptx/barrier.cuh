@@ -11,7 +11,7 @@ DEVICE void barrier_init(mbarrier *barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
 }
 
-/* Goes after barrier_init() and before the block_sync() or cluster_sync() that publishes the barriers. */
+/* Goes after barrier_init() and before the block_sync() or cluster_meet() that publishes the barriers. */
 DEVICE void barrier_init_fence(void) { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
 /* Waits for the end of the phase with this parity. A new barrier counts as having ended one of parity 1. */

@@ -28,6 +28,9 @@ DEVICE void warp_sync(void) { __syncwarp(); }
 DEVICE void block_sync(void) { __syncthreads(); }
 DEVICE void cluster_sync(void) { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
+/* The same meeting, but it publishes no writes, and so need not wait for them. */
+DEVICE void cluster_meet(void) { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
+
 /* Barrier `id`, from 1 to 15, opens when `threads` have arrived at it or are waiting on it. Whole warps take part. */
 DEVICE void named_sync(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
 DEVICE void named_arrive(int id, int threads) { asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
@@ -38,6 +41,8 @@ DEVICE u32 warp_ballot(bool vote) { return __ballot_sync(~0U, vote); }
 
 /* Lane 0's value. It shows the compiler that what follows from it belongs in uniform registers. */
 DEVICE int warp_uniform(int value) { return __shfl_sync(~0U, value, 0); }
+
+DEVICE void prefetch_to_l2(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 /* A whole warpgroup shrinks or grows to `count` registers a thread: a constant multiple of 8. */
 #define registers_release(count) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count))

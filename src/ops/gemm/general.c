@@ -1,5 +1,6 @@
 #include "base/integer.h"
-#include "ops/gemm/launch.h"
+#include "ops/gemm/params.cuh"
+#include "ops/gemm/program.h"
 #include "ops/layout.h"
 
 static int64_t tile(const void *config, int dimension) {
@@ -10,9 +11,11 @@ static int64_t tile(const void *config, int dimension) {
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
   (void)config;
   const kiln_gemm_args *args = kiln_call_args(call);
-  gemm_general_params params = {.a = kiln_gemm_matrix(args->a),
-                                .b = kiln_gemm_matrix(kiln_tensor_transpose(args->b, 1, 2)),
-                                .epilogue = kiln_gemm_epilogue(args),
+  kiln_tensor b = kiln_tensor_transpose(args->b, 1, 2), b_up = kiln_tensor_transpose(args->b_up, 1, 2);
+  gemm_general_params params = {.a = kiln_gemm_matrix(&args->a),
+                                .b = {kiln_gemm_matrix(&b), kiln_gemm_matrix(&b_up)},
+                                .block_scale_a = kiln_gemm_block_scales(&args->block_scale_a, 0),
+                                .block_scale_b = kiln_gemm_block_scales(&args->block_scale_b, 1),
                                 .batches = call->size[GEMM_B],
                                 .m = call->size[GEMM_M],
                                 .n = call->size[GEMM_N],
@@ -23,11 +26,16 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
                              .blocks_per_sm = 2,
                              .shared_bytes = 2 * GEMM_GENERAL_DEPTH * (GEMM_GENERAL_TILE + 4) * (int)sizeof(float),
                              .starts_early = true,
-                             .defines = {{"DTYPE", args->a.dtype},
-                                         {"BIAS_DTYPE", args->bias.dtype},
-                                         {"C_DTYPE", args->c.dtype},
-                                         {"OUT_DTYPE", args->out.dtype},
-                                         {"ACTIVATION", args->activation}}};
+                             .defines = {{"A_DTYPE", args->a.dtype},
+                                         {"B_DTYPE", args->b.dtype},
+                                         {"PRODUCTS", 1 + kiln_tensor_present(&b_up)},
+                                         {"BLOCK_SCALE_A", kiln_tensor_present(&args->block_scale_a)},
+                                         {"BLOCK_SCALE_B", kiln_tensor_present(&args->block_scale_b)},
+                                         {"WHOLE_TILES", false},
+                                         {"FAST_MATH", false}}};
+  kiln_program program;
+  KILN_TRY(kiln_program_build(&program, args));
+  kiln_program_bind(&program, false, &kernel, &params.epilogue);
   int64_t tiles =
       params.batches * kiln_ceil_div(params.m, GEMM_GENERAL_TILE) * kiln_ceil_div(params.n, GEMM_GENERAL_TILE);
   return kiln_job_launch(job, &kernel, kiln_looping_blocks(call, tiles), &params);

@@ -1,39 +1,44 @@
-/* The parameters of this folder's kernels. */
+/* The parameters of this folder's kernels. Operands are [B, M, K] and [B, N, K]. */
 #ifndef KILN_OPS_GEMM_PARAMS_CUH
 #define KILN_OPS_GEMM_PARAMS_CUH
 
-#include "ptx/types.cuh"
+#include "ops/gemm/program.cuh"
 
-typedef struct {
-  void *data;
-  i64 batch, row, column; /* strides */
-} gemm_matrix;
-
-/* All that follows the product. */
-typedef struct {
-  gemm_matrix bias, c, out;
-  float alpha, beta;
-} gemm_epilogue;
+enum { GEMM_SCALE_BLOCK = 128 };
 
 enum { GEMM_GENERAL_TILE = 64, GEMM_GENERAL_DEPTH = 16 };
 
 typedef struct {
-  gemm_matrix a, b; /* b is [N, K] */
+  gemm_matrix a, b[2];
+  gemm_matrix block_scale_a, block_scale_b;
   gemm_epilogue epilogue;
   i64 batches, m, n, k;
 } gemm_general_params;
 
 enum {
-  GEMM_TILE_K = 64,  /* so that a row of a tile is 128 bytes, the widest swizzle */
+  GEMM_WIDTH = 128,  /* bytes of K in a stage, which is the widest swizzle */
+  GEMM_SLAB = 64,    /* rows in one product, and columns in a box of a transposed operand */
   GEMM_OUT_BOXES = 2 /* for each consumer warp */
 };
 
+/* The widest box that divides a row of this many bytes. */
+#define GEMM_BOX_WIDTH(bytes) ((bytes) % 128 == 0 ? 128 : (bytes) % 64 == 0 ? 64 : 32)
+
+/* How a block's consumers work. */
+enum {
+  GEMM_TOGETHER,  /* they split each tile's rows */
+  GEMM_PING_PONG, /* two take whole tiles in turn */
+  GEMM_LIGHT      /* there is one, and two blocks share an SM */
+};
+
 typedef struct {
-  tensor_map a, b, out;
+  tensor_map a, b[2], stores[GEMM_MAX_STORES];
   gemm_epilogue epilogue;
+  gemm_matrix block_scale_a, block_scale_b;
   int m, n, steps;             /* steps along K */
   int tiles_m, tiles_n, tiles; /* of a cluster, not a block; `tiles` covers every batch */
-  int a_batch_step, b_batch_step;
+  int band;                    /* rows of tiles that are finished together */
+  int a_batch_step, b_batch_step[2];
 } gemm_sm90_params;
 
 #endif

@@ -10,13 +10,16 @@ static const char *declines(const kiln_call *call, const void *config) {
   const kiln_gemm_args *args = kiln_call_args(call);
   if (kiln_call_operand_dtype(call, args->a.dtype) == KILN_FLOAT32)
     return "fp32 operands are rounded only under a tolerance, or a precision of fp16 or bf16";
-  if (kiln_gemm_sm90_reads(&args->a) && kiln_gemm_sm90_reads(&args->b)) return "the operands need no repacking";
+  if (!kiln_dtype_in(args->a.dtype, KILN_FLOATS) || kiln_tensor_present(&args->b_up))
+    return "it copies only one pair of float operands";
+  if (kiln_gemm_sm90_reads(call, &args->a) && kiln_gemm_sm90_reads(call, &args->b))
+    return "the operands need no repacking";
   return kiln_declines_unmappable_sizes(call);
 }
 
 /* The copy is dense along the same dimension as the original, and a broadcast matrix is copied once. */
-static kiln_status repack(kiln_job *job, kiln_tensor *operand, kiln_dtype dtype) {
-  if (kiln_gemm_sm90_reads(operand)) return KILN_OK;
+static kiln_status repack(kiln_job *job, const kiln_call *call, kiln_tensor *operand, kiln_dtype dtype) {
+  if (kiln_gemm_sm90_reads(call, operand)) return KILN_OK;
   int dense_axis = operand->shape[1] > 1 && llabs(operand->strides[1]) < llabs(operand->strides[2]) ? 1 : 2;
   kiln_tensor original = kiln_tensor_transpose(*operand, dense_axis, 2);
   if (original.strides[0] == 0) original.shape[0] = 1;
@@ -32,8 +35,8 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
   (void)config;
   kiln_gemm_args gemm = *(const kiln_gemm_args *)kiln_call_args(call);
   kiln_dtype dtype = kiln_call_operand_dtype(call, gemm.a.dtype);
-  KILN_TRY(repack(job, &gemm.a, dtype));
-  KILN_TRY(repack(job, &gemm.b, dtype));
+  KILN_TRY(repack(job, call, &gemm.a, dtype));
+  KILN_TRY(repack(job, call, &gemm.b, dtype));
   return kiln_job_call(job, &kiln_gemm_operation, &gemm.header);
 }
 

@@ -1,66 +1,23 @@
-/* out = activation(alpha * a @ b + bias) + beta * c, on Hopper's tensor cores.
+/* A GEMM and its epilogue on Hopper's tensor cores.
  *
  * Blocks are persistent, and take TILE_M x TILE_N tiles in an order that keeps their operands in L2. One producer
- * thread fills a ring of stages by TMA, 64 of K at a time, and CONSUMERS warpgroups multiply them. Two consumers either
- * split each tile's rows, or (PING_PONG) take whole tiles in turn, so that one's epilogue hides behind the other's
- * products. The blocks of a cluster lie along M: each loads its share of b, and multicasts it to all.
+ * thread fills a ring of stages by TMA, 128 bytes of K at a time, and CONSUMERS warpgroups multiply them. These either
+ * split each tile's rows, or take whole tiles in turn, so that one's epilogue hides behind the other's products.
+ * The blocks of a cluster lie along M or N, and multicast the operand that they share; or along K, and add up their
+ * sums through each other's shared memory.
  *
  * A transposed operand is dense along M or N, not K. TMA supplies zeros past every edge, so any size works.
- * Each sum runs along K in order, so results repeat exactly. */
-#include "ops/activation.cuh"
-#include "ops/gemm/params.cuh"
-#include "ptx/ring.cuh"
-#include "ptx/staging.cuh"
-#include "ptx/wgmma.cuh"
+ * The order of each sum depends only on K and SPLIT_K, so results repeat exactly. */
+#include "ops/gemm/sm90_finish.cuh"
+#include "ptx/cluster.cuh"
 
-enum {
-  TILE_K = GEMM_TILE_K,
-  WIDTH = 2 * TILE_K, /* bytes in a row of an operand's box */
-  SLAB = 64,          /* rows in one product, and columns in a transposed box */
-  SLAB_BYTES = SLAB * WIDTH,
-  TEAM = PING_PONG ? 1 : CONSUMERS, /* warpgroups that share a tile */
-  SLABS = TILE_M / TEAM / SLAB,     /* for each of them */
-  SUMS = TILE_N / 2,                /* for each thread and slab */
-  OUT_WIDTH = TILE_N * SIZE_OF(OUT_DTYPE) < 128 ? TILE_N * SIZE_OF(OUT_DTYPE) : 128,
-  OUT_COLUMNS = OUT_WIDTH / SIZE_OF(OUT_DTYPE),
-  PIECE = C_DTYPE != ABSENT && SLABS * SUMS > 64 ? 64 : TILE_N, /* columns whose c fits in the spare registers */
-  BAND = 16 / CLUSTER,                                          /* rows of tiles that are finished together */
-  TURN_BARRIER = 1
-};
-STATIC_ASSERT(TILE_N % OUT_COLUMNS == 0 && (!B_TRANSPOSED || TILE_N % SLAB == 0), "a tile is whole boxes");
+/* ---- The producer ---- */
 
-typedef struct {
-  u8 a[STAGES][TILE_M * WIDTH];
-  u8 b[STAGES][TILE_N * WIDTH];
-  u8 out[CONSUMERS * WARPGROUP / WARP][GEMM_OUT_BOXES][WARP_ROWS * OUT_WIDTH];
-  stage_barriers ring[STAGES];
-} storage;
-STATIC_ASSERT(sizeof(storage) <= SHARED_BYTES, "shared memory");
-
-typedef struct {
-  int batch, row, column;
-} place;
-
-/* A cluster takes tiles first_tile(), first_tile() + tile_stride(), and so on. */
-DEVICE int first_tile(void) { return block_index() / CLUSTER; }
-DEVICE int tile_stride(void) { return block_count() / CLUSTER; }
-
-/* Tiles are numbered down each column of a band, so that those in flight share few rows of a and few columns of b. */
-DEVICE place locate(const gemm_sm90_params *p, int tile) {
-  u32 per_batch = (u32)(p->tiles_m * p->tiles_n), per_band = (u32)(BAND * p->tiles_n);
-  u32 in_batch = (u32)tile % per_batch, band = in_batch / per_band, in_band = in_batch % per_band;
-  u32 height = (u32)min_int(BAND, p->tiles_m - (int)band * BAND);
-  int cluster_row = (int)(band * BAND + in_band % height);
-  place at = {(int)((u32)tile / per_batch), (cluster_row * CLUSTER + block_index() % CLUSTER) * TILE_M,
-              (int)(in_band / height) * TILE_N};
-  return at;
-}
-
-/* Loads `rows` rows of an operand at depth k. When `blocks` share them, each loads a part of every box for all. */
+/* Loads `rows` rows of an operand. When `blocks` share them, each loads a part of every box for all. */
 DEVICE void load_operand(u8 *tile, const tensor_map *map, mbarrier *full, bool transposed, int rows, int blocks,
                          int batch, int row, int k) {
-  int part = (transposed ? TILE_K : rows) / blocks * (block_index() % blocks);
-  UNROLL for (int box = 0; box < (transposed ? rows / SLAB : 1); box++) {
+  int part = (transposed ? TILE_K : rows) / blocks * rank_among(blocks);
+  UNROLL for (int box = 0; box < (transposed ? (rows + SLAB - 1) / SLAB : 1); box++) {
     u8 *to = tile + box * SLAB_BYTES + part * WIDTH;
     int x = transposed ? row + box * SLAB : k, y = (transposed ? k : row) + part;
     if (blocks == 1)
@@ -70,130 +27,159 @@ DEVICE void load_operand(u8 *tile, const tensor_map *map, mbarrier *full, bool t
   }
 }
 
-DEVICE void produce(const gemm_sm90_params *p, storage *shared) {
-  ring_position next = {0, 0};
-  for (int tile = first_tile(); tile < p->tiles; tile += tile_stride()) {
-    place at = locate(p, tile);
-    ROLLED for (int step = 0; step < p->steps; step++, ring_advance(&next, STAGES)) {
-      mbarrier *full = ring_acquire(shared->ring, next, (TILE_M + TILE_N) * WIDTH);
-      load_operand(shared->a[next.stage], &p->a, full, A_TRANSPOSED, TILE_M, 1, at.batch * p->a_batch_step, at.row,
-                   step * TILE_K);
-      load_operand(shared->b[next.stage], &p->b, full, B_TRANSPOSED, TILE_N, CLUSTER, at.batch * p->b_batch_step,
-                   at.column, step * TILE_K);
+DEVICE void load_tile(const gemm_sm90_params *p, storage *shared, ring_position *next, place at) {
+  ROLLED for (int step = step_boundary(p, 0); step < step_boundary(p, 1); step++, ring_advance(next, STAGES)) {
+    mbarrier *full = ring_acquire(shared->ring, *next, TILE_M * WIDTH + B_BYTES);
+    load_operand(shared->stages.a[next->stage], &p->a, full, A_TRANSPOSED, TILE_M, CLUSTER_N,
+                 at.batch * p->a_batch_step, at.row, step * TILE_K);
+    UNROLL for (int i = 0; i < PRODUCTS; i++) {
+      load_operand(shared->stages.b[next->stage] + i * COLUMNS * WIDTH, &p->b[i], full, B_TRANSPOSED, COLUMNS,
+                   CLUSTER_M, at.batch * p->b_batch_step[i], at.column, step * TILE_K);
     }
   }
 }
 
-/* The bytes from one product's operand to the next, 16 further along K. */
-DEVICE int k_advance(bool transposed) { return transposed ? 16 * WIDTH : 32; }
+/* The other threads of the producer's warps only keep the appointments of a split tile; see gather_partials(). */
+DEVICE void produce(const gemm_sm90_params *p, storage *shared, bool producer) {
+  ring_position next = {0, 0};
+  for (int tile = first_tile(); tile < p->tiles && (producer || SPLIT_K > 1); tile += tile_stride()) {
+    if (producer) load_tile(p, shared, &next, locate(p, tile));
+    if (SPLIT_K > 1) {
+      if (producer) barrier_expect(&shared->partials_arrived, sizeof shared->partials);
+      warp_sync();
+      cluster_meet();
+      named_sync(SPLIT_BARRIER, THREADS);
+    }
+  }
+}
 
-/* Issues a tile's products, and gives the stage that the last of them, still in flight, reads. */
-DEVICE u32 multiply(storage *shared, ring_position *next, int steps, int first_slab, float sums[SLABS][SUMS]) {
+/* ---- Products ---- */
+
+/* Starts sums = a @ b' + (keep ? sums : 0) for one slab of a stage. */
+DEVICE void start_slab(storage *shared, u32 stage, int slab, float *sums, bool keep) {
+  u64 a_start = describe_tile(shared->stages.a[stage] + slab * SLAB_BYTES, WIDTH, SLAB_BYTES);
+  u64 b_start = describe_tile(shared->stages.b[stage], WIDTH, SLAB_BYTES);
+  UNROLL for (int byte = 0; byte < WIDTH; byte += 32) {
+    u64 a = descriptor_plus(a_start, A_TRANSPOSED ? byte / 2 * WIDTH : byte);
+    u64 b = descriptor_plus(b_start, B_TRANSPOSED ? byte / 2 * WIDTH : byte);
+#if OPERAND_BYTES == 1
+    wgmma_fp8(TILE_N, A_DTYPE, B_DTYPE, sums, a, b, keep || byte > 0);
+#elif OPERAND_BYTES == 2
+    wgmma_shared(TILE_N, A_DTYPE, sums, a, A_TRANSPOSED, b, B_TRANSPOSED, keep || byte > 0);
+#else
+    wgmma_tf32(TILE_N, sums, a, b, keep || byte > 0);
+#endif
+  }
+}
+
+/* Sums a tile in the tensor cores, with one step always in flight. Once all are issued, it may pass the turn on. */
+DEVICE void multiply(const gemm_sm90_params *p, storage *shared, ring_position *next, int first_slab, int next_consumer,
+                     float sums[SLABS][SUMS]) {
+  int step = 0, steps = step_boundary(p, 1) - step_boundary(p, 0);
   u32 in_flight = 0;
-  int step = 0;
   ROLLED do { /* a loop that might not run would make the compiler copy the sums, and so wait for them */
-    u64 a = describe_tile(shared->a[next->stage] + first_slab * SLAB_BYTES, WIDTH, SLAB_BYTES);
-    u64 b = describe_tile(shared->b[next->stage], WIDTH, SLAB_BYTES);
     ring_wait(shared->ring, *next);
     wgmma_fence();
-    UNROLL for (int k = 0; k < TILE_K / 16; k++) {
-      UNROLL for (int slab = 0; slab < SLABS; slab++) {
-        wgmma_shared(TILE_N, DTYPE, sums[slab], descriptor_plus(a, slab * SLAB_BYTES + k * k_advance(A_TRANSPOSED)),
-                     A_TRANSPOSED, descriptor_plus(b, k * k_advance(B_TRANSPOSED)), B_TRANSPOSED, step > 0 || k > 0);
-      }
-    }
+    UNROLL for (int slab = 0; slab < SLABS; slab++)
+        start_slab(shared, next->stage, first_slab + slab, sums[slab], step > 0);
     wgmma_commit();
     wgmma_wait(1);
-    if (step > 0) ring_release(shared->ring, in_flight, CLUSTER);
+    if (step > 0) ring_release(shared->ring, in_flight, SHARERS);
     in_flight = next->stage;
     ring_advance(next, STAGES);
   }
   while (++step < steps)
     ;
-  return in_flight;
+
+  if (next_consumer >= 0) named_arrive(TURN_BARRIER + next_consumer, 2 * WARPGROUP);
+  wgmma_wait(0);
+  UNROLL for (int slab = 0; slab < SLABS; slab++) wgmma_pin(sums[slab], SUMS);
+  ring_release(shared->ring, in_flight, SHARERS);
 }
 
-/* Two neighbouring columns of a row of bias or c. Past the edge it repeats the last, so that no load needs a branch. */
-DEVICE void load_pair(float *pair, const gemm_matrix *matrix, int dtype, i64 row_start, int column, int offset, int n) {
-  if (WHOLE_PAIRS) {
-    load_floats(pair, (const char *)matrix->data + (row_start + column) * SIZE_OF(dtype), dtype, offset, 2);
-  } else {
-    UNROLL for (int i = 0; i < 2; i++) {
-      pair[i] = load_float(matrix->data, dtype, row_start + min_int(column + offset + i, n - 1) * matrix->column);
+/* What a step's product is multiplied by, in one row of a tile. A tile's columns lie within one block. */
+DEVICE float block_scale(const gemm_sm90_params *p, int row, int column, int step) {
+  const gemm_matrix *a = &p->block_scale_a, *b = &p->block_scale_b;
+  i64 at_a = min_int(row, p->m - 1) * a->row + step * a->column;
+  i64 at_b = min_int(column, p->n - 1) / GEMM_SCALE_BLOCK * b->row + step * b->column;
+  return (BLOCK_SCALE_A ? load_float(a->data, F32, at_a) : 1) * (BLOCK_SCALE_B ? load_float(b->data, F32, at_b) : 1);
+}
+
+/* The tensor cores keep only about 14 bits of an fp8 sum, so each step is added to the total by ordinary arithmetic. */
+DEVICE void multiply_fp8(const gemm_sm90_params *p, storage *shared, ring_position *next, int first_slab, place at,
+                         float sums[SLABS][SUMS]) {
+  UNROLL for (int i = 0; i < SLABS * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
+  ROLLED for (int step = step_boundary(p, 0); step < step_boundary(p, 1); step++, ring_advance(next, STAGES)) {
+    float scales[SLABS][2];
+    UNROLL for (int i = 0; i < 2 * SLABS; i++) {
+      scales[i / 2][i % 2] = block_scale(p, at.row + i / 2 * SLAB + i % 2 * 8 + lane_row(), at.column, step);
+    }
+    ring_wait(shared->ring, *next);
+    UNROLL for (int slab = 0; slab < SLABS; slab++) {
+      float part[SUMS];
+      wgmma_fence();
+      start_slab(shared, next->stage, first_slab + slab, part, false);
+      wgmma_commit();
+      wgmma_wait(0);
+      wgmma_pin(part, SUMS);
+      if (slab == SLABS - 1) ring_release(shared->ring, next->stage, SHARERS);
+      UNROLL for (int i = 0; i < SUMS; i++) sums[slab][i] += scales[slab][sum_half(i)] * part[i];
+      wgmma_pin(sums[slab], SUMS);
     }
   }
 }
 
-/* Turns a piece of a warp's 16 rows into results. It stores nothing, so all its loads can be in flight together. */
-DEVICE void finish_piece(const gemm_sm90_params *p, place at, float *sums) {
-  const gemm_epilogue *e = &p->epilogue;
-  int column = at.column + lane_column();
-  UNROLL for (int i = 0; i < PIECE / 2; i += 2) {
-    float bias[2] = {0, 0}, c[2];
-    i64 c_row = at.batch * e->c.batch + min_int(at.row + lane_row() + 8 * sum_half(i), p->m - 1) * e->c.row;
-    if (BIAS_DTYPE != ABSENT) load_pair(bias, &e->bias, BIAS_DTYPE, 0, column, sum_column(i), p->n);
-    if (C_DTYPE != ABSENT) load_pair(c, &e->c, C_DTYPE, c_row, column, sum_column(i), p->n);
-    UNROLL for (int j = 0; j < 2; j++) {
-      sums[i + j] = fast_activate(ACTIVATION, e->alpha * sums[i + j] + bias[j]);
-      if (C_DTYPE != ABSENT) sums[i + j] += e->beta * c[j];
+/* Under SPLIT_K, block w % SPLIT_K finishes the rows of warp w. Once every block is done with its stages, all send
+ * their sums there, and it adds them in the order of their ranks. This says whether the warp has rows to finish. */
+DEVICE bool gather_partials(storage *shared, int warp, u32 *parity, float sums[SLABS][SUMS]) {
+  int lane = thread_index() % WARP, rank = rank_among(SPLIT_K), owner = warp % SPLIT_K;
+  cluster_meet();
+  UNROLL for (int four = 0; four < SLABS * SUMS / 4; four++) {
+    u32 words[4];
+    UNROLL for (int i = 0; i < 4; i++) words[i] = bits_from_float(sums[4 * four / SUMS][4 * four % SUMS + i]);
+    cluster_send(shared->partials[rank][warp / SPLIT_K][four][lane].word, owner, words, &shared->partials_arrived);
+  }
+  if (owner == rank) {
+    barrier_wait(&shared->partials_arrived, *parity);
+    UNROLL for (int four = 0; four < SLABS * SUMS / 4; four++) {
+      float *total = &sums[4 * four / SUMS][4 * four % SUMS], part[4];
+      UNROLL for (int from = 0; from < SPLIT_K; from++) {
+        load_floats(part, &shared->partials[from][warp / SPLIT_K][four][lane], F32, 0, 4);
+        UNROLL for (int i = 0; i < 4; i++) total[i] = from ? total[i] + part[i] : part[i];
+      }
     }
   }
+  *parity ^= 1;
+  async_proxy_fence();
+  named_sync(SPLIT_BARRIER, THREADS); /* the producer may now fill the stages again */
+  return owner == rank;
 }
 
-/* Copies a box to a result that TMA cannot address, with the lanes along each row. */
-DEVICE void scatter_box(const gemm_sm90_params *p, const u8 *box, place at) {
-  const gemm_matrix *out = &p->epilogue.out;
-  int rows = min_int(WARP_ROWS, p->m - at.row), columns = min_int(OUT_COLUMNS, p->n - at.column);
-  for (int column = thread_index() % WARP; column < columns; column += WARP) {
-    i64 to = at.batch * out->batch + at.row * out->row + (at.column + column) * out->column;
-    for (int row = 0; row < rows; row++, to += out->row) {
-      const u8 *from = box + swizzle(row * OUT_WIDTH + column * SIZE_OF(OUT_DTYPE), OUT_WIDTH);
-      if (OUT_DTYPE == F32)
-        ((u32 *)out->data)[to] = *(const u32 *)from;
-      else
-        ((u16 *)out->data)[to] = *(const u16 *)from;
-    }
-  }
-}
-
-DEVICE void store_piece(const gemm_sm90_params *p, storage *shared, int warp, int *boxes_used, place at,
-                        const float *sums) {
-  UNROLL for (int first = 0; first < PIECE; first += OUT_COLUMNS, at.column += OUT_COLUMNS) {
-    u8 *box = shared->out[warp][(*boxes_used)++ & (GEMM_OUT_BOXES - 1)];
-    stage_sums(box, GEMM_OUT_BOXES, OUT_WIDTH, OUT_DTYPE, sums + first / 2);
-    if (!OUT_MAPPED) {
-      scatter_box(p, box, at);
-    } else if (thread_index() % WARP == 0) {
-      tma_store_3d(&p->out, box, at.column, at.row, at.batch);
-      tma_store_commit();
-    }
-  }
-}
+/* ---- The consumers ---- */
 
 DEVICE void consume(const gemm_sm90_params *p, storage *shared, int warp) {
-  int consumer = warp / 4, first_slab = PING_PONG ? 0 : consumer * SLABS, boxes_used = 0;
-  int first = first_tile() + (PING_PONG ? consumer * tile_stride() : 0);
+  bool in_turns = TEAM < CONSUMERS;
+  int consumer = warp / 4, first_slab = in_turns ? 0 : consumer * SLABS;
   ring_position next = {0, 0};
-  for (int tile = first; tile < p->tiles; tile += CONSUMERS / TEAM * tile_stride()) {
-    if (PING_PONG && tile != first_tile()) {
+  outlet way = {shared->out[warp], 0};
+  u32 split_parity = 0;
+  for (int tile = first_tile() + (in_turns ? consumer * tile_stride() : 0); tile < p->tiles;
+       tile += CONSUMERS / TEAM * tile_stride()) {
+    place at = locate(p, tile);
+    at.row += first_slab * SLAB + warp % 4 * WARP_ROWS;
+    UNROLL for (int slab = 0; slab < SLABS; slab++) prefetch_rows(p, at, slab * SLAB);
+    if (in_turns && tile != first_tile()) {
       ring_skip(&next, STAGES, (u32)p->steps);
       named_sync(TURN_BARRIER + consumer, 2 * WARPGROUP);
     }
-    float sums[SLABS][SUMS];
-    u32 last_stage = multiply(shared, &next, p->steps, first_slab, sums);
-    if (PING_PONG && tile + tile_stride() < p->tiles) named_arrive(TURN_BARRIER + 1 - consumer, 2 * WARPGROUP);
-    place at = locate(p, tile);
-    wgmma_wait(0);
-    UNROLL for (int slab = 0; slab < SLABS; slab++) wgmma_pin(sums[slab], SUMS);
-    ring_release(shared->ring, last_stage, CLUSTER);
 
-    UNROLL for (int slab = 0; slab < SLABS; slab++) {
-      UNROLL for (int column = 0; column < TILE_N; column += PIECE) {
-        place piece = {at.batch, at.row + (first_slab + slab) * SLAB + warp % 4 * WARP_ROWS, at.column + column};
-        finish_piece(p, piece, sums[slab] + column / 2);
-        store_piece(p, shared, warp, &boxes_used, piece, sums[slab] + column / 2);
-      }
-    }
+    float sums[SLABS][SUMS];
+    if (OPERAND_BYTES == 1)
+      multiply_fp8(p, shared, &next, first_slab, at, sums);
+    else
+      multiply(p, shared, &next, first_slab, in_turns && tile + tile_stride() < p->tiles ? 1 - consumer : -1, sums);
+    if (SPLIT_K > 1 && !gather_partials(shared, warp, &split_parity, sums)) continue;
+    UNROLL for (int slab = 0; slab < SLABS; slab++, at.row += SLAB) finish_rows(p, &way, at, sums[slab]);
   }
   if (thread_index() % WARP == 0) tma_store_wait(0);
 }
@@ -201,26 +187,27 @@ DEVICE void consume(const gemm_sm90_params *p, storage *shared, int warp) {
 KERNEL(gemm_sm90, gemm_sm90_params) {
   storage *shared = (storage *)shared_memory();
   int warp = warp_uniform(thread_index() / WARP);
-  bool producer = thread_index() == CONSUMERS * WARPGROUP;
+  bool producer = thread_index() == WARPS * WARP;
   if (producer) {
     tma_prefetch_map(&params.a);
-    tma_prefetch_map(&params.b);
-    if (OUT_MAPPED) tma_prefetch_map(&params.out);
-    ring_init(shared->ring, STAGES, TEAM * 4 * CLUSTER);
+    UNROLL for (int i = 0; i < PRODUCTS; i++) tma_prefetch_map(&params.b[i]);
+    prefetch_store_maps(&params);
+    ring_init(shared->ring, STAGES, TEAM * 4 * SHARERS);
+    if (SPLIT_K > 1) barrier_init(&shared->partials_arrived, 1);
     barrier_init_fence();
   }
-  if (CLUSTER > 1)
-    cluster_sync();
+  if (SHARERS > 1)
+    cluster_meet();
   else
     block_sync();
   await_previous_kernel();
 
-  if (warp >= CONSUMERS * 4) {
-    if (CONSUMERS > 1) registers_release(40);
-    if (producer) produce(&params, shared);
+  if (warp >= WARPS) {
+    if (CONSUMERS > 1) registers_release(CONSUMERS == 2 ? 24 : 32);
+    produce(&params, shared, producer);
   } else {
-    if (CONSUMERS > 1) registers_claim(232);
+    if (CONSUMERS > 1) registers_claim(CONSUMERS == 2 ? 240 : 160);
     consume(&params, shared, warp);
   }
-  if (CLUSTER > 1) cluster_sync(); /* the other blocks may still arrive at this one's barriers */
+  if (SHARERS > 1) cluster_meet(); /* the other blocks may still arrive at this one's barriers */
 }

@@ -1,0 +1,31 @@
+/* Matrix products. The conventions are those of kiln/operations.h, and "fp8" is either 8-bit float. */
+#ifndef KILN_GEMM_H
+#define KILN_GEMM_H
+
+#include "kiln/operations.h"
+
+/* out = activation(alpha * a @ b + bias) + beta * c. With beta 0, c is not read.
+ * A gated activation takes two products: out = gate(alpha * a @ b + bias) * (alpha * a @ b_up + bias_up) + beta * c. */
+typedef struct kiln_gemm_args {
+  kiln_header header;
+  kiln_tensor a;      /* [(B), M, K], float or fp8 */
+  kiln_tensor b;      /* [(B), K, N], a's dtype, or fp8 if a is */
+  kiln_tensor bias;   /* optional: [N], float */
+  kiln_tensor c;      /* optional: [(B), M, N], float */
+  kiln_tensor out;    /* [(B), M, N], float; may be c. By default a's dtype, or bfloat16 for fp8. */
+  double alpha;       /* 1 */
+  double beta;        /* 1 */
+  int32_t activation; /* kiln_activation */
+  int32_t reserved;
+
+  kiln_tensor b_up;    /* optional: as b */
+  kiln_tensor bias_up; /* optional: [N], float */
+
+  /* Optional float32 factors for the elements of a, and of b and b_up alike. A stride of 0 makes one per-tensor. */
+  kiln_tensor scale_a;       /* [(B), M]: for each row */
+  kiln_tensor scale_b;       /* [(B), N]: for each column */
+  kiln_tensor block_scale_a; /* [M, ceil(K / 128)]; for fp8 only */
+  kiln_tensor block_scale_b; /* [ceil(K / 128), ceil(N / 128)]; for fp8 only */
+} kiln_gemm_args;
+
+#endif

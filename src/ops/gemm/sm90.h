@@ -1,0 +1,28 @@
+/* What the launcher and the cost model of the Hopper GEMM share. */
+#ifndef KILN_OPS_GEMM_SM90_H
+#define KILN_OPS_GEMM_SM90_H
+
+#include "ops/gemm/params.cuh"
+#include "ops/gemm/program.h"
+
+typedef struct {
+  int tile_m, tile_n, consumers, schedule;
+  int cluster_m, cluster_n, split_k; /* at most one is above 1 */
+  int swap;                          /* it computes the transpose, so that tile_n counts the caller's rows */
+} gemm_knobs;
+
+/* A call as one configuration sees it. Sizes and operands are the kernel's, and so may have been swapped. */
+typedef struct {
+  kiln_tensor a, b[2]; /* [B, M, K] and [B, N, K] */
+  bool a_transposed, b_transposed;
+  int operand_bytes, products;
+  int64_t m, n, steps, tiles_m, tiles_n, tiles; /* tiles are a cluster's */
+  int cluster, blocks_per_sm;
+  int64_t clusters; /* in the grid */
+  int stage_bytes, stages, shared_bytes;
+} gemm_plan;
+
+void kiln_gemm_sm90_plan(gemm_plan *plan, const kiln_call *call, const gemm_knobs *k);
+double kiln_gemm_sm90_estimate(const kiln_call *call, const void *config);
+
+#endif

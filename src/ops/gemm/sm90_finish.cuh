@@ -1,0 +1,113 @@
+/* From a warp's sums to its 16 rows of each result. It goes by pieces of PIECE columns, few enough that all of a
+ * piece's loads fit in the spare registers at once. */
+#ifndef KILN_OPS_GEMM_SM90_FINISH_CUH
+#define KILN_OPS_GEMM_SM90_FINISH_CUH
+
+#include "ops/gemm/epilogue.cuh"
+#include "ops/gemm/sm90_block.cuh"
+#include "ptx/wgmma.cuh"
+
+DEVICE bool is_full_matrix_load(u32 word) {
+  return STEP_OPERATION(word) == STEP_LOAD && STEP_DETAIL(word) == LOAD_PAIRS;
+}
+
+/* Asks L2 for what the epilogue will load of these rows, so that it is there by the time the products are done. */
+DEVICE void prefetch_rows(const gemm_sm90_params *p, place at, int rows_down) {
+  int lane = thread_index() % WARP, row = min_int(at.row + rows_down + lane % WARP_ROWS, p->m - 1);
+  UNROLL for (int step = 0; step < STEP_COUNT; step++) {
+    u32 word = epilogue_word(step);
+    if (!is_full_matrix_load(word)) continue;
+    const gemm_matrix *matrix = &p->epilogue.loads[STEP_A(word)];
+    int size = SIZE_OF(STEP_B(word)), line = 128 / size;
+    UNROLL for (int first = 0; first < COLUMNS; first += 2 * line) {
+      int column = min_int(at.column + min_int(first + lane / WARP_ROWS * line, COLUMNS - 1), p->n - 1);
+      prefetch_to_l2((const char *)matrix->data + (at.batch * matrix->batch + row * matrix->row + column) * size);
+    }
+  }
+}
+
+DEVICE void prefetch_store_maps(const gemm_sm90_params *p) {
+  UNROLL for (int step = 0; step < STEP_COUNT; step++) {
+    u32 word = epilogue_word(step);
+    if (STEP_OPERATION(word) == STEP_STORE && STEP_STORE_MODE(word) == STORE_BOXES)
+      tma_prefetch_map(&p->stores[STEP_B(word)]);
+  }
+}
+
+DEVICE void store_elements(const gemm_sm90_params *p, const gemm_matrix *out, int dtype, place at,
+                           const float *results) {
+  int row = at.row + lane_row(), column = at.column + lane_column();
+  char *first = (char *)out->data + matrix_offset(out, at.batch, row, column) * SIZE_OF(dtype);
+  UNROLL for (int i = 0; i < PIECE / 2; i++) {
+    if (row + 8 * sum_half(i) < p->m && column + sum_column(i) < p->n)
+      store_float(first, dtype, 8 * sum_half(i) * out->row + sum_column(i) * out->column, results[i]);
+  }
+}
+
+/* Copies a box with the lanes along each row. */
+DEVICE void store_rows(const gemm_sm90_params *p, const gemm_matrix *out, int dtype, place at, const u8 *box,
+                       int width) {
+  int rows = min_int(WARP_ROWS, p->m - at.row), columns = min_int(width / SIZE_OF(dtype), p->n - at.column);
+  ROLLED for (int column = thread_index() % WARP; column < columns; column += WARP) {
+    i64 to = at.batch * out->batch + at.row * out->row + at.column + column;
+    for (int row = 0; row < rows; row++, to += out->row) {
+      const u8 *from = box + swizzle(row * width + column * SIZE_OF(dtype), width);
+      if (dtype == F32)
+        ((u32 *)out->data)[to] = *(const u32 *)from;
+      else
+        ((u16 *)out->data)[to] = *(const u16 *)from;
+    }
+  }
+}
+
+/* A warp's boxes in shared memory, which it uses in turn. */
+typedef struct {
+  u8 (*boxes)[WARP_ROWS * 128];
+  u32 used;
+} outlet;
+
+DEVICE void store_piece(const gemm_sm90_params *p, outlet *way, u32 word, place at, const float *results) {
+  int slot = STEP_B(word), dtype = STEP_STORE_DTYPE(word), mode = STEP_STORE_MODE(word);
+  int width = GEMM_BOX_WIDTH(PIECE * SIZE_OF(dtype)), columns = width / SIZE_OF(dtype);
+  if (mode == STORE_ELEMENTS) store_elements(p, &p->epilogue.stores[slot], dtype, at, results);
+  UNROLL for (int first = 0; first < PIECE && mode != STORE_ELEMENTS; first += columns, at.column += columns) {
+    u8 *box = way->boxes[way->used++ % GEMM_OUT_BOXES];
+    stage_sums(box, GEMM_OUT_BOXES, width, dtype, results + first / 2);
+    if (mode == STORE_ROWS) store_rows(p, &p->epilogue.stores[slot], dtype, at, box, width);
+    if (thread_index() % WARP == 0) {
+      if (mode == STORE_BOXES) tma_store_3d(&p->stores[slot], box, at.column, at.row, at.batch);
+      tma_store_commit(); /* every box counts as a group, so that the wait for one covers the right store */
+    }
+  }
+}
+
+DEVICE void finish_piece(const gemm_sm90_params *p, outlet *way, place at, const float *sums) {
+  /* Pinned, so that the compiler keeps no addresses alive from one piece for another. */
+  u32 corner[2] = {(u32)at.row, (u32)at.column};
+  wgmma_pin_words(corner, 2);
+  at.row = (int)corner[0], at.column = (int)corner[1];
+
+  float results[GEMM_MAX_STORES][PIECE / 2];
+  int column = at.column + lane_column();
+  UNROLL for (int i = 0; i < PIECE / 2; i += 2) {
+    int row = min_int(at.row + lane_row() + 8 * sum_half(i), p->m - 1);
+    epilogue_place pair = {at.batch, row, column, sum_column(i), p->n - 1 - column};
+    epilogue_state state;
+    state.products[0] = sums + i, state.products[1] = sums + i + (PRODUCTS - 1) * COLUMNS / 2;
+    epilogue_run(&p->epilogue, pair, &state);
+    UNROLL for (int slot = 0; slot < STORES; slot++) {
+      results[slot][i] = state.results[slot][0], results[slot][i + 1] = state.results[slot][1];
+    }
+  }
+#define STEP(number, word) \
+  if (STEP_OPERATION(word) == STEP_STORE) store_piece(p, way, word, at, results[STEP_B(word) % GEMM_MAX_STORES]);
+  STEPS
+#undef STEP
+}
+
+DEVICE void finish_rows(const gemm_sm90_params *p, outlet *way, place at, const float *sums) {
+  UNROLL for (int column = 0; column < COLUMNS; column += PIECE, at.column += PIECE)
+      finish_piece(p, way, at, sums + column / 2);
+}
+
+#endif
