@@ -30,6 +30,8 @@ static double operand_noise(const kiln_call *call, const kiln_field *output) {
   if (products == 0) return 0;
   kiln_dtype given = tensor_of(call, call->operation->fields)->dtype, used = kiln_call_operand_dtype(call, given);
   if (used != given) return products * roundoff(used);
+  if (given == KILN_FLOAT32 && call->options.precision == KILN_PRECISION_TF32) return products * 0x1p-11;
+  if (kiln_dtype_in(given, KILN_FP8S)) return 0x1p-13; /* the tensor cores keep few bits of such a sum */
   return output == kiln_first_output(call->operation) ? (products - 1) * roundoff(used) : 0;
 }
 

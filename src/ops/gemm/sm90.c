@@ -98,8 +98,9 @@ static int epilogue_registers(const kiln_kernel_spec *kernel) {
     uint32_t word = kernel->steps[step];
     int flags = STEP_DETAIL(word);
     if (STEP_OPERATION(word) == STEP_STORE) registers += 8;
+    if (STEP_OPERATION(word) > STEP_STORE && STEP_OPERATION(word) < STEP_ADD) registers += 4;
     if (STEP_OPERATION(word) != STEP_LOAD || flags & LOAD_SAME_COLUMNS) continue;
-    registers += (flags & LOAD_SAME_ROWS ? 1 : 2) * (flags & LOAD_PAIRS ? kiln_dtype_size(STEP_B(word)) : 8);
+    registers += (flags & LOAD_SAME_ROWS ? 1 : 2) * (flags & LOAD_PAIRS ? kiln_dtype_size(STEP_B(word)) : 12);
   }
   return registers;
 }

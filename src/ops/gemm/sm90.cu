@@ -179,7 +179,7 @@ DEVICE void consume(const gemm_sm90_params *p, storage *shared, int warp) {
     else
       multiply(p, shared, &next, first_slab, in_turns && tile + tile_stride() < p->tiles ? 1 - consumer : -1, sums);
     if (SPLIT_K > 1 && !gather_partials(shared, warp, &split_parity, sums)) continue;
-    UNROLL for (int slab = 0; slab < SLABS; slab++, at.row += SLAB) finish_rows(p, &way, at, sums[slab]);
+    finish_rows(p, &way, at, sums);
   }
   if (thread_index() % WARP == 0) tma_store_wait(0);
 }

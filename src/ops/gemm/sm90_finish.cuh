@@ -82,11 +82,6 @@ DEVICE void store_piece(const gemm_sm90_params *p, outlet *way, u32 word, place 
 }
 
 DEVICE void finish_piece(const gemm_sm90_params *p, outlet *way, place at, const float *sums) {
-  /* Pinned, so that the compiler keeps no addresses alive from one piece for another. */
-  u32 corner[2] = {(u32)at.row, (u32)at.column};
-  wgmma_pin_words(corner, 2);
-  at.row = (int)corner[0], at.column = (int)corner[1];
-
   float results[GEMM_MAX_STORES][PIECE / 2];
   int column = at.column + lane_column();
   UNROLL for (int i = 0; i < PIECE / 2; i += 2) {
@@ -105,9 +100,14 @@ DEVICE void finish_piece(const gemm_sm90_params *p, outlet *way, place at, const
 #undef STEP
 }
 
-DEVICE void finish_rows(const gemm_sm90_params *p, outlet *way, place at, const float *sums) {
-  UNROLL for (int column = 0; column < COLUMNS; column += PIECE, at.column += PIECE)
-      finish_piece(p, way, at, sums + column / 2);
+/* Slabs take turns within a piece, since they share its columns' addresses. */
+DEVICE void finish_rows(const gemm_sm90_params *p, outlet *way, place at, float sums[SLABS][SUMS]) {
+  UNROLL for (int column = 0; column < COLUMNS; column += PIECE) {
+    UNROLL for (int slab = 0; slab < SLABS; slab++) {
+      place piece = {at.batch, at.row + slab * SLAB, at.column + column};
+      finish_piece(p, way, piece, sums[slab] + column / 2);
+    }
+  }
 }
 
 #endif
