@@ -7,7 +7,7 @@
 #include <cmocka.h>
 
 #include "base/integer.h"
-#include "kiln/operations.h"
+#include "kiln/gemm.h"
 #include "measure/compare.h"
 #include "measure/excerpt.h"
 #include "operator/sample.h"
