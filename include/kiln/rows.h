@@ -22,6 +22,7 @@ typedef struct kiln_norm_args {
   double weight_offset; /* 0 */
   kiln_tensor rstd;     /* optional output: [...], float32 */
   kiln_tensor mean;     /* optional output: [...], float32. RMSNorm ignores it. */
+  kiln_tensor copy;     /* optional output: [..., N], float; the values of out, for when another dtype is wanted too */
 } kiln_norm_args, kiln_layernorm_args, kiln_rmsnorm_args;
 
 /* The backward pass of a norm with no mask. */

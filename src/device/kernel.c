@@ -11,6 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { PORTABLE_CLUSTER = 8 }; /* a larger one must be asked for */
+
 struct kiln_kernel {
   kiln_kernel_spec spec;
   int arch;
@@ -151,6 +153,8 @@ static kiln_status load(kiln_kernel *kernel, int device) {
   if (!kernel->entry) KILN_TRY(KILN_CUDA(cuLibraryGetKernel, &kernel->entry, kernel->library, kernel->spec.entry));
   KILN_TRY(KILN_CUDA(cuKernelSetAttribute, CU_FUNCTION_MAX_DYNAMIC_SHARED, kernel->spec.shared_bytes, kernel->entry,
                      device));
+  if (kernel->spec.cluster > PORTABLE_CLUSTER)
+    KILN_TRY(KILN_CUDA(cuKernelSetAttribute, CU_FUNCTION_NON_PORTABLE_CLUSTER, 1, kernel->entry, device));
   void *function; /* asking for it makes the driver load the code now, and not in the first launch */
   return KILN_CUDA(cuKernelGetFunction, &function, kernel->entry);
 }

@@ -78,7 +78,8 @@ static int64_t tensor_word(const kiln_field *field, const kiln_tensor *tensor) {
   int64_t pitch;
   return tensor->dtype | kiln_tensor_vectorizable(tensor, last) << 8 |
          (last > 0 && kiln_tensor_vectorizable(tensor, last - 1)) << 9 | kiln_tensor_pitch(tensor, last, &pitch) << 10 |
-         kiln_tensor_dense(tensor) << 11 | ((uintptr_t)tensor->data % 16 == 0) << 12;
+         kiln_tensor_dense(tensor) << 11 | ((uintptr_t)tensor->data % 16 == 0) << 12 |
+         kiln_tensor_pitch(tensor, tensor->rank, &pitch) << 13 | (kiln_tensor_step(tensor) == 1) << 14;
 }
 
 static int64_t text_word(const char *text) { return text ? (int64_t)kiln_hash_bytes(text, strlen(text)).low : 0; }

@@ -15,6 +15,9 @@ DEVICE int cluster_rank(void) {
 DEVICE void cluster_arrive(void) { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
 DEVICE void cluster_wait(void) { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
+/* An arrival that publishes nothing but what barrier_init_fence() covers, and so waits for nothing. */
+DEVICE void cluster_arrive_relaxed(void) { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+
 DEVICE u32 cluster_address(const void *pointer, int rank) {
   u32 address;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(pointer)), "r"(rank));

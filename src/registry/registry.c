@@ -10,7 +10,6 @@
 #include "ops/cross_entropy/cross_entropy.h"
 #include "ops/embedding/embedding.h"
 #include "ops/gemm/gemm.h"
-#include "ops/layernorm/layernorm.h"
 #include "ops/norm/norm.h"
 #include "ops/quantize/quantize.h"
 #include "ops/rotary/rotary.h"
@@ -51,17 +50,17 @@ static const kiln_family *const families[] = {
     &kiln_layernorm_cpu, &kiln_layernorm_general, &kiln_layernorm_vector,
     &kiln_gemm_cpu,      &kiln_gemm_general,      &kiln_gemm_sm90,      &kiln_gemm_repack,
     &kiln_attention_cpu, &kiln_attention_general, &kiln_attention_sm90, &kiln_attention_repack,
-    &kiln_rmsnorm_cpu,
-    &kiln_layernorm_backward_cpu,
-    &kiln_rmsnorm_backward_cpu,
-    &kiln_softmax_cpu,
-    &kiln_softmax_backward_cpu,
-    &kiln_cross_entropy_cpu,
-    &kiln_cross_entropy_backward_cpu,
-    &kiln_rotary_cpu,
-    &kiln_rotary_backward_cpu,
-    &kiln_activation_cpu,
-    &kiln_activation_backward_cpu,
+    &kiln_rmsnorm_cpu, &kiln_rmsnorm_general, &kiln_rmsnorm_vector,
+    &kiln_layernorm_backward_cpu, &kiln_layernorm_backward_general, &kiln_layernorm_backward_vector,
+    &kiln_rmsnorm_backward_cpu, &kiln_rmsnorm_backward_general, &kiln_rmsnorm_backward_vector,
+    &kiln_softmax_cpu, &kiln_softmax_general, &kiln_softmax_vector,
+    &kiln_softmax_backward_cpu, &kiln_softmax_backward_general, &kiln_softmax_backward_vector,
+    &kiln_cross_entropy_cpu, &kiln_cross_entropy_general, &kiln_cross_entropy_vector,
+    &kiln_cross_entropy_backward_cpu, &kiln_cross_entropy_backward_general, &kiln_cross_entropy_backward_vector,
+    &kiln_rotary_cpu, &kiln_rotary_general, &kiln_rotary_vector,
+    &kiln_rotary_backward_cpu, &kiln_rotary_backward_general, &kiln_rotary_backward_vector,
+    &kiln_activation_cpu, &kiln_activation_general, &kiln_activation_vector,
+    &kiln_activation_backward_cpu, &kiln_activation_backward_general, &kiln_activation_backward_vector,
     &kiln_transformer_cpu, &kiln_transformer_steps,
 };
 /* clang-format on */

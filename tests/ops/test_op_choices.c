@@ -50,7 +50,7 @@ static void streaming_operations_are_vectorised(void **state) {
   EXPECT_FAMILY("embedding_general", "embedding B=1 S=2 V=4 D=8", "");
   EXPECT_FAMILY("layernorm_vector", "layernorm M=3 N=768 weight=bf16 bias=bf16", "", "residual=bf16 sum=bf16",
                 "residual=fp32 sum=residual weight=fp32 bias=fp32", "dtype=fp32", "mask=bool", "N=32");
-  EXPECT_FAMILY("layernorm_general", "layernorm M=3 N=768", "x=transposed");
+  EXPECT_FAMILY("layernorm_vector", "layernorm M=3 N=1023", "", "x=transposed");
 }
 
 static void gemm_uses_tensor_cores_with_each_epilogue(void **state) {

@@ -6,7 +6,8 @@
 
 extern const kiln_operation kiln_activation_operation, kiln_activation_backward_operation;
 
-extern const kiln_family kiln_activation_cpu;
-extern const kiln_family kiln_activation_backward_cpu;
+extern const kiln_family kiln_activation_cpu, kiln_activation_general, kiln_activation_vector;
+extern const kiln_family kiln_activation_backward_cpu, kiln_activation_backward_general,
+    kiln_activation_backward_vector;
 
 #endif

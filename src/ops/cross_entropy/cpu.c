@@ -1,6 +1,7 @@
 #include "ops/rows/cpu.h"
 #include "ops/cross_entropy/cross_entropy.h"
 
+#include <float.h>
 #include <math.h>
 
 static double capped(double x, double softcap) { return softcap > 0 ? softcap * tanh(x / softcap) : x; }
@@ -18,7 +19,7 @@ static kiln_status forward_row(void *data, int64_t row) {
   kiln_row x = kiln_row_of(&args->x, row);
   double softcap = args->softcap, smoothing = args->label_smoothing;
 
-  double peak = -INFINITY, sum = 0;
+  double peak = -DBL_MAX, sum = 0;
   for (int64_t i = 0; i < width; i++) peak = fmax(peak, capped(kiln_row_get(x, i), softcap));
   for (int64_t i = 0; i < width; i++) sum += exp(capped(kiln_row_get(x, i), softcap) - peak);
   double lse = peak + log(sum), loss = target == args->ignore_index ? 0 : NAN;

@@ -6,7 +6,8 @@
 
 extern const kiln_operation kiln_cross_entropy_operation, kiln_cross_entropy_backward_operation;
 
-extern const kiln_family kiln_cross_entropy_cpu;
-extern const kiln_family kiln_cross_entropy_backward_cpu;
+extern const kiln_family kiln_cross_entropy_cpu, kiln_cross_entropy_general, kiln_cross_entropy_vector;
+extern const kiln_family kiln_cross_entropy_backward_cpu, kiln_cross_entropy_backward_general,
+    kiln_cross_entropy_backward_vector;
 
 #endif

@@ -16,6 +16,7 @@ static kiln_status normalize_row(void *data, int64_t row) {
   int64_t width = call->size[ROWS_N];
   kiln_row x = kiln_row_of(&args->x, row), residual = kiln_row_of(&args->residual, row);
   kiln_row bias = kiln_row_of(&args->bias, 0), out = kiln_row_of(&args->out, row), sum = kiln_row_of(&args->sum, row);
+  kiln_row copy = kiln_row_of(&args->copy, row);
   bool valid = !kiln_tensor_present(&args->mask) || kiln_element_get(&args->mask, row) != 0;
 
   double mean = 0, squares = 0;
@@ -33,6 +34,7 @@ static kiln_status normalize_row(void *data, int64_t row) {
     double result = (value - mean) * rstd * factor(&args->weight, args->weight_offset, i) + kiln_row_get(bias, i);
     kiln_row_set(sum, i, value);
     kiln_row_set(out, i, valid ? result : 0);
+    kiln_row_set(copy, i, valid ? result : 0);
   }
   kiln_element_set(&args->rstd, row, rstd);
   kiln_element_set(&args->mean, row, mean);

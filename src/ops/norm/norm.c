@@ -17,6 +17,7 @@ static const kiln_dimension dimensions[] = {
     {INPUT(mask), .optional = true, PER_ROW, ONLY(KILN_BOOL), .fill = KILN_FILL_MASK},        \
     {OUTPUT(out), FLOAT_ROWS, .like = AT(x), .may_be = {AT(x)}},                              \
     {OUTPUT(sum), .optional = true, FLOAT_ROWS, .like = AT(x), .may_be = {AT(residual)}},     \
+    {OUTPUT(copy), .optional = true, FLOAT_ROWS, .like = AT(x)},                              \
     {OUTPUT(rstd), .optional = true, PER_ROW, ONLY(KILN_FLOAT32)}
 /* clang-format on */
 

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 enum { B = ROTARY_B, S, H, D, P, F };
+enum { MOST_IN_TOKEN = 1 << 30 }; /* heads, and elements in one */
 
 static const kiln_dimension dimensions[] = {
     [B] = {"B", .example = 4, .run_time = true},
@@ -41,6 +42,8 @@ _Static_assert(sizeof(kiln_rotary_args) == sizeof(kiln_rotary_backward_args) &&
 static kiln_status check(kiln_call *call) {
   const kiln_rotary_args *args = kiln_call_args(call);
   const int64_t *size = call->size;
+  if (size[H] > MOST_IN_TOKEN || size[D] > MOST_IN_TOKEN)
+    return KILN_FAIL(KILN_UNSUPPORTED, "H is %" PRId64 " and D is %" PRId64 "; the limit is 2^30", size[H], size[D]);
   if (2 * size[F] > size[D])
     return KILN_FAIL(KILN_INVALID, "cos's F is %" PRId64 "; it must be at most half of D, which is %" PRId64, size[F],
                      size[D]);

@@ -8,7 +8,7 @@ enum { ROTARY_B = 1, ROTARY_S, ROTARY_H, ROTARY_D, ROTARY_P, ROTARY_F };
 
 extern const kiln_operation kiln_rotary_operation, kiln_rotary_backward_operation;
 
-extern const kiln_family kiln_rotary_cpu;
-extern const kiln_family kiln_rotary_backward_cpu;
+extern const kiln_family kiln_rotary_cpu, kiln_rotary_general, kiln_rotary_vector;
+extern const kiln_family kiln_rotary_backward_cpu, kiln_rotary_backward_general, kiln_rotary_backward_vector;
 
 #endif

@@ -6,7 +6,7 @@
 
 extern const kiln_operation kiln_softmax_operation, kiln_softmax_backward_operation;
 
-extern const kiln_family kiln_softmax_cpu;
-extern const kiln_family kiln_softmax_backward_cpu;
+extern const kiln_family kiln_softmax_cpu, kiln_softmax_general, kiln_softmax_vector;
+extern const kiln_family kiln_softmax_backward_cpu, kiln_softmax_backward_general, kiln_softmax_backward_vector;
 
 #endif

@@ -31,6 +31,8 @@ void cluster_arrive(void) {
   cluster_barrier_review(cluster);
 }
 
+void cluster_arrive_relaxed(void) { cluster_arrive(); }
+
 void cluster_wait(void) {
   gpu_thread *thread = gpu.thread;
   gpu_cluster *cluster = thread->block->cluster;

@@ -16,6 +16,7 @@ enum {
   NAMED_BARRIERS = 16,
   MAX_PRODUCTS = 128,
   MAX_STORES = 256,
+  MAX_COPIES = 128,
 };
 
 typedef struct gpu_warp gpu_warp;
@@ -33,7 +34,7 @@ typedef struct {
   void *frame; /* where it last stopped */
   bool awaited_previous, cluster_arrived;
   u16 proxy_fences;
-  int cluster_phase, store_groups, product_groups;
+  int cluster_phase, store_groups, product_groups, copy_groups, copy_count;
   const u32 *polled_counter;
   u32 polled_value, polls;
 } gpu_thread;
@@ -87,6 +88,12 @@ typedef struct {
   int group, offset, at[5];
 } gpu_store;
 
+/* A copy_async() that has not been waited for. */
+typedef struct {
+  const void *from;
+  int offset, bytes, group;
+} gpu_copy;
+
 struct gpu_block {
   gpu_cluster *cluster;
   gpu_block *next_free;
@@ -96,6 +103,7 @@ struct gpu_block {
   } named[NAMED_BARRIERS];
   int spare_registers, loads, store_count;
   gpu_store stores[MAX_STORES];
+  gpu_copy copies[MAX_THREADS][MAX_COPIES];
   gpu_warp warps[MAX_THREADS / WARP];
   gpu_thread threads[MAX_THREADS];
   gpu_chunk chunks[MAX_SHARED_BYTES / CHUNK];

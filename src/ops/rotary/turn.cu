@@ -1,0 +1,63 @@
+/* Rotary embedding. A thread takes two runs of VECTOR elements of one head: VECTOR pairs to turn, or past the PAIRS,
+ * elements to copy. The heads of a token are neighbours, so they find its angles in the cache. A VECTOR of 1 serves any
+ * strides. */
+#include "ops/rotary/params.cuh"
+#include "ptx/element.cuh"
+
+enum { HEAD_THREADS = (HEAD_SIZE + 2 * VECTOR - 1) / (2 * VECTOR) };
+
+DEVICE void get(float *values, const void *data, int dtype, i64 start, i64 step, int column) {
+  if (VECTOR == 1)
+    *values = load_float(data, dtype, start + column * step);
+  else
+    load_floats(values, data, dtype, start + column, VECTOR);
+}
+
+DEVICE void put(const rotary_heads *out, i64 start, int column, const float *values) {
+  if (VECTOR == 1)
+    store_float(out->data, OUT_DTYPE, start + column * out->step, *values);
+  else
+    store_floats(out->data, OUT_DTYPE, start + column, values, VECTOR);
+}
+
+DEVICE i64 position_of(const rotary_params *p, i64 token) {
+  if (POSITIONS_DTYPE == ABSENT) return token % p->length;
+  return load_integer(p->positions, POSITIONS_DTYPE, strided_offset(&p->positions_layout, token));
+}
+
+DEVICE void turn(const rotary_params *p, i64 position, int first_pair, float *values) {
+  bool known = position >= 0 && position < p->table_rows;
+  float cosines[VECTOR], sines[VECTOR];
+  UNROLL for (int i = 0; i < VECTOR; i++) cosines[i] = sines[i] = not_a_number();
+  if (known) {
+    get(cosines, p->cos.data, TABLE_DTYPE, position * p->cos.pitch, p->cos.step, first_pair);
+    get(sines, p->sin.data, TABLE_DTYPE, position * p->sin.pitch, p->sin.step, first_pair);
+  }
+  UNROLL for (int i = 0; i < VECTOR; i++) {
+    int first = INTERLEAVED ? 2 * i : i, second = first + (INTERLEAVED ? 1 : VECTOR);
+    float a = values[first], b = values[second], sine = p->direction * sines[i];
+    values[first] = a * cosines[i] - b * sine;
+    values[second] = b * cosines[i] + a * sine;
+  }
+}
+
+KERNEL(rotary_turn, rotary_params) {
+  await_previous_kernel();
+  u64 task = (u64)block_index() * THREADS + thread_index(), head = task / HEAD_THREADS % HEADS;
+  i64 token = (i64)(task / HEAD_THREADS / HEADS);
+  if (token >= params.tokens) return;
+  int pair = (int)(task % HEAD_THREADS) * VECTOR;
+  bool apart = !INTERLEAVED && pair < PAIRS;
+  int first = apart ? pair : 2 * pair, second = first + (apart ? PAIRS : VECTOR);
+  bool has_second = HEAD_SIZE % (2 * VECTOR) == 0 || second < HEAD_SIZE;
+  i64 from = strided_offset(&params.x.tokens, token) + (i64)head * params.x.head_pitch;
+  i64 to = strided_offset(&params.out.tokens, token) + (i64)head * params.out.head_pitch;
+
+  float values[2 * VECTOR];
+  i64 position = position_of(&params, token);
+  get(values, params.x.data, X_DTYPE, from, params.x.step, first);
+  get(values + VECTOR, params.x.data, X_DTYPE, from, params.x.step, has_second ? second : first);
+  if (pair < PAIRS) turn(&params, position, pair, values);
+  put(&params.out, to, first, values);
+  if (has_second) put(&params.out, to, second, values + VECTOR);
+}

@@ -1,0 +1,90 @@
+#include "ops/rows/family.h"
+
+#include "base/integer.h"
+#include "ops/layout.h"
+
+#include <string.h>
+
+enum { SUM_THREADS = 512 };
+
+const char *kiln_rows_declines(const kiln_call *call, const void *config) {
+  kiln_row_plan plan;
+  return kiln_row_plan_make(&plan, call, config);
+}
+
+/* In float32. In half precision a block takes twice as much. */
+int64_t kiln_rows_tile(const void *config, int dimension) {
+  const kiln_row_knobs *k = config;
+  return dimension == ROWS_N ? 4LL * k->threads * k->pieces : 0;
+}
+
+static void describe_operands(const kiln_row_plan *plan, row_params *rows) {
+  rows->rows = plan->rows, rows->width = plan->width;
+  rows->rounds = (int)plan->rounds;
+  rows->inverse_width = (float)(1 / (double)plan->width);
+  for (int i = 0; i < MAX_OPERANDS; i++) {
+    const kiln_tensor *tensor = plan->tensors[i];
+    if (!tensor) continue;
+    int leading = plan->per_row >> i & 1 ? tensor->rank : tensor->rank - 1;
+    int64_t pitch = 0;
+    if (!kiln_tensor_pitch(tensor, leading, &pitch)) rows->starts[i] = kiln_strided(tensor, leading);
+    rows->operands[i] = (row_operand){tensor->data, pitch, kiln_tensor_step(tensor)};
+  }
+}
+
+static void specialise(const kiln_row_plan *plan, kiln_kernel_spec *kernel) {
+  const kiln_define defines[] = {{"DTYPES", plan->dtypes},
+                                 {"ROW_INPUTS", plan->row_inputs},
+                                 {"COLUMN_INPUTS", plan->column_inputs},
+                                 {"COLUMN_SUMS", plan->column_sums},
+                                 {"SCATTERED", plan->scattered},
+                                 {"UNEVEN", plan->uneven},
+                                 {"VECTOR", plan->vector},
+                                 {"PIECES", plan->pieces},
+                                 {"TEAM", plan->team},
+                                 {"STAGES", plan->stages},
+                                 {"FILLS", plan->fills},
+                                 {"EDGES", plan->edges},
+                                 {"DRIFTS", plan->drifts},
+                                 {"SPLIT", plan->split},
+                                 {"ROUNDS", plan->in_rounds},
+                                 {"LOOPS", plan->loops},
+                                 {"KEEPS_COLUMNS", plan->keeps_columns},
+                                 {"PRECISE", plan->precise},
+                                 kernel->defines[0]};
+  _Static_assert(sizeof defines <= sizeof kernel->defines, "room for the defines");
+  memcpy(kernel->defines, defines, sizeof defines);
+  kernel->threads = plan->threads, kernel->cluster = plan->cluster;
+  kernel->blocks_per_sm = plan->blocks_per_sm, kernel->shared_bytes = plan->shared_bytes;
+  kernel->starts_early = true;
+}
+
+kiln_status kiln_rows_launch(kiln_job *job, const kiln_call *call, const void *config, kiln_kernel_spec kernel,
+                             const void *params, row_params *rows) {
+  kiln_row_plan plan;
+  kiln_row_plan_make(&plan, call, config);
+  describe_operands(&plan, rows);
+  specialise(&plan, &kernel);
+
+  column_sums_params sums = {.count = plan.blocks / plan.cluster, .width = plan.width};
+  int dtypes[KILN_COUNT(sums.outputs)] = {0}, outputs = 0;
+  for (int i = 0; plan.column_sums >> i; i++) {
+    if (!(plan.column_sums >> i & 1)) continue;
+    int64_t shape[] = {sums.count, kiln_round_up(plan.width, WARP)};
+    dtypes[outputs] = plan.tensors[i]->dtype;
+    sums.outputs[outputs] = rows->operands[i];
+    rows->operands[i] = (row_operand){kiln_job_scratch(job, KILN_FLOAT32, 2, shape).data, shape[1], 1};
+    sums.partials[outputs++] = rows->operands[i];
+  }
+  KILN_TRY(kiln_job_launch(job, &kernel, plan.blocks, params));
+  if (!outputs) return KILN_OK;
+
+  kiln_kernel_spec summing = {.file = "ops/rows/column_sums.cu",
+                              .entry = "column_sums",
+                              .threads = SUM_THREADS,
+                              .blocks_per_sm = 2,
+                              .shared_bytes = SUM_THREADS * (int)sizeof(float),
+                              .starts_early = true,
+                              .defines = {{"FIRST_DTYPE", dtypes[0]}, {"SECOND_DTYPE", dtypes[1]}}};
+  return kiln_job_launch(job, &summing, outputs * kiln_ceil_div(plan.width, WARP), &sums);
+}

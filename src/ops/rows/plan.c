@@ -1,0 +1,180 @@
+#include "ops/rows/plan.h"
+
+#include "base/integer.h"
+
+enum {
+  VECTOR_BYTES = 16,
+  SHORTEST_PEELED = 64, /* a shorter row with ragged ends moves an element at a time */
+  FEWEST_IN_TEAM = 8,   /* who cover a cache line between them */
+  FEWEST_THREADS = 128, /* in a block */
+  USUAL_THREADS = 256,  /* larger blocks are only for teams that fill them */
+  SM_REGISTERS = 65536,
+  MOST_REGISTERS = 255,
+  SYSTEM_SHARED = 1024, /* what each block costs in shared memory beyond its own */
+};
+
+static const kiln_row_knobs general_knobs = {.threads = 256, .pieces = 4, .cluster = 1};
+
+static bool has(int set, int operand) { return set >> operand & 1; }
+
+int kiln_row_plan_bytes(const kiln_row_plan *plan, int operands) {
+  int bytes = 0;
+  for (int i = 0; operands >> i; i++) bytes += has(operands, i) ? kiln_dtype_size(plan->tensors[i]->dtype) : 0;
+  return bytes;
+}
+
+/* Sorts the call's tensors by their shapes in the field table. Scalars are the operation's own business. */
+static void find_operands(kiln_row_plan *plan, const kiln_call *call) {
+  const kiln_operation *operation = call->operation;
+  for (int i = 0; i < operation->field_count && kiln_field_is_tensor(&operation->fields[i]); i++) {
+    const kiln_field *field = &operation->fields[i];
+    const kiln_tensor *tensor = kiln_member(&call->args.header, field->offset);
+    if (!kiln_tensor_present(tensor) || !field->shape[0]) continue;
+    bool input = field->type == KILN_FIELD_INPUT;
+    int64_t pitch = 0;
+    if (field->shape[1]) {
+      *(input ? &plan->row_inputs : &plan->row_outputs) |= 1 << i;
+      plan->uneven |= !kiln_tensor_pitch(tensor, tensor->rank - 1, &pitch) << i;
+    } else if (field->shape[0] == ROWS_M) {
+      plan->per_row |= 1 << i;
+      plan->uneven |= !kiln_tensor_pitch(tensor, tensor->rank, &pitch) << i;
+    } else {
+      *(input ? &plan->column_inputs : &plan->column_sums) |= 1 << i;
+    }
+    plan->tensors[i] = tensor;
+    plan->dtypes |= (has(plan->column_sums, i) ? KILN_FLOAT32 : tensor->dtype) << DTYPE_BITS * i;
+  }
+}
+
+/* Settles what a piece is, and which operands move as vectors. Says whether the call is treated as one long row. */
+static bool choose_pieces(kiln_row_plan *plan, const kiln_call *call) {
+  int rows = plan->row_inputs | plan->row_outputs, columns = plan->column_inputs | plan->column_sums;
+  int aligned = plan->column_sums, dense = 0, widest = 2;
+  for (int i = 0; i < MAX_OPERANDS; i++) {
+    const kiln_tensor *tensor = plan->tensors[i];
+    if (has(rows | plan->column_inputs, i)) aligned |= kiln_tensor_vectorizable(tensor, tensor->rank - 1) << i;
+    if (!has(rows, i)) continue;
+    dense |= (kiln_tensor_dense(tensor) && (uintptr_t)tensor->data % VECTOR_BYTES == 0) << i;
+    if (tensor->dtype == KILN_FLOAT32) widest = 4;
+  }
+  plan->precise = widest == 4;
+  plan->vector = VECTOR_BYTES / widest;
+  plan->edges = plan->width % plan->vector != 0;
+
+  if (plan->split && !columns && !plan->per_row && dense == rows) {
+    plan->width *= plan->rows, plan->rows = 1;
+    return true;
+  }
+  if (plan->edges && plan->width < SHORTEST_PEELED) {
+    plan->vector = 1, plan->edges = false;
+    aligned = 0;
+  }
+  /* Where a row is peeled decides the order of its sums. */
+  plan->drifts = plan->width >= SHORTEST_PEELED && !(aligned & rows) && kiln_tensor_step(plan->tensors[0]) == 1 &&
+                 !(columns && has(plan->uneven, 0)) && call->options.determinism != KILN_BATCH_INVARIANT;
+  if (plan->drifts) {
+    plan->edges = true;
+    aligned = has(dense, 0) ? dense : 1;
+  }
+  plan->scattered = (rows | columns) & ~aligned;
+  return false;
+}
+
+static void choose_team(kiln_row_plan *plan, const kiln_call *call, const kiln_row_knobs *k) {
+  bool one_row = choose_pieces(plan, call);
+  int64_t vectors = kiln_max(plan->width / plan->vector, 1);
+  int64_t most =
+      (int64_t)k->threads * (call->target->arch >= 90 && call->target->arch < 120 ? kiln_max(k->cluster, 1) : 1);
+  int64_t fewest = plan->edges ? 2LL * plan->vector : kiln_min(kiln_round_up_power(vectors), FEWEST_IN_TEAM);
+  int64_t team = kiln_max(kiln_round_up_power(kiln_ceil_div(vectors, k->pieces)), fewest);
+  plan->team = (int)(one_row ? most : kiln_min(team, most));
+
+  /* The rounds are made alike, so that the last is not nearly empty. */
+  int64_t pieces = kiln_ceil_div(vectors, plan->team);
+  plan->rounds = kiln_ceil_div(pieces, k->pieces);
+  plan->pieces = one_row ? k->pieces : (int)kiln_ceil_div(pieces, plan->rounds);
+  plan->fills = !one_row && !plan->drifts && plan->rounds * plan->pieces * plan->team == plan->width / plan->vector;
+  plan->in_rounds = !plan->split && plan->rounds > 1;
+  plan->loops = k->stages > 1 || plan->column_sums;
+  plan->keeps_columns = plan->column_inputs && !plan->split && !plan->in_rounds && (plan->loops || plan->pieces <= 2);
+  plan->threads = plan->loops ? k->threads : (int)kiln_min(kiln_max(plan->team, FEWEST_THREADS), k->threads);
+}
+
+static void plan_general(kiln_row_plan *plan) {
+  plan->scattered = plan->row_inputs | plan->row_outputs | plan->column_inputs | plan->column_sums;
+  plan->vector = 1, plan->pieces = general_knobs.pieces;
+  plan->team = plan->threads = general_knobs.threads;
+  plan->rounds = kiln_max(kiln_ceil_div(plan->width, (int64_t)plan->team * plan->pieces), 1);
+  plan->in_rounds = plan->loops = plan->precise = true;
+}
+
+/* A little more than the compiler needs for each thread. It may keep a value unpacked from one pass to the next. */
+static int registers_needed(const kiln_row_plan *plan) {
+  int held = plan->stages ? plan->row_inputs & plan->scattered : plan->row_inputs;
+  if (plan->keeps_columns) held |= plan->column_inputs;
+  bool one_pass = plan->split || !plan->row_outputs;
+  int bytes = one_pass && !plan->scattered ? kiln_row_plan_bytes(plan, held) : 4 * __builtin_popcount(held);
+  if (!plan->in_rounds) bytes += 4 * __builtin_popcount(plan->column_sums);
+  int operands = __builtin_popcount(plan->row_inputs | plan->row_outputs | plan->column_inputs | plan->column_sums);
+  int awkward = __builtin_popcount(plan->scattered) + __builtin_popcount(plan->uneven) + plan->edges;
+  int working = 16 + operands * (2 + plan->vector / 4) + (plan->loops || plan->in_rounds ? 20 : 0) + 10 * awkward;
+  if (plan->split && plan->per_row) working += 12;
+  return (int)kiln_round_up(working + bytes * (plan->pieces * plan->vector + 2 * plan->edges) / 4, 8);
+}
+
+static void ration_sm(kiln_row_plan *plan, const kiln_target *target) {
+  int64_t elements = (int64_t)plan->threads * plan->pieces * plan->vector;
+  int64_t staged = plan->stages * elements * kiln_row_plan_bytes(plan, plan->row_inputs & ~plan->scattered);
+  int64_t folded = plan->column_sums && plan->team < plan->threads ? plan->threads / plan->team * plan->width * 4 : 0;
+  plan->shared_bytes = EXCHANGE_BYTES + (int)kiln_round_up(kiln_max(staged, folded), SYSTEM_SHARED);
+  plan->registers = registers_needed(plan);
+
+  int sm_threads = target->arch == 80 || target->arch == 90 || target->arch == 100 ? 2048 : 1024;
+  int64_t threads = kiln_min(sm_threads, SM_REGISTERS / plan->registers);
+  int64_t by_shared = (target->shared_bytes + SYSTEM_SHARED) / (plan->shared_bytes + SYSTEM_SHARED);
+  plan->blocks_per_sm = (int)kiln_min(threads / plan->threads, by_shared);
+}
+
+/* Clusters of more than two blocks leave some SMs out, since each must lie within one group of them. */
+int64_t kiln_row_plan_resident(const kiln_row_plan *plan, const kiln_target *target) {
+  int64_t sms = plan->cluster > 2 ? target->sm_count * 10 / 11 : target->sm_count;
+  return kiln_max(sms * plan->blocks_per_sm / plan->cluster, 1) * plan->cluster;
+}
+
+static void count_blocks(kiln_row_plan *plan, const kiln_target *target) {
+  int64_t block_teams = kiln_max(plan->threads / plan->team, 1);
+  int64_t clusters = kiln_ceil_div(plan->rows, block_teams) * (plan->split ? plan->rounds : 1);
+  if (plan->loops) {
+    /* Rows that are `vector` apart are aligned alike, so a team that steps by a multiple keeps its columns. */
+    bool keeps_step = plan->drifts && (plan->column_inputs || plan->column_sums);
+    int64_t multiple = keeps_step ? kiln_ceil_div(plan->vector, block_teams) : 1;
+    int64_t most = kiln_max(kiln_row_plan_resident(plan, target) / plan->cluster / multiple, 1) * multiple;
+    int64_t turns = kiln_max(kiln_ceil_div(clusters, most), 1);
+    clusters = turns == 1 ? kiln_max(clusters, 1) : kiln_round_up(kiln_ceil_div(clusters, turns), multiple);
+  }
+  plan->blocks = clusters * plan->cluster;
+}
+
+const char *kiln_row_plan_make(kiln_row_plan *plan, const kiln_call *call, const kiln_row_knobs *knobs) {
+  *plan = (kiln_row_plan){.rows = call->size[ROWS_M], .width = call->size[ROWS_N]};
+  find_operands(plan, call);
+  if (knobs) {
+    plan->split = knobs->cluster == 0, plan->stages = knobs->stages;
+    choose_team(plan, call, knobs);
+  } else {
+    plan_general(plan);
+  }
+  plan->cluster = (int)kiln_max(plan->team / plan->threads, 1);
+  ration_sm(plan, call->target);
+  if (!knobs) plan->blocks_per_sm = 2;
+
+  if (plan->stages && call->target->arch < 80) return "staging needs sm_80";
+  if (plan->stages && !(plan->row_inputs & ~plan->scattered)) return "only vectors can be staged";
+  if (plan->stages && plan->in_rounds) return "a row would not fit in the team's shared memory";
+  if (knobs && !plan->loops && knobs->threads > USUAL_THREADS && plan->team < knobs->threads)
+    return "a row would not fill the block";
+  if (knobs && (!plan->blocks_per_sm || plan->registers > MOST_REGISTERS))
+    return "a block's share of a row would not fit on an SM";
+  count_blocks(plan, call->target);
+  return NULL;
+}

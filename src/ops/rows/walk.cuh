@@ -1,0 +1,294 @@
+/* The skeleton of every kernel along rows:
+ *
+ *     start_walk(&walk, &params.rows);
+ *     FOR_ROWS(&walk) {
+ *       FOR_PIECES(&walk, v) { get(&walk, X, v, x); ... }
+ *       row_sum(&walk, totals, 1);
+ *       FOR_PIECES(&walk, v) { get(&walk, X, v, x); ... put(&walk, OUT, v, y); }
+ *     }
+ *
+ * A row belongs to a team (team.cuh), whose members take turns at its pieces of VECTOR elements, PIECES each. With
+ * EDGES, the elements after the last whole piece go one to a member, as a further piece of length 1. With DRIFTS, so do
+ * those before the first aligned piece of operand 0, and all operands that are not SCATTERED are aligned as it is.
+ *
+ * A thread reads its pieces once and holds them, packed, for all passes: in registers, or with STAGES in shared memory,
+ * in slots of its own that need no barrier. A team that LOOPS over rows has the next STAGES - 1 on their way meanwhile.
+ * With KEEPS_COLUMNS it reads the column inputs once too; otherwise they come from the cache when they are needed.
+ *
+ * A row that is wider than that takes several ROUNDS, and is read again in each pass. Or, if there is nothing to
+ * reduce, it is SPLIT: each round is a task for another team. */
+#ifndef KILN_OPS_ROWS_WALK_CUH
+#define KILN_OPS_ROWS_WALK_CUH
+
+#include "ops/rows/operand.cuh"
+#include "ops/rows/team.cuh"
+
+enum {
+  EDGE = PIECES, /* the number of the piece of length 1 */
+  SLOTS = PIECES + EDGES,
+  SWEEP = TEAM * VECTOR,
+  STAGED = STAGES ? ROW_INPUTS & ~SCATTERED : 0,
+  KEPT = KEEPS_COLUMNS ? COLUMN_INPUTS : 0,
+  HELD = ROW_INPUTS | KEPT,
+  SUMS_IN_REGISTERS = ROUNDS ? 0 : COLUMN_SUMS,
+};
+STATIC_ASSERT(!EDGES || TEAM >= 2 * VECTOR, "a member for each element of the edges");
+
+/* A thread's share of one round of a row. */
+typedef struct {
+  i64 column, edge_column; /* of its first piece, and of the one of length 1 */
+  int pieces;              /* how many start before the row's last whole piece ends; it may exceed PIECES */
+  bool has_edge;
+} share;
+
+typedef struct {
+  const row_params *p;
+  i64 wanted, row; /* a team past the end repeats a row, for the sake of the block's barriers */
+  int member, round, stage;
+  u32 reductions;
+  bool done;
+  share mine;
+  piece held[SET_SIZE(HELD)][SLOTS];
+  float sums[SET_SIZE(SUMS_IN_REGISTERS) + 1][SLOTS][VECTOR];
+} row_walk;
+
+DEVICE int piece_length(int v) { return v == EDGE ? 1 : VECTOR; }
+DEVICE i64 piece_column(const share *s, int v) { return v == EDGE ? s->edge_column : s->column + (i64)v * SWEEP; }
+
+/* The launcher makes PIECES just large enough, so only the last is in doubt, and none in a row that FILLS them. */
+DEVICE bool has_piece(const share *s, int v) {
+  return v == EDGE ? s->has_edge : FILLS || (!ROUNDS && !SPLIT && v < PIECES - 1) || v < s->pieces;
+}
+
+DEVICE bool row_is_real(const row_walk *walk) { return BLOCK_TEAMS == 1 || walk->wanted == walk->row; }
+
+/* Whether this is the one thread that writes what the row has one of. */
+DEVICE bool leads_row(const row_walk *walk) { return walk->member == 0 && row_is_real(walk); }
+
+DEVICE i64 team_count(void) { return (i64)(block_count() / CLUSTER) * BLOCK_TEAMS; }
+
+/* The row that this team takes `turns` from now, or if there is none, the one that it has. */
+DEVICE i64 row_after(const row_walk *walk, int turns) {
+  i64 row = walk->wanted + turns * team_count();
+  return row < walk->p->rows ? row : walk->row;
+}
+
+DEVICE share share_of(const row_walk *walk, i64 row, int round) {
+  const row_params *p = walk->p;
+  int head = DRIFTS ? (int)((0 - (u64)address_of(p, 0, row, 0)) / SIZE_OF(DTYPE_OF(0)) % VECTOR) : 0;
+  i64 body = (i64)((u64)(p->width - head) / VECTOR * VECTOR);
+  i64 first = (i64)round * PIECES * SWEEP + (i64)walk->member * VECTOR;
+  share s = {head + first, walk->member < head ? walk->member : walk->member + body, 0, false};
+  s.pieces = (int)((u32)min_i64(body - first + SWEEP - 1, (i64)PIECES * SWEEP) / SWEEP);
+  if (first >= body) s.pieces = 0;
+  s.has_edge = round == 0 && s.edge_column < p->width;
+  return s;
+}
+
+/* ---- Holding pieces ---- */
+
+DEVICE void hold(row_walk *walk, int operands) {
+  UNROLL for (int v = 0; v < SLOTS; v++) {
+    FOR_OPERANDS(operand, operands) {
+      if ((IN_SET(STAGED, operand) && v != EDGE) || !has_piece(&walk->mine, v)) continue;
+      const char *from = address_of(walk->p, operand, walk->row, piece_column(&walk->mine, v));
+      walk->held[PLACE_IN(HELD, operand)][v] = load_piece(walk->p, operand, from, piece_length(v));
+    }
+  }
+  start_loads_here(walk->p->rounds < 0);
+}
+
+/* Shared memory is laid out by stage, operand, piece and thread. */
+DEVICE char *staged_piece(int stage, int operand, int v) {
+  int before = 0, all = 0, bytes = VECTOR * SIZE_OF(DTYPE_OF(operand));
+  FOR_OPERANDS(other, STAGED) {
+    if (other == operand) before = all;
+    all += PIECES * THREADS * VECTOR * SIZE_OF(DTYPE_OF(other));
+  }
+  return (char *)shared_memory() + (EXCHANGE_BYTES + stage * all + before + (v * THREADS + thread_index()) * bytes);
+}
+
+DEVICE bool block_has_row(const row_walk *walk, int turns) {
+  return walk->wanted - thread_index() / TEAM + turns * team_count() < walk->p->rows;
+}
+
+DEVICE void fill_stage(const row_walk *walk, int stage, int turns) {
+  if (block_has_row(walk, turns)) {
+    i64 row = row_after(walk, turns);
+    share s = share_of(walk, row, 0);
+    UNROLL for (int v = 0; v < PIECES; v++) {
+      FOR_OPERANDS(operand, STAGED) {
+        if (has_piece(&s, v))
+          copy_async(staged_piece(stage, operand, v), address_of(walk->p, operand, row, piece_column(&s, v)),
+                     VECTOR * SIZE_OF(DTYPE_OF(operand)));
+      }
+    }
+  }
+  copy_commit();
+}
+
+/* ---- What a kernel does with a piece ---- */
+
+/* An absent input reads as 0. */
+DEVICE void get(const row_walk *walk, int operand, int v, float *values) {
+  piece packed = {{0}};
+  if (IN_SET(STAGED, operand) && v != EDGE) {
+    load_words(packed.words, staged_piece(walk->stage, operand, v), VECTOR * SIZE_OF(DTYPE_OF(operand)) / 4);
+  } else if (IN_SET(HELD, operand)) {
+    packed = walk->held[PLACE_IN(HELD, operand)][v];
+  } else if (PRESENT(operand)) {
+    packed =
+        load_piece(walk->p, operand, address_of(walk->p, operand, 0, piece_column(&walk->mine, v)), piece_length(v));
+  }
+  unpack_piece(values, operand, packed, piece_length(v));
+}
+
+/* An absent output is skipped. */
+DEVICE void put(const row_walk *walk, int operand, int v, const float *values) {
+  if (!PRESENT(operand) || !row_is_real(walk)) return;
+  char *to = address_of(walk->p, operand, walk->row, piece_column(&walk->mine, v));
+  store_piece(walk->p, operand, to, values, piece_length(v));
+}
+
+DEVICE char *partial_sums(const row_walk *walk, int operand, i64 column) {
+  return address_of(walk->p, operand, block_index() / CLUSTER, column);
+}
+
+/* Adds a piece to one of the COLUMN_SUMS, if it is present. */
+DEVICE void accumulate(row_walk *walk, int operand, int v, const float *values) {
+  if (!PRESENT(operand) || !row_is_real(walk)) return;
+  if (IN_SET(SUMS_IN_REGISTERS, operand)) {
+    UNROLL for (int i = 0; i < piece_length(v); i++) walk->sums[PLACE_IN(SUMS_IN_REGISTERS, operand)][v][i] +=
+        values[i];
+    return;
+  }
+  char *partial = partial_sums(walk, operand, piece_column(&walk->mine, v));
+  float sums[VECTOR];
+  unpack_piece(sums, operand, load_piece(walk->p, operand, partial, piece_length(v)), piece_length(v));
+  UNROLL for (int i = 0; i < piece_length(v); i++) sums[i] += values[i];
+  store_piece(walk->p, operand, partial, sums, piece_length(v));
+}
+
+DEVICE void row_sum(row_walk *walk, float *totals, int count) { team_reduce(totals, count, false, walk->reductions++); }
+
+/* The first two totals are those of add_exponentials(), and any others are summed. */
+DEVICE void row_sum_exponentials(row_walk *walk, float *totals, int count) {
+  team_reduce(totals, count, true, walk->reductions++);
+}
+
+/* ---- Sums down the columns. Each block, or cluster, leaves one row of partial sums. ---- */
+
+DEVICE void clear_partial_sums(const row_walk *walk) {
+  FOR_OPERANDS(operand, COLUMN_SUMS) {
+    for (int round = 0; round < walk->p->rounds; round++) {
+      share s = share_of(walk, walk->row, round);
+      float zeros[VECTOR] = {0};
+      UNROLL for (int v = 0; v < SLOTS; v++) {
+        if (has_piece(&s, v))
+          store_piece(walk->p, operand, partial_sums(walk, operand, piece_column(&s, v)), zeros, piece_length(v));
+      }
+    }
+  }
+}
+
+/* The teams of one block meet in shared memory, which the stages no longer need. */
+DEVICE void fold_teams(const row_walk *walk, int operand) {
+  float *by_team = (float *)((char *)shared_memory() + EXCHANGE_BYTES);
+  int width = (int)walk->p->width;
+  block_sync();
+  UNROLL for (int v = 0; v < SLOTS; v++) {
+    if (!has_piece(&walk->mine, v)) continue;
+    int at = thread_index() / TEAM * width + (int)piece_column(&walk->mine, v);
+    UNROLL for (int i = 0; i < piece_length(v); i++) by_team[at + i] =
+        walk->sums[PLACE_IN(SUMS_IN_REGISTERS, operand)][v][i];
+  }
+  block_sync();
+  ROLLED for (int column = thread_index(); column < width; column += THREADS) {
+    float sum = 0;
+    ROLLED for (int team = 0; team < BLOCK_TEAMS; team++) sum += by_team[team * width + column];
+    *(float *)partial_sums(walk, operand, column) = sum;
+  }
+}
+
+DEVICE void write_partial_sums(const row_walk *walk) {
+  FOR_OPERANDS(operand, SUMS_IN_REGISTERS) {
+    if (BLOCK_TEAMS > 1) fold_teams(walk, operand);
+    UNROLL for (int v = 0; v < SLOTS && BLOCK_TEAMS == 1; v++) {
+      if (has_piece(&walk->mine, v))
+        store_piece(walk->p, operand, partial_sums(walk, operand, piece_column(&walk->mine, v)),
+                    walk->sums[PLACE_IN(SUMS_IN_REGISTERS, operand)][v], piece_length(v));
+    }
+  }
+}
+
+/* ---- The loops ---- */
+
+/* With column operands, the launcher gives a team rows that are all aligned alike, so its share never changes. */
+enum { SHARE_MOVES = ROUNDS || (DRIFTS && !(COLUMN_INPUTS | COLUMN_SUMS)) };
+
+DEVICE void start_walk(row_walk *walk, const row_params *p) {
+  team_start();
+  int team = block_index() / CLUSTER;
+  walk->p = p;
+  walk->member = block_index() % CLUSTER * THREADS + thread_index() % TEAM;
+  if (SPLIT && BLOCK_TEAMS == 1) {
+    walk->round = (int)((u32)team % (u32)p->rounds);
+    team = (int)((u32)team / (u32)p->rounds);
+  }
+  walk->wanted = (i64)team * BLOCK_TEAMS + thread_index() / TEAM;
+  walk->row = BLOCK_TEAMS > 1 || LOOPS ? min_i64(walk->wanted, p->rows - 1) : walk->wanted;
+  walk->mine = share_of(walk, walk->row, walk->round);
+  await_previous_kernel();
+  UNROLL for (int stage = 0; stage < STAGES; stage++) fill_stage(walk, stage, stage);
+  if (KEPT && LOOPS) hold(walk, KEPT);
+  if (ROUNDS) clear_partial_sums(walk);
+}
+
+/* Gets the row's first round, or if there is no row, ends the walk. */
+DEVICE bool enter_row(row_walk *walk) {
+  if (LOOPS ? !block_has_row(walk, 0) : walk->done) {
+#if CLUSTER > 1
+    if (walk->reductions == 0) cluster_wait();
+#endif
+    write_partial_sums(walk);
+    return false;
+  }
+  if (LOOPS && SHARE_MOVES) walk->mine = share_of(walk, walk->row, walk->round = 0);
+  hold(walk, LOOPS ? ROW_INPUTS : HELD);
+#if STAGES
+  copy_wait(STAGES - 1);
+#endif
+  return true;
+}
+
+DEVICE void leave_row(row_walk *walk) {
+  walk->done = true;
+  if (!LOOPS) return;
+#if STAGES
+  fill_stage(walk, walk->stage, STAGES);
+  walk->stage = walk->stage == STAGES - 1 ? 0 : walk->stage + 1;
+#endif
+  walk->row = row_after(walk, 1);
+  walk->wanted += team_count();
+}
+
+DEVICE bool enter_round(row_walk *walk, int round) {
+  if (!ROUNDS) return round == 0;
+  if (round == walk->p->rounds) return false;
+  if (round != walk->round) {
+    walk->mine = share_of(walk, walk->row, walk->round = round);
+    hold(walk, ROW_INPUTS);
+  }
+  return true;
+}
+
+/* Runs once for each row of this thread's team, after start_walk(). */
+#define FOR_ROWS(walk) for (; enter_row(walk); leave_row(walk))
+
+/* One pass over this thread's pieces of the row, and over the elements of one. */
+#define FOR_PIECES(walk, v)                              \
+  for (int round = 0; enter_round(walk, round); round++) \
+  UNROLL for (int v = 0; v < SLOTS; v++) if (has_piece(&(walk)->mine, v))
+#define FOR_ELEMENTS(i, v) UNROLL for (int i = 0; i < piece_length(v); i++)
+
+#endif

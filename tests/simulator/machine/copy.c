@@ -1,0 +1,44 @@
+/* ptx/copy.cuh. A copy poisons its destination when it starts, and delivers only when it is waited for. */
+#include "ptx/copy.cuh"
+#include "machine/machine.h"
+
+#include <string.h>
+
+void copy_async(void *to, const void *from, int bytes) {
+  const char *what = "copy_async()";
+  gpu_thread *thread = gpu.thread;
+  if (gpu.launch->kernel->entry->arch < 80) fault("%s needs sm_80", what);
+  if (bytes != 8 && bytes != 16) fault("%s cannot move %d bytes", what, bytes);
+  if (thread->copy_count == MAX_COPIES) fault("more than %d copies of one thread are in flight", MAX_COPIES);
+  int offset = shared_offset(to, bytes, bytes, what);
+  global_access(from, bytes, bytes, what);
+  shared_write(thread->block, offset, bytes, what);
+  memset(to, 0xFF, bytes);
+  thread->block->copies[thread->index][thread->copy_count++] = (gpu_copy){from, offset, bytes, thread->copy_groups};
+  thread->block->loads++;
+}
+
+void copy_commit(void) { gpu.thread->copy_groups++; }
+
+void copy_wait(int pending) {
+  gpu_thread *thread = gpu.thread;
+  gpu_block *block = thread->block;
+  gpu_copy *copies = block->copies[thread->index];
+  int done = 0;
+  for (; done < thread->copy_count && copies[done].group < thread->copy_groups - pending; done++)
+    memcpy(block->shared + copies[done].offset, copies[done].from, copies[done].bytes);
+  block->loads -= done;
+  thread->copy_count -= done;
+  memmove(copies, copies + done, thread->copy_count * sizeof *copies);
+}
+
+void load_constant_words(u32 *words, const void *from, int count) {
+  if (count != 2 && count != 4) fault("load_constant_words() cannot load %d words", count);
+  int bytes = count * (int)sizeof *words;
+  global_access(from, bytes, bytes, "load");
+  memcpy(words, from, bytes);
+}
+
+void start_loads_here(bool never) {
+  if (never) fault("start_loads_here() traps");
+}
