@@ -5,7 +5,16 @@
 #include "kiln/operations.h"
 
 /* out = activation(alpha * a @ b + bias) + beta * c. With beta 0, c is not read.
- * A gated activation takes two products: out = gate(alpha * a @ b + bias) * (alpha * a @ b_up + bias_up) + beta * c. */
+ * A gated activation takes two products: out = gate(alpha * a @ b + bias) * (alpha * a @ b_up + bias_up) + beta * c.
+ *
+ * An epilogue takes the activation's place: out = D + beta * c, for a text such as
+ *
+ *     t = accum * s + r; D = gelu(t); pre = t
+ *
+ * `accum` is alpha * a @ b + bias, and `accum_up` the same for b_up. Each name is assigned once, and statements end at
+ * a semicolon or a newline. There are numbers, + - * /, parentheses, maximum, minimum, exp, tanh, sigmoid, each
+ * activation by its name in lower case (a gated one takes two arguments), and each ungated one's derivative, such as
+ * gelu_slope. */
 typedef struct kiln_gemm_args {
   kiln_header header;
   kiln_tensor a;      /* [(B), M, K], float or fp8 */
@@ -21,11 +30,19 @@ typedef struct kiln_gemm_args {
   kiln_tensor b_up;    /* optional: as b */
   kiln_tensor bias_up; /* optional: [N], float */
 
-  /* Optional float32 factors for the elements of a, and of b and b_up alike. A stride of 0 makes one per-tensor. */
+  /* Optional float32 factors for the elements of a, and of b and b_up alike. One of size 1 is per-tensor. */
   kiln_tensor scale_a;       /* [(B), M]: for each row */
   kiln_tensor scale_b;       /* [(B), N]: for each column */
   kiln_tensor block_scale_a; /* [M, ceil(K / 128)]; for fp8 only */
   kiln_tensor block_scale_b; /* [ceil(K / 128), ceil(N / 128)]; for fp8 only */
+
+  const char *epilogue; /* optional */
+
+  /* The names of the leading entries of each array below, between commas, such as "r,s". */
+  const char *operand_names, *stored_names, *scalar_names;
+  kiln_tensor operands[4]; /* [(B), M, N], float, or what broadcasts to that; the epilogue reads them */
+  kiln_tensor stored[2];   /* outputs: [(B), M, N], float; the epilogue assigns them */
+  double scalars[4];       /* 1 */
 } kiln_gemm_args;
 
 #endif

@@ -27,7 +27,11 @@ typedef enum kiln_op {
   KILN_OP_ACTIVATION = 19,
   KILN_OP_ACTIVATION_BACKWARD = 20,
   KILN_OP_QUANTIZE = 40,
-  KILN_OP_COLUMN_SUM = 41
+  KILN_OP_COLUMN_SUM = 41,
+  KILN_OP_LINEAR = 42,
+  KILN_OP_LINEAR_BACKWARD = 43,
+  KILN_OP_MLP = 44,
+  KILN_OP_MLP_BACKWARD = 45
 } kiln_op;
 
 typedef enum kiln_activation {

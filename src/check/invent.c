@@ -7,6 +7,7 @@
 #include "check/tolerance.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 typedef enum { BELOW, AT, ABOVE, MIXED, DEEP, WIDE } case_shape;
@@ -88,13 +89,15 @@ static void guess(inventor *in, kiln_case *trial, bool awkward) {
 }
 
 /* Cases take turns at the dtypes, and pass on those that the operator does not take. */
-static kiln_status find_first(inventor *in, int number) {
+static kiln_status find_variant(inventor *in, int number, const char *variant) {
   static const char *const dtypes[] = {"dtype=bf16", "dtype=fp16", "dtype=fp32", "dtype=int32"};
   int turn = number + number / (2 * KILN_CASE_SHAPES), found = 0;
   for (int i = 0; i < KILN_COUNT(dtypes) && !found; i++) {
     kiln_case plain = in->best;
     int pick = (turn + (turn / KILN_COUNT(dtypes) % 2 ? 3 * i : i)) % KILN_COUNT(dtypes);
-    KILN_TRY(kiln_recipe_parse_line(&plain.recipe, in->operation, dtypes[pick]));
+    char words[KILN_MAX_TEXT];
+    snprintf(words, sizeof words, "%s %s", dtypes[pick], variant);
+    KILN_TRY(kiln_recipe_parse_line(&plain.recipe, in->operation, words));
     for (int search = 0; search < SEARCHES && found < FINALISTS; search++) {
       kiln_case trial = plain, cheapest = in->best;
       double least = found ? in->work : INFINITY;
@@ -109,6 +112,18 @@ static kiln_status find_first(inventor *in, int number) {
   trial.options.precision = KILN_PRECISION_AUTO;
   keep(in, &trial, INFINITY);
   return KILN_OK;
+}
+
+/* And likewise at the operation's variants. */
+static kiln_status find_first(inventor *in, int number) {
+  const char *const *variants = in->operation->variants;
+  if (!variants) return find_variant(in, number, "");
+  int count = 0;
+  while (variants[count]) count++;
+  kiln_status status = KILN_UNSUPPORTED;
+  for (int i = 0; i < count && status == KILN_UNSUPPORTED; i++)
+    status = find_variant(in, number, variants[(number + i) % count]);
+  return status;
 }
 
 /* ---- Fields ---- */

@@ -135,6 +135,22 @@ static kiln_status bind_shape(binder *b, const kiln_field *field) {
   return KILN_OK;
 }
 
+/* Gives the tensor its field's whole shape, with strides of 0, as far as it broadcasts to that. */
+static void stretch(const binder *b, const kiln_field *field) {
+  kiln_tensor *tensor = tensor_of(b, field);
+  int rank = kiln_field_rank(field), optional = field->first == KILN_FIRST_OPTIONAL;
+  while (tensor->rank < rank - optional) *tensor = kiln_tensor_insert_axis(*tensor, 0, 1);
+  for (int axis = 0; axis < tensor->rank && tensor->rank <= rank; axis++) {
+    int64_t size = b->call->size[field->shape[axis + rank - tensor->rank]];
+    if (tensor->shape[axis] == 1 && size != 1) tensor->shape[axis] = size, tensor->strides[axis] = 0;
+  }
+  if (optional && tensor->rank == rank && tensor->shape[0] == 1 && !b->given_by[field->shape[0]]) {
+    tensor->rank--; /* so that it does not give the result that dimension */
+    memmove(tensor->shape, tensor->shape + 1, (size_t)tensor->rank * sizeof *tensor->shape);
+    memmove(tensor->strides, tensor->strides + 1, (size_t)tensor->rank * sizeof *tensor->strides);
+  }
+}
+
 static kiln_status bind_tensor(binder *b, const kiln_field *field) {
   kiln_tensor *tensor = tensor_of(b, field);
   if (!kiln_tensor_present(tensor) && !tensor->data && !tensor->rank) {
@@ -144,6 +160,7 @@ static kiln_status bind_tensor(binder *b, const kiln_field *field) {
   KILN_TRY(check_view(field->name, tensor));
   KILN_TRY(check_dtype(b, field));
   KILN_TRY(check_device(b, field));
+  if (field->broadcasts) stretch(b, field);
   KILN_TRY(check_rank(b, field));
   return bind_shape(b, field);
 }

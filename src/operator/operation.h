@@ -5,7 +5,7 @@
 
 #include "base/tensor.h"
 
-enum { KILN_MAX_FIELDS = 32, KILN_MAX_DIMENSIONS = 24, KILN_MAX_FIELD_RANK = 5, KILN_MAX_ARGS_SIZE = 2560 };
+enum { KILN_MAX_FIELDS = 32, KILN_MAX_DIMENSIONS = 24, KILN_MAX_FIELD_RANK = 5, KILN_MAX_ARGS_SIZE = 2816 };
 
 enum { KILN_MAX_TEXT = 1024 }; /* bytes in all of a call's text fields, their NULs included */
 
@@ -57,6 +57,7 @@ typedef struct {
   /* Tensors. Other fields are named by their offsets, and 0 means none. */
   bool optional;
   bool any_layout; /* no family cares how it lies in memory */
+  bool broadcasts; /* an input whose dimensions earlier ones give, and in which each may be 1 or left out */
   kiln_first first;
   int shape[KILN_MAX_FIELD_RANK];
   unsigned dtypes;  /* those allowed; with none listed, it must have the dtype of `like` */
@@ -84,6 +85,10 @@ typedef struct {
   int dimension_count;              /* entry 0 included */
   const kiln_field *fields;
   int field_count;
+
+  /* Optional: recipe words for fields that only make sense together, ending with NULL. Tests start from each in turn.
+   */
+  const char *const *variants;
 
   /* Optional: the rules that the table cannot state. It runs once the inputs have passed the table's, before the
    * outputs do, and may settle defaults in the call's arguments and set sizes that no input gives. */

@@ -1,6 +1,7 @@
 #include "registry/registry.h"
 
 #include "base/integer.h"
+#include "layers/linear/linear.h"
 #include "layers/transformer.h"
 #include "ops/activation/activation.h"
 #include "ops/add/add.h"
@@ -25,6 +26,10 @@ static const kiln_operation *const operations[] = {
     &kiln_gemm_operation,
     &kiln_quantize_operation,
     &kiln_column_sum_operation,
+    &kiln_linear_operation,
+    &kiln_linear_backward_operation,
+    &kiln_mlp_operation,
+    &kiln_mlp_backward_operation,
     &kiln_attention_operation,
     &kiln_transformer_operation,
     &kiln_rmsnorm_operation,
@@ -48,7 +53,9 @@ static const kiln_family *const families[] = {
     &kiln_column_sum_cpu, &kiln_column_sum_general, &kiln_column_sum_vector,
     &kiln_embedding_cpu, &kiln_embedding_general,
     &kiln_layernorm_cpu, &kiln_layernorm_general, &kiln_layernorm_vector,
-    &kiln_gemm_cpu,      &kiln_gemm_general,      &kiln_gemm_sm90,      &kiln_gemm_repack,
+    &kiln_gemm_cpu,      &kiln_gemm_general,      &kiln_gemm_sm90,      &kiln_gemm_repack, &kiln_gemm_fp32,
+    &kiln_linear_cpu,    &kiln_linear_products,   &kiln_linear_backward_cpu, &kiln_linear_backward_products,
+    &kiln_mlp_cpu,       &kiln_mlp_products,      &kiln_mlp_backward_cpu,    &kiln_mlp_backward_products,
     &kiln_attention_cpu, &kiln_attention_general, &kiln_attention_sm90, &kiln_attention_repack,
     &kiln_rmsnorm_cpu, &kiln_rmsnorm_general, &kiln_rmsnorm_vector,
     &kiln_layernorm_backward_cpu, &kiln_layernorm_backward_general, &kiln_layernorm_backward_vector,

@@ -1,6 +1,7 @@
 #include "ops/gemm/program.h"
 
 #include "ops/activation.h"
+#include "ops/gemm/expression.h"
 
 #include <math.h>
 
@@ -63,6 +64,7 @@ kiln_status kiln_program_build(kiln_program *program, const kiln_gemm_args *args
   kiln_activation activation = (kiln_activation)args->activation;
   if (activation) value = kiln_program_step(program, STEP_ACTIVATE, value, (int)kiln_activation_of_gate(activation));
   if (kiln_activation_gated(activation)) value = kiln_program_step(program, STEP_MULTIPLY, value, up);
+  if (args->epilogue) KILN_TRY(kiln_expression_build(program, args, &value, up));
 
   if (kiln_tensor_present(&args->c)) {
     int c = kiln_program_load(program, kiln_gemm_matrix(&args->c), args->c.dtype);

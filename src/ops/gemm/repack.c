@@ -1,29 +1,47 @@
-/* Brings a GEMM to the tensor cores by first copying the operands that they cannot read: misaligned ones, and fp32
- * ones that the caller lets Kiln round. */
+/* Brings a GEMM to the tensor cores by first copying the operands that they cannot read: misaligned ones, fp8 and TF32
+ * ones that are not dense along K, and fp32 ones that the caller lets Kiln round to 16 bits. Here every operand has K
+ * as its last dimension. */
 #include "ops/repack.h"
 #include "ops/gemm/gemm.h"
 
 #include <stdlib.h>
 
+static kiln_tensor turned(kiln_tensor operand) { return kiln_tensor_transpose(operand, 1, 2); }
+
+/* The two products' weights must also be dense along the same dimension. */
+static bool pairs_with(const kiln_call *call, kiln_tensor b_up, kiln_tensor b) {
+  if (!kiln_tensor_present(&b_up)) return true;
+  kiln_tensor stored = kiln_tensor_mappable(&b) ? b_up : turned(b_up);
+  return kiln_gemm_sm90_reads(call, &b_up) && kiln_tensor_mappable(&stored);
+}
+
+static bool reads_weights(const kiln_call *call) {
+  const kiln_gemm_args *args = kiln_call_args(call);
+  kiln_tensor b = turned(args->b);
+  return kiln_gemm_sm90_reads(call, &b) && pairs_with(call, turned(args->b_up), b);
+}
+
 static const char *declines(const kiln_call *call, const void *config) {
   (void)config;
   const kiln_gemm_args *args = kiln_call_args(call);
-  if (kiln_call_operand_dtype(call, args->a.dtype) == KILN_FLOAT32)
-    return "fp32 operands are rounded only under a tolerance, or a precision of fp16 or bf16";
-  if (!kiln_dtype_in(args->a.dtype, KILN_FLOATS) || kiln_tensor_present(&args->b_up))
-    return "it copies only one pair of float operands";
-  if (kiln_gemm_sm90_reads(call, &args->a) && kiln_gemm_sm90_reads(call, &args->b))
-    return "the operands need no repacking";
+  if (kiln_call_operand_dtype(call, args->a.dtype) == KILN_FLOAT32 && call->options.precision != KILN_PRECISION_TF32)
+    return "fp32 operands are rounded only under a tolerance or a precision";
+  if (kiln_gemm_sm90_reads(call, &args->a) && reads_weights(call)) return "the operands need no repacking";
   return kiln_declines_unmappable_sizes(call);
 }
 
-/* The copy is dense along the same dimension as the original, and a broadcast matrix is copied once. */
-static kiln_status repack(kiln_job *job, const kiln_call *call, kiln_tensor *operand, kiln_dtype dtype) {
-  if (kiln_gemm_sm90_reads(call, operand)) return KILN_OK;
-  int dense_axis = operand->shape[1] > 1 && llabs(operand->strides[1]) < llabs(operand->strides[2]) ? 1 : 2;
+/* A 16-bit copy stays dense along the same dimension as its original. */
+static int dense_axis_for(const kiln_call *call, const kiln_tensor *operand) {
+  bool half = kiln_dtype_in(kiln_call_operand_dtype(call, operand->dtype), KILN_HALVES);
+  return half && operand->shape[1] > 1 && llabs(operand->strides[1]) < llabs(operand->strides[2]) ? 1 : 2;
+}
+
+/* A broadcast matrix is copied once. */
+static kiln_status repack(kiln_job *job, const kiln_call *call, kiln_tensor *operand, int dense_axis) {
+  if (!kiln_tensor_present(operand)) return KILN_OK;
   kiln_tensor original = kiln_tensor_transpose(*operand, dense_axis, 2);
   if (original.strides[0] == 0) original.shape[0] = 1;
-  kiln_tensor copy = kiln_mappable_scratch(job, &original, dtype);
+  kiln_tensor copy = kiln_mappable_scratch(job, &original, kiln_call_operand_dtype(call, operand->dtype));
   KILN_TRY(kiln_job_convert(job, original, copy));
   if (original.strides[0] == 0) copy.strides[0] = 0;
   copy.shape[0] = operand->shape[0];
@@ -34,9 +52,14 @@ static kiln_status repack(kiln_job *job, const kiln_call *call, kiln_tensor *ope
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
   (void)config;
   kiln_gemm_args gemm = *(const kiln_gemm_args *)kiln_call_args(call);
-  kiln_dtype dtype = kiln_call_operand_dtype(call, gemm.a.dtype);
-  KILN_TRY(repack(job, call, &gemm.a, dtype));
-  KILN_TRY(repack(job, call, &gemm.b, dtype));
+  if (!kiln_gemm_sm90_reads(call, &gemm.a)) KILN_TRY(repack(job, call, &gemm.a, dense_axis_for(call, &gemm.a)));
+  if (!reads_weights(call)) {
+    kiln_tensor b = turned(gemm.b), b_up = turned(gemm.b_up);
+    int dense_axis = dense_axis_for(call, &b);
+    KILN_TRY(repack(job, call, &b, dense_axis));
+    KILN_TRY(repack(job, call, &b_up, dense_axis));
+    gemm.b = turned(b), gemm.b_up = turned(b_up);
+  }
   return kiln_job_call(job, &kiln_gemm_operation, &gemm.header);
 }
 

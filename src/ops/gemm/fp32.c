@@ -1,0 +1,81 @@
+#include "base/integer.h"
+#include "ops/gemm/params.cuh"
+#include "ops/gemm/program.h"
+#include "ops/layout.h"
+
+enum { DEPTH = GEMM_GENERAL_DEPTH, THREADS = 256 };
+
+typedef struct {
+  int tile; /* its side */
+} knobs;
+
+static const knobs configs[] = {{128}, {64}};
+
+static bool readable(const kiln_tensor *operand) {
+  return kiln_tensor_vectorizable(operand, 1) || kiln_tensor_vectorizable(operand, 2);
+}
+
+static const char *declines(const kiln_call *call, const void *config) {
+  (void)config;
+  const kiln_gemm_args *args = kiln_call_args(call);
+  if (args->a.dtype != KILN_FLOAT32) return "it is for float32";
+  if (kiln_tensor_present(&args->b_up)) return "it computes one product";
+  if (!readable(&args->a) || !readable(&args->b)) return "it needs operands that are aligned to 16 bytes";
+  return NULL;
+}
+
+static int64_t tile_count(const kiln_call *call, int side) {
+  return call->size[GEMM_B] * kiln_ceil_div(call->size[GEMM_M], side) * kiln_ceil_div(call->size[GEMM_N], side);
+}
+
+/* The smaller tile reads twice as much shared memory for each multiplication. */
+static double estimate(const kiln_call *call, const void *config) {
+  int side = ((const knobs *)config)->tile;
+  double flops_per_microsecond = side == 128 ? 3.5e5 : 2.2e5; /* on one SM */
+  double tile_flops = 2.0 * side * side * (double)kiln_round_up(call->size[GEMM_K], DEPTH);
+  return 4 + (double)kiln_ceil_div(tile_count(call, side), call->target->sm_count) * tile_flops / flops_per_microsecond;
+}
+
+static int64_t tile(const void *config, int dimension) {
+  return dimension == GEMM_K ? DEPTH : dimension == GEMM_M || dimension == GEMM_N ? ((const knobs *)config)->tile : 0;
+}
+
+static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
+  const kiln_gemm_args *args = kiln_call_args(call);
+  int side = ((const knobs *)config)->tile;
+  kiln_tensor b = kiln_tensor_transpose(args->b, 1, 2);
+  gemm_general_params params = {.a = kiln_gemm_matrix(&args->a),
+                                .b = {kiln_gemm_matrix(&b)},
+                                .batches = call->size[GEMM_B],
+                                .m = call->size[GEMM_M],
+                                .n = call->size[GEMM_N],
+                                .k = call->size[GEMM_K]};
+  kiln_kernel_spec kernel = {.file = "ops/gemm/fp32.cu",
+                             .entry = "gemm_fp32",
+                             .threads = THREADS,
+                             .blocks_per_sm = side == 128 ? 1 : 2,
+                             .shared_bytes = 2 * 2 * DEPTH * (side + 4) * (int)sizeof(float),
+                             .starts_early = true,
+                             .defines = {{"TILE", side},
+                                         {"A_TRANSPOSED", !kiln_tensor_vectorizable(&args->a, 2)},
+                                         {"B_TRANSPOSED", !kiln_tensor_vectorizable(&b, 2)},
+                                         {"WHOLE_TILES", false},
+                                         {"FAST_MATH", false}}};
+  kiln_program program;
+  KILN_TRY(kiln_program_build(&program, args));
+  kiln_program_bind(&program, false, &kernel, &params.epilogue);
+  return kiln_job_launch(job, &kernel, kiln_looping_blocks(call, tile_count(call, side)), &params);
+}
+
+const kiln_family kiln_gemm_fp32 = {
+    .name = "gemm_fp32",
+    .operation = &kiln_gemm_operation,
+    .tier = KILN_TIER_TUNED,
+    .knobs = {"tile"},
+    .configs = configs,
+    .config_count = KILN_COUNT(configs),
+    .declines = declines,
+    .estimate = estimate,
+    .tile = tile,
+    .run = run,
+};
