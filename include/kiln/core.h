@@ -122,6 +122,18 @@ KILN_API kiln_status kiln_context_create(const kiln_settings *settings, kiln_con
 /* Unloads the context's kernels, so its work, and any graph that captured it, must be finished. Accepts NULL. */
 KILN_API void kiln_context_destroy(kiln_context *context);
 
+/* Caps the SMs that persistent kernels and the cost model may count on, from the next call on. Grids take whole
+ * clusters within it. It may not exceed any GPU's SMs, and 0 lifts it. The getter gives the cap or else the device's
+ * SMs. */
+KILN_API kiln_status kiln_set_num_sms(kiln_context *context, int32_t count);
+KILN_API int32_t kiln_get_num_sms(const kiln_context *context, int32_t device);
+
+/* Stops looking for winners that other processes publish, so that only measuring can change a choice. */
+KILN_API void kiln_freeze(kiln_context *context);
+
+/* Adds the GPU calls that the context has seen to a manifest for `kiln tune`, which is made if need be. */
+KILN_API kiln_status kiln_save_manifest(kiln_context *context, const char *path);
+
 /* ---- Running an operation ---- */
 
 /* The coarsest format that fp32 operands of a matrix product may be rounded to. Sums are kept in fp32. */
@@ -163,6 +175,7 @@ typedef struct kiln_options {
    * must be ordered on `stream` and as aligned; else from Kiln's own pool. Calls that may overlap must not share it. */
   void *workspace;
   uint64_t workspace_size;
+  uint64_t workspace_zeroed; /* how many of its first bytes are known to be zero; see kiln_artifact_workspace() */
   kiln_status (*allocate)(void *allocator, int32_t device, uint64_t bytes, void *stream, void **memory);
   void (*release)(void *allocator, int32_t device, void *memory, void *stream);
   void *allocator;
@@ -178,10 +191,11 @@ KILN_API kiln_status kiln_args_init(kiln_header *args, int32_t operation, size_t
 KILN_API kiln_status kiln_args_shape_outputs(kiln_header *args);
 
 /* Runs an operation where its tensors are: at once on the CPU, or queued on the options' stream on a GPU.
- * The first call of its kind compiles. It may be made inside a CUDA graph capture. `options` may be NULL. */
+ * The first call of its kind compiles, and may measure on tensors of its own, which waits for the stream. It may be
+ * made inside a CUDA graph capture, where nothing is measured. `options` may be NULL. */
 KILN_API kiln_status kiln_run(kiln_context *context, const kiln_header *args, const kiln_options *options);
 
-/* The bytes of scratch memory that kiln_run() needs for this call. It compiles what the call needs, and reads no
+/* The bytes of scratch memory that kiln_run() needs for this call. It compiles and measures as that would, and reads no
  * tensor's data. */
 KILN_API kiln_status kiln_workspace_size(kiln_context *context, const kiln_header *args, const kiln_options *options,
                                          uint64_t *bytes);

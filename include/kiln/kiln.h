@@ -6,6 +6,7 @@
 #include "kiln/gemm.h"
 #include "kiln/linear.h"
 #include "kiln/operations.h"
+#include "kiln/operator.h"
 #include "kiln/quantize.h"
 #include "kiln/rows.h"
 #include "kiln/transformer.h"

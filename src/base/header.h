@@ -5,7 +5,13 @@
 #include "base/status.h"
 
 /* A header's kind is a kiln_op, or one of these. */
-enum { KILN_KIND_SETTINGS = -1, KILN_KIND_OPTIONS = -2, KILN_KIND_LOAD_OPTIONS = -3 };
+enum {
+  KILN_KIND_SETTINGS = -1,
+  KILN_KIND_OPTIONS = -2,
+  KILN_KIND_LOAD_OPTIONS = -3,
+  KILN_KIND_QUERY = -4,
+  KILN_KIND_FAMILY = -5
+};
 
 /* Zeroes a struct of `size` bytes and writes its header. */
 void kiln_header_init(kiln_header *header, int32_t kind, size_t size);

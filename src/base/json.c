@@ -28,6 +28,21 @@ kiln_status kiln_json_read(const char *path, size_t limit, json_t **object) {
   return status;
 }
 
+kiln_status kiln_json_check_version(const json_t *object, const char *origin, int version) {
+  const json_t *found = json_object_get(object, "version");
+  if (json_integer_value(found) == version) return KILN_OK;
+  return KILN_FAIL(KILN_INVALID, "%s: its \"version\" is %s, and Kiln %s reads version %d", origin,
+                   kiln_json_text_of(found).text, kiln_version(), version);
+}
+
+kiln_status kiln_json_write(const char *path, const json_t *object) {
+  char *text = json_dumps(object, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+  kiln_status status =
+      text ? kiln_file_write(path, (kiln_bytes[]){{text, strlen(text)}, {"\n", 1}}, 2) : KILN_NO_MEMORY();
+  free(text);
+  return status;
+}
+
 kiln_json_text kiln_json_text_of(const json_t *value) {
   static const char cut[] = "...";
   kiln_json_text result = {"missing"};

@@ -1,4 +1,4 @@
-/* Reading JSON, on top of Jansson. A byte order mark and CRLF are accepted; a repeated key is not. */
+/* Reading and writing JSON, on top of Jansson. A byte order mark and CRLF are accepted; a repeated key is not. */
 #ifndef KILN_BASE_JSON_H
 #define KILN_BASE_JSON_H
 
@@ -12,6 +12,12 @@ kiln_status kiln_json_parse(const char *text, size_t size, const char *origin, j
 
 /* The same for a file of at most `limit` bytes. */
 kiln_status kiln_json_read(const char *path, size_t limit, json_t **object);
+
+/* Refuses an object whose "version" is another. */
+kiln_status kiln_json_check_version(const json_t *object, const char *origin, int version);
+
+/* Indented, and as kiln_file_write() does. */
+kiln_status kiln_json_write(const char *path, const json_t *object);
 
 /* A value as JSON text for a message: in ASCII, and cut short if it is long. NULL reads as "missing". */
 typedef struct {

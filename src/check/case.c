@@ -1,6 +1,6 @@
 #include "check/case.h"
 
-#include "check/reference.h"
+#include "dispatch/reference.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -4,7 +4,7 @@
 
 #include "base/integer.h"
 #include "base/random.h"
-#include "check/tolerance.h"
+#include "measure/tolerance.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "base/integer.h"
-#include "check/benchmark.h"
+#include "dispatch/benchmark.h"
 
 #include <jansson.h>
 #include <math.h>
@@ -163,7 +163,7 @@ static kiln_status bench_file(bench_settings *settings, const char *path) {
 }
 
 kiln_status cli_bench(int argc, char **argv) {
-  bench_settings settings = {.milliseconds = 30};
+  bench_settings settings = {.milliseconds = KILN_BENCHMARK_SECONDS * 1e3};
   const char *file = NULL;
   const cli_option options[] = {
       {"--operator", .value = "PATTERN", .text = &settings.pattern, .help = CLI_PATTERN_HELP},
@@ -181,6 +181,7 @@ kiln_status cli_bench(int argc, char **argv) {
       .max_operands = CLI_MAX_CALL_WORDS,
       .common = &settings.common};
   KILN_TRY(cli_parse(&syntax, &argc, argv));
+  if (settings.milliseconds == 0) return KILN_FAIL(KILN_INVALID, "--time must be more than 0");
   if (file && argc) return KILN_FAIL(KILN_INVALID, "give a call or --file, not both");
 
   kiln_recipe recipe;

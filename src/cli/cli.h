@@ -42,15 +42,20 @@ kiln_status cli_parse(const cli_syntax *syntax, int *argc, char **argv);
 kiln_status cli_parse_integer(const char *name, const char *text, int64_t *value);
 kiln_status cli_parse_real(const char *name, const char *text, double *value);
 
+/* What --device says. NULL gives its default. */
+kiln_status cli_parse_device(const char *text, int32_t *device);
+
 /* Finds `text` among `choices`, which end with NULL. */
 kiln_status cli_parse_choice(const char *name, const char *text, const char *const *choices, int32_t *index);
 
 /* A subcommand gets the words after its name. When it fails, main() prints the message and exits with 1. */
 kiln_status cli_bench(int argc, char **argv);
+kiln_status cli_cache(int argc, char **argv);
 kiln_status cli_check(int argc, char **argv);
 kiln_status cli_explain(int argc, char **argv);
 kiln_status cli_info(int argc, char **argv);
 kiln_status cli_list(int argc, char **argv);
 kiln_status cli_run(int argc, char **argv);
+kiln_status cli_tune(int argc, char **argv);
 
 #endif

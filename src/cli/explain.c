@@ -9,6 +9,7 @@
 
 typedef struct {
   const char *pattern;
+  int32_t mode;
   bool defines, log;
 } explain_settings;
 
@@ -42,7 +43,7 @@ static kiln_status print_ranking(const kiln_context *context, const kiln_call *c
     kiln_operator op = candidates[i].op;
     if (candidates[i].declined)
       print_refusal(candidates, count, i);
-    else if (op.family->tier == KILN_TIER_TUNED)
+    else if (op.family->tier == KILN_TIER_TUNED && op.family->estimate)
       printf("  %10.2f us  %s\n", candidates[i].estimate, kiln_operator_name_of(op).text);
     else
       printf("  %13s  %s\n", "accepts", kiln_operator_name_of(op).text);
@@ -66,18 +67,59 @@ static void print_kernel(const kiln_bound_kernel *kernel, explain_settings setti
   if (settings.log) printf("%s\n", kiln_kernel_log(kernel->kernel));
 }
 
-static kiln_status print_choice(kiln_context *context, const kiln_call *call, explain_settings settings) {
-  kiln_candidate *candidates = NULL;
-  int count = 0;
-  KILN_TRY(cli_find_operators(context, call, settings.pattern, &candidates, &count));
-  kiln_operator op = candidates[0].op;
-  free(candidates);
+static void print_figure(const json_t *candidate, const char *key, bool tiny) {
+  const json_t *value = json_object_get(candidate, key);
+  if (json_is_number(value))
+    printf(tiny ? " %10.1e" : " %10.2f", json_number_value(value));
+  else
+    printf(" %10s", "-");
+}
 
+static void print_contest(const json_t *record) {
+  const char *call = json_string_value(json_object_get(record, "call"));
+  const json_t *candidates = json_object_get(record, "candidates");
+  printf("\nMeasured on %s, as %s:\n", json_string_value(json_object_get(record, "gpu")), call ? call : "this call");
+  printf(" %10s %10s %10s  %s\n", "time, us", "error", "of budget", "operator");
+  for (size_t i = 0; i < json_array_size(candidates); i++) {
+    const json_t *candidate = json_array_get(candidates, i);
+    const char *name = json_string_value(json_object_get(candidate, "operator"));
+    const char *lost = json_string_value(json_object_get(candidate, "lost"));
+    print_figure(candidate, "microseconds", false);
+    print_figure(candidate, "relative_error", true);
+    print_figure(candidate, "budget_used", false);
+    printf("  %s: %s\n", name ? name : "?", lost ? lost : "won");
+  }
+  printf("Any other operator that accepts the call lost by its tier or its estimate.\n");
+}
+
+/* With a pattern, the best operator that fits it is taken, and nothing is measured. */
+static kiln_status choose(kiln_context *context, const kiln_call *call, explain_settings settings,
+                          kiln_artifact **artifact) {
+  kiln_chooser chooser = {context, .mode = settings.pattern ? KILN_TUNE_STATIC : settings.mode};
+  kiln_choice choice = {.basis = KILN_CHOSEN_BY_MODEL};
+  if (settings.pattern) {
+    kiln_candidate *candidates = NULL;
+    int count = 0;
+    KILN_TRY(cli_find_operators(context, call, settings.pattern, &candidates, &count));
+    choice.op = candidates[0].op;
+    free(candidates);
+    KILN_TRY(kiln_discover(&chooser, choice.op, call, artifact));
+  } else {
+    KILN_TRY(kiln_resolve(&chooser, call, &choice, artifact));
+  }
+  if (choice.record) print_contest(choice.record);
+  printf("\nChoice: %s\n  basis   %s\n", kiln_operator_name_of(choice.op).text, kiln_basis_text(choice.basis));
+  if (kiln_options_tolerant(&call->options) && choice.op.family->tier == KILN_TIER_GENERAL &&
+      choice.basis != KILN_CHOSEN_ALONE)
+    printf("          escalated to IEEE fp32, as nothing faster is known to meet the budget\n");
+  return KILN_OK;
+}
+
+static kiln_status print_choice(kiln_context *context, const kiln_call *call, explain_settings settings) {
   kiln_artifact *artifact = NULL;
-  KILN_TRY(kiln_artifact_create(op, call, kiln_context_resolver(context), &artifact));
+  KILN_TRY(choose(context, call, settings, &artifact));
   kiln_status status = settings.log ? kiln_artifact_compile(artifact, context->kernels) : KILN_OK;
   if (status == KILN_OK) {
-    printf("\nChoice: %s\n", kiln_operator_name_of(op).text);
     for (int i = 0; i < artifact->child_count; i++)
       printf("  child   %s\n", kiln_operator_name_of(artifact->children[i].op).text);
     for (int i = 0; i < artifact->kernel_count; i++) print_kernel(&artifact->kernels[i], settings);
@@ -86,10 +128,10 @@ static kiln_status print_choice(kiln_context *context, const kiln_call *call, ex
   return status;
 }
 
-static kiln_status explain(kiln_context *context, const kiln_recipe *recipe, const kiln_call *call,
+static kiln_status explain(kiln_context *context, const kiln_problem *problem, const kiln_call *call,
                            explain_settings settings) {
   kiln_text title = {0};
-  kiln_recipe_describe(recipe, &title);
+  kiln_problem_describe(problem, &title);
   printf("%s\non %s: %.3g FLOP, %.3g bytes\n", kiln_text_get(&title), call->target->name, kiln_call_flops(call),
          kiln_call_bytes(call));
   free(title.data);
@@ -99,19 +141,22 @@ static kiln_status explain(kiln_context *context, const kiln_recipe *recipe, con
 
 kiln_status cli_explain(int argc, char **argv) {
   explain_settings settings = {0};
-  const char *target_name = NULL;
+  const char *target_name = NULL, *mode = "default";
   cli_common common;
   const cli_option options[] = {
       {"--target", .value = "ARCH", .text = &target_name,
        .help = "a typical GPU such as sm_90, which need not be here"},
+      {"--tune-mode", .value = "MODE", .text = &mode,
+       .help = "tuned, running or static (default: KILN_TUNE_MODE, or tuned)"},
       {"--operator", .value = "PATTERN", .text = &settings.pattern, .help = CLI_PATTERN_HELP},
       {"--defines", .flag = &settings.defines, .help = "show each kernel's -D options"},
       {"--log", .flag = &settings.log, .help = "compile each kernel, and show what the compiler printed"},
   };
   const cli_syntax syntax = {
       .usage = "explain OP [NAME=VALUE ...] [OPTIONS]",
-      .about = "Ranks the operators for a call, says why any decline it, and shows what the best one would launch.\n"
-               "It runs nothing.\n\n" CLI_CALL_HELP,
+      .about = "Ranks the operators for a call, says why any decline it or lost to another, and shows what the choice\n"
+               "would launch. It measures when kiln_run() would, except with --target or --operator.\n\n" CLI_CALL_HELP
+               "  num_sms=64            an option: precision, atol, rtol, determinism or num_sms\n",
       .options = options,
       .option_count = KILN_COUNT(options),
       .max_operands = CLI_MAX_CALL_WORDS,
@@ -123,13 +168,17 @@ kiln_status cli_explain(int argc, char **argv) {
     KILN_TRY(kiln_target_named(target_name, &target));
     common.device = target->arch ? 0 : KILN_CPU;
   }
-  kiln_recipe recipe;
+  kiln_problem problem = {.options = common.options};
+  const kiln_operation *operation = NULL;
   kiln_call call;
   kiln_context *context = NULL;
-  KILN_TRY(cli_read_call(argc, argv, &recipe));
-  KILN_TRY(kiln_recipe_bind(&recipe, common.device, &common.options, target, &call));
+  KILN_TRY(cli_parse_choice("--tune-mode", mode, kiln_tune_mode_names, &settings.mode));
+  KILN_TRY(cli_find_operation(argc ? argv[0] : NULL, &operation));
+  KILN_TRY(kiln_problem_parse(&problem, operation, argc - 1, argv + 1));
+  KILN_TRY(kiln_problem_bind(&problem, common.device, target, &call));
   KILN_TRY(kiln_context_create(NULL, &context));
-  kiln_status status = explain(context, &recipe, &call, settings);
+  settings.mode = target ? KILN_TUNE_STATIC : settings.mode ? settings.mode : context->tune_mode;
+  kiln_status status = explain(context, &problem, &call, settings);
   kiln_context_destroy(context);
   return status;
 }

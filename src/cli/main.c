@@ -14,6 +14,8 @@ static const struct {
     {"run", cli_run, "run a Transformer from a checkpoint"},
     {"bench", cli_bench, "time an operation, and measure its error"},
     {"explain", cli_explain, "show which operator a call gets, and why"},
+    {"tune", cli_tune, "measure and compile a manifest's calls ahead of time"},
+    {"cache", cli_cache, "show or clear the winners and compiled kernels"},
     {"check", cli_check, "test the kernels on this machine against the reference"},
     {"list", cli_list, "list the operations, their arguments and their operators"},
     {"info", cli_info, "show the version, the driver, the GPUs and the compiler"},

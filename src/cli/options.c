@@ -36,7 +36,7 @@ kiln_status cli_parse_choice(const char *name, const char *text, const char *con
   return KILN_INVALID;
 }
 
-static kiln_status parse_device(const char *text, int32_t *device) {
+kiln_status cli_parse_device(const char *text, int32_t *device) {
   *device = KILN_CPU;
   if (text && strcmp(text, "cpu") == 0) return KILN_OK;
   int64_t ordinal = 0;
@@ -140,5 +140,5 @@ kiln_status cli_parse(const cli_syntax *syntax, int *argc, char **argv) {
   if (!syntax->common) return KILN_OK;
   KILN_TRY(cli_parse_choice("--precision", precision, kiln_precision_names, &options.precision));
   syntax->common->options = options;
-  return parse_device(device, &syntax->common->device);
+  return cli_parse_device(device, &syntax->common->device);
 }

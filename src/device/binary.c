@@ -1,9 +1,12 @@
 #include "device/binary.h"
 
 #include "base/file.h"
+#include "base/folder.h"
 #include "base/text.h"
+#include "device/driver.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -50,6 +53,38 @@ bool kiln_binary_read(const char *folder, kiln_hash key, kiln_nvrtc_info compile
   if (!found) free(file);
   free(path);
   return found;
+}
+
+typedef struct {
+  const char *folder;
+  kiln_hash key;
+  char prefix[40];
+  kiln_nvrtc_output *output;
+} search;
+
+/* Names come in order of version, so each entry that is whole replaces the one before. */
+static kiln_status consider(void *data, const char *path, const char *name) {
+  (void)path;
+  const search *s = data;
+  if (strncmp(name, s->prefix, strlen(s->prefix)) != 0) return KILN_OK;
+  char *dot = NULL;
+  kiln_nvrtc_info compiler = {.major = (int)strtol(name + strlen(s->prefix), &dot, 10)};
+  if (*dot != '.' || (kiln_driver_open() == KILN_OK && compiler.major > kiln_driver.version / 1000)) return KILN_OK;
+  compiler.minor = (int)strtol(dot + 1, NULL, 10);
+  kiln_nvrtc_output found;
+  if (!kiln_binary_read(s->folder, s->key, compiler, &found)) return KILN_OK;
+  free(s->output->code);
+  free(s->output->log);
+  *s->output = found;
+  return KILN_OK;
+}
+
+bool kiln_binary_read_any(const char *folder, kiln_hash key, kiln_nvrtc_output *output) {
+  search s = {folder, key, .output = output};
+  snprintf(s.prefix, sizeof s.prefix, "%016" PRIx64 "%016" PRIx64 "-", key.high, key.low);
+  *output = (kiln_nvrtc_output){0};
+  kiln_folder_visit(folder, consider, &s);
+  return output->code != NULL;
 }
 
 kiln_status kiln_binary_write(const char *folder, kiln_hash key, kiln_nvrtc_info compiler,

@@ -10,4 +10,7 @@ bool kiln_binary_read(const char *folder, kiln_hash key, kiln_nvrtc_info compile
 kiln_status kiln_binary_write(const char *folder, kiln_hash key, kiln_nvrtc_info compiler,
                               const kiln_nvrtc_output *output);
 
+/* Where there is no NVRTC: the entry of the latest one whose code the driver can load. */
+bool kiln_binary_read_any(const char *folder, kiln_hash key, kiln_nvrtc_output *output);
+
 #endif

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "device/driver.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -75,6 +76,12 @@ kiln_status kiln_target_named(const char *name, const kiln_target **target) {
   kiln_set_error("there is no target \"%s\"; the targets are %s", name, kiln_text_get(&known));
   free(known.data);
   return KILN_INVALID;
+}
+
+kiln_arch_text kiln_arch_name(int arch) {
+  kiln_arch_text name = {"cpu"};
+  if (arch) snprintf(name.text, sizeof name.text, "sm_%d", arch);
+  return name;
 }
 
 kiln_status kiln_target_share(const kiln_target *whole, int sm_count, const kiln_target **share) {

@@ -25,6 +25,12 @@ KILN_PRIVATE kiln_status kiln_target_of_device(int device, const kiln_target **t
 /* A typical GPU of an architecture such as "sm_90", or "cpu". */
 kiln_status kiln_target_named(const char *name, const kiln_target **target);
 
+/* Such as "sm_90", or "cpu". */
+typedef struct {
+  char text[16];
+} kiln_arch_text;
+kiln_arch_text kiln_arch_name(int arch);
+
 /* Some of a GPU's SMs. The share lasts for the life of the process, as `whole` must. */
 kiln_status kiln_target_share(const kiln_target *whole, int sm_count, const kiln_target **share);
 

@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,6 +16,7 @@ enum { PORTABLE_CLUSTER = 8 }; /* a larger one must be asked for */
 
 struct kiln_kernel {
   kiln_kernel_spec spec;
+  kiln_hash key;
   int arch;
   kiln_mutex mutex;         /* held while it is being compiled or loaded */
   kiln_nvrtc_output binary; /* its code is NULL until it has been compiled */
@@ -83,7 +85,7 @@ static kiln_kernel *find_or_add(kiln_kernel_cache *cache, kiln_hash key, const k
   kiln_mutex_lock(&cache->mutex);
   kiln_kernel *kernel = kiln_map_get(&cache->kernels, key);
   if (!kernel && (kernel = malloc(sizeof *kernel))) {
-    *kernel = (kiln_kernel){.spec = *spec, .arch = arch, .mutex = KILN_MUTEX_INIT};
+    *kernel = (kiln_kernel){.spec = *spec, .key = key, .arch = arch, .mutex = KILN_MUTEX_INIT};
     if (kiln_map_put(&cache->kernels, key, kernel) != KILN_OK) {
       free(kernel);
       kernel = NULL;
@@ -93,10 +95,12 @@ static kiln_kernel *find_or_add(kiln_kernel_cache *cache, kiln_hash key, const k
   return kernel;
 }
 
-static void note_unsaved(kiln_kernel_cache *cache, const char *reason) {
+const char *kiln_kernel_cache_unsaved(kiln_kernel_cache *cache, const char *reason) {
   kiln_mutex_lock(&cache->mutex);
-  if (!cache->unsaved) cache->unsaved = kiln_format("%s", reason);
+  if (reason && !cache->unsaved) cache->unsaved = kiln_format("%s", reason);
+  const char *first = cache->unsaved;
   kiln_mutex_unlock(&cache->mutex);
+  return first;
 }
 
 void kiln_kernel_cache_warn(kiln_kernel_cache *cache) {
@@ -104,45 +108,82 @@ void kiln_kernel_cache_warn(kiln_kernel_cache *cache) {
   const char *reason = cache->warned ? NULL : cache->unsaved;
   cache->warned = cache->unsaved != NULL;
   kiln_mutex_unlock(&cache->mutex);
-  if (reason) kiln_warn("compiled kernels will be kept in memory only: %s", reason);
+  if (reason) kiln_warn("compiled kernels and winners will be kept in memory only: %s", reason);
 }
 
 /* Reads the kernel from disk, or compiles it and writes it there. */
 static kiln_status obtain(kiln_kernel_cache *cache, kiln_hash key, kiln_source source, const char *defines,
                           kiln_kernel *kernel) {
   kiln_nvrtc_info compiler;
-  KILN_TRY(kiln_nvrtc_open(&compiler));
+  kiln_status status = kiln_nvrtc_open(&compiler);
+  if (status != KILN_OK) {
+    char reason[KILN_MESSAGE_SIZE];
+    snprintf(reason, sizeof reason, "%s", kiln_last_error());
+    if (cache->folder && kiln_binary_read_any(cache->folder, key, &kernel->binary)) return KILN_OK;
+    return KILN_FAIL(status, "%s is not in the cache, and %s", kernel->spec.entry, reason);
+  }
   if (cache->folder && kiln_binary_read(cache->folder, key, compiler, &kernel->binary)) return KILN_OK;
   KILN_TRY(kiln_source_compile(source, defines, kernel->arch, &kernel->binary));
   cache->compiles++;
   if (!cache->folder)
-    note_unsaved(cache, "none of KILN_CACHE_DIR, XDG_CACHE_HOME and HOME is set");
+    kiln_kernel_cache_unsaved(cache, "none of KILN_CACHE_DIR, XDG_CACHE_HOME and HOME is set");
   else if (kiln_binary_write(cache->folder, key, compiler, &kernel->binary) != KILN_OK)
-    note_unsaved(cache, kiln_last_error());
+    kiln_kernel_cache_unsaved(cache, kiln_last_error());
   return KILN_OK;
 }
 
-static kiln_status get(kiln_kernel_cache *cache, const kiln_kernel_spec *spec, const char *defines, int arch,
-                       kiln_kernel **found) {
-  const kiln_source *source = kiln_source_named(spec->file);
+static kiln_status copy_code(kiln_code code, kiln_nvrtc_output *binary) {
+  kiln_nvrtc_output copy = {malloc(code.size), calloc(1, 1), code.size};
+  if (copy.code && copy.log) {
+    memcpy(copy.code, code.data, code.size);
+    *binary = copy;
+    return KILN_OK;
+  }
+  free(copy.code);
+  free(copy.log);
+  return KILN_NO_MEMORY();
+}
+
+static kiln_status get_defined(kiln_kernel_cache *cache, const kiln_kernel_spec *spec, const char *defines, int arch,
+                               const kiln_code *offered, kiln_kernel **found) {
+  const kiln_source *source = spec->text ? &(kiln_source){spec->file, spec->text} : kiln_source_named(spec->file);
   if (!source) return KILN_FAIL(KILN_COMPILE_ERROR, "the library holds no kernel source %s", spec->file);
   kiln_hash key = kiln_source_hash(*source, defines, arch);
+  if (offered && !kiln_hash_equal(offered->key, key)) return KILN_OK;
   kiln_kernel *kernel = find_or_add(cache, key, spec, arch);
   if (!kernel) return KILN_NO_MEMORY();
 
   kiln_mutex_lock(&kernel->mutex);
-  kiln_status status = kernel->binary.code ? KILN_OK : obtain(cache, key, *source, defines, kernel);
+  kiln_status status = kernel->binary.code ? KILN_OK
+                       : offered           ? copy_code(*offered, &kernel->binary)
+                                           : obtain(cache, key, *source, defines, kernel);
   kiln_mutex_unlock(&kernel->mutex);
-  *found = kernel;
+  if (status == KILN_OK) *found = kernel;
+  return status;
+}
+
+static kiln_status get(kiln_kernel_cache *cache, const kiln_kernel_spec *spec, int arch, const kiln_code *offered,
+                       kiln_kernel **kernel) {
+  *kernel = NULL;
+  kiln_text defines = {0};
+  kiln_kernel_spec_defines(spec, &defines);
+  kiln_status status =
+      defines.failed ? KILN_NO_MEMORY() : get_defined(cache, spec, defines.data, arch, offered, kernel);
+  free(defines.data);
   return status;
 }
 
 kiln_status kiln_kernel_get(kiln_kernel_cache *cache, const kiln_kernel_spec *spec, int arch, kiln_kernel **kernel) {
-  kiln_text defines = {0};
-  kiln_kernel_spec_defines(spec, &defines);
-  kiln_status status = defines.failed ? KILN_NO_MEMORY() : get(cache, spec, defines.data, arch, kernel);
-  free(defines.data);
-  return status;
+  return get(cache, spec, arch, NULL, kernel);
+}
+
+kiln_status kiln_kernel_adopt(kiln_kernel_cache *cache, const kiln_kernel_spec *spec, int arch, kiln_code code,
+                              kiln_kernel **kernel) {
+  return get(cache, spec, arch, &code, kernel);
+}
+
+kiln_code kiln_kernel_code(const kiln_kernel *kernel) {
+  return (kiln_code){kernel->key, kernel->binary.code, kernel->binary.size};
 }
 
 const char *kiln_kernel_log(const kiln_kernel *kernel) { return kernel->binary.log; }

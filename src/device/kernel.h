@@ -2,6 +2,7 @@
 #ifndef KILN_DEVICE_KERNEL_H
 #define KILN_DEVICE_KERNEL_H
 
+#include "base/map.h"
 #include "base/text.h"
 #include "device/gpu.h"
 
@@ -16,6 +17,7 @@ typedef struct {
  * BLOCKS_PER_SM, CLUSTER and SHARED_BYTES. */
 typedef struct {
   const char *file;  /* under src/ */
+  const char *text;  /* the source of a file that is not embedded; otherwise NULL */
   const char *entry; /* the name given to KERNEL() */
   int threads;
   int blocks_per_sm; /* registers are rationed so that this many fit; 0 means 1 */
@@ -48,8 +50,22 @@ KILN_PRIVATE int64_t kiln_kernel_cache_compiles(const kiln_kernel_cache *cache);
 /* Finds or compiles a kernel. It needs no GPU. */
 kiln_status kiln_kernel_get(kiln_kernel_cache *cache, const kiln_kernel_spec *spec, int arch, kiln_kernel **kernel);
 
-/* Warns, once, if kernels could not be written. It is a step of its own so that the hook runs on the caller's thread.
- */
+/* Machine code, and the hash of all that it was compiled from. */
+typedef struct {
+  kiln_hash key;
+  const char *data;
+  size_t size;
+} kiln_code;
+
+kiln_code kiln_kernel_code(const kiln_kernel *kernel);
+
+/* Gives the kernel, with a copy of `code` if it had none, provided that the code is this spec's. Otherwise NULL. */
+kiln_status kiln_kernel_adopt(kiln_kernel_cache *cache, const kiln_kernel_spec *spec, int arch, kiln_code code,
+                              kiln_kernel **kernel);
+
+/* Notes that something could not be written to the cache's folder, and gives the first such reason. With NULL it only
+ * asks. The warning comes once, in a step of its own, so that the hook runs on the caller's thread. */
+const char *kiln_kernel_cache_unsaved(kiln_kernel_cache *cache, const char *reason);
 void kiln_kernel_cache_warn(kiln_kernel_cache *cache);
 
 /* What the compiler printed: warnings, registers and spills. */

@@ -61,6 +61,19 @@ kiln_status kiln_copy(void *to, int32_t to_device, const void *from, int32_t fro
   return status;
 }
 
+kiln_status kiln_memory_set(int32_t device, void *memory, unsigned char value, uint64_t bytes, void *stream) {
+  if (bytes == 0) return KILN_OK;
+  if (device == KILN_CPU) {
+    memset(memory, value, bytes);
+    return KILN_OK;
+  }
+  kiln_visit visit;
+  KILN_TRY(kiln_device_enter(device, &visit));
+  kiln_status status = KILN_CUDA(cuMemsetD8Async, memory, value, bytes, stream);
+  kiln_device_leave(visit);
+  return status;
+}
+
 /* The device's default pool gives its memory back at every synchronisation, and is not Kiln's to reconfigure. */
 static kiln_status create_pool(int device, cu_pool *pool) {
   const kiln_target *target;

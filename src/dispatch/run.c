@@ -3,15 +3,21 @@
 #include "dispatch/dispatch.h"
 
 #include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Seconds between a provisional plan's looks at the store. */
+static const double review_interval = 0.9;
 
 static _Thread_local const kiln_artifact *last_artifact;
 
 const kiln_artifact *kiln_last_artifact(void) { return last_artifact; }
 
-kiln_status kiln_prepare(kiln_context *context, kiln_operator op, const kiln_call *call, kiln_artifact **artifact) {
-  KILN_TRY(kiln_artifact_create(op, call, kiln_context_resolver(context), artifact));
+/* ---- Plans ---- */
+
+kiln_status kiln_make_ready(kiln_context *context, kiln_artifact **artifact, int device) {
   kiln_status status = kiln_artifact_compile(*artifact, context->kernels);
-  if (status == KILN_OK) status = kiln_artifact_load(*artifact, call->device);
+  if (status == KILN_OK && device != KILN_CPU) status = kiln_artifact_load(*artifact, device);
   if (status != KILN_OK) {
     kiln_artifact_destroy(*artifact);
     *artifact = NULL;
@@ -19,34 +25,115 @@ kiln_status kiln_prepare(kiln_context *context, kiln_operator op, const kiln_cal
   return status;
 }
 
-/* The cold path. Threads that race here each add an artifact, and share its kernels. */
-static kiln_status add_artifact(kiln_context *context, kiln_hash bucket, const kiln_call *call,
-                                kiln_artifact **artifact) {
-  kiln_resolver resolver = kiln_context_resolver(context);
-  kiln_operator op;
-  KILN_TRY(resolver.choose(resolver.data, call, &op));
-  KILN_TRY(kiln_prepare(context, op, call, artifact));
-  kiln_mutex_lock(&context->mutex);
-  (*artifact)->next = kiln_map_get(&context->artifacts, bucket);
-  kiln_status status = kiln_map_put(&context->artifacts, bucket, *artifact);
-  kiln_mutex_unlock(&context->mutex);
-  if (status != KILN_OK) kiln_artifact_destroy(*artifact);
+kiln_status kiln_prepare(kiln_context *context, kiln_operator op, const kiln_call *call, kiln_artifact **artifact) {
+  KILN_TRY(kiln_discover(&(kiln_chooser){context, .mode = KILN_TUNE_STATIC}, op, call, artifact));
+  return kiln_make_ready(context, artifact, call->device);
+}
+
+static void stamp(kiln_plan *plan, const kiln_chooser *chooser) {
+  plan->provisional = chooser->provisional;
+  if (chooser->mode < plan->mode) plan->mode = chooser->mode;
+  plan->review_at = kiln_seconds() + review_interval;
+}
+
+/* Threads that race here each add a plan, and share its kernels. */
+static kiln_status add_plan(const kiln_chooser *chooser, const kiln_call *call, kiln_artifact *artifact, int32_t mode,
+                            kiln_plan **added) {
+  kiln_context *context = chooser->context;
+  KILN_TRY(kiln_make_ready(context, &artifact, call->device));
+  kiln_plan *plan = calloc(1, sizeof *plan);
+  kiln_status status = plan ? KILN_OK : KILN_NO_MEMORY();
+  if (plan) {
+    kiln_hash bucket = kiln_call_bucket(call);
+    plan->artifact = artifact, plan->mode = mode;
+    stamp(plan, chooser);
+    kiln_mutex_lock(&context->mutex);
+    plan->next = kiln_map_get(&context->plans, bucket);
+    status = kiln_map_put(&context->plans, bucket, plan);
+    kiln_mutex_unlock(&context->mutex);
+  }
+  if (status == KILN_OK) {
+    *added = plan;
+  } else {
+    kiln_artifact_destroy(artifact);
+    free(plan);
+  }
   return status;
 }
 
-static kiln_status find_artifact(kiln_context *context, const kiln_call *call, kiln_artifact **artifact,
-                                 uint64_t *scratch_bytes) {
+static int32_t mode_of(const kiln_context *context, const kiln_call *call) {
+  return call->options.tune_mode ? call->options.tune_mode : context->tune_mode;
+}
+
+static bool capturing(const kiln_call *call) {
+  kiln_visit visit;
+  if (call->device == KILN_CPU || kiln_device_enter(call->device, &visit) != KILN_OK) return false;
+  bool result = kiln_stream_capturing(call->options.stream);
+  kiln_device_leave(visit);
+  return result;
+}
+
+static kiln_status make_plan(kiln_context *context, const kiln_call *call, kiln_plan **plan) {
+  kiln_chooser chooser = {context, capturing(call) ? KILN_TUNE_STATIC : mode_of(context, call), .for_user = true};
+  kiln_choice choice;
+  kiln_artifact *artifact = NULL;
+  KILN_TRY(kiln_resolve(&chooser, call, &choice, &artifact));
+  return add_plan(&chooser, call, artifact, chooser.mode, plan);
+}
+
+static bool due_for_review(const kiln_context *context, const kiln_plan *plan, const kiln_call *call) {
+  if (!plan->provisional) return false;
+  bool more_eager = mode_of(context, call) < plan->mode;
+  return (more_eager || (!context->frozen && kiln_seconds() >= plan->review_at)) && !capturing(call);
+}
+
+/* Chooses again: by measuring if this call's mode is the first to ask for that, and otherwise from the store. */
+static kiln_status review(kiln_context *context, const kiln_call *call, kiln_plan **plan) {
+  kiln_plan *old = *plan;
+  int32_t mode = mode_of(context, call);
+  bool measures = mode < old->mode;
+  kiln_chooser chooser = {context, measures ? mode : KILN_TUNE_STATIC, .for_user = measures};
+  kiln_choice choice;
+  kiln_artifact *artifact = NULL;
+  KILN_TRY(kiln_resolve(&chooser, call, &choice, &artifact));
+  if (kiln_artifact_same_choices(artifact, old->artifact)) {
+    kiln_artifact_destroy(artifact);
+    stamp(old, &chooser);
+    return KILN_OK;
+  }
+  if (context->trace && !measures) fprintf(stderr, "kiln: %s: picked up a new winner\n", call->operation->name);
+  if (add_plan(&chooser, call, artifact, old->mode, plan) != KILN_OK) {
+    kiln_warn("%s: a new winner cannot be used: %s", call->operation->name, kiln_last_error());
+    old->provisional = false;
+  }
+  return KILN_OK;
+}
+
+/* A workspace may have been sized for a plan that has since been replaced, which then goes on serving it. */
+static void fit_workspace(const kiln_call *call, kiln_plan **plan, uint64_t *scratch_bytes) {
+  for (kiln_plan *older = (*plan)->next; older && *scratch_bytes > call->options.workspace_size; older = older->next) {
+    uint64_t bytes = 0;
+    if (kiln_artifact_rehearse(older->artifact, call, &bytes) == KILN_OK && bytes <= call->options.workspace_size)
+      *plan = older, *scratch_bytes = bytes;
+  }
+}
+
+static kiln_status find_plan(kiln_context *context, const kiln_call *call, kiln_plan **plan, uint64_t *scratch_bytes) {
   kiln_hash bucket = kiln_call_bucket(call);
   kiln_mutex_lock(&context->mutex);
-  *artifact = kiln_map_get(&context->artifacts, bucket);
+  *plan = kiln_map_get(&context->plans, bucket);
   kiln_mutex_unlock(&context->mutex);
-  for (; *artifact; *artifact = (*artifact)->next) {
-    kiln_status status = kiln_artifact_rehearse(*artifact, call, scratch_bytes);
-    if (status != KILN_STALE) return status;
+  for (; *plan; *plan = (*plan)->next) {
+    kiln_status status = kiln_artifact_rehearse((*plan)->artifact, call, scratch_bytes);
+    if (status == KILN_STALE) continue;
+    if (status != KILN_OK || !due_for_review(context, *plan, call)) return status;
+    break;
   }
-  KILN_TRY(add_artifact(context, bucket, call, artifact));
-  return kiln_artifact_rehearse(*artifact, call, scratch_bytes);
+  KILN_TRY((*plan ? review : make_plan)(context, call, plan));
+  return kiln_artifact_rehearse((*plan)->artifact, call, scratch_bytes);
 }
+
+/* ---- Launching ---- */
 
 static kiln_status launch_with_scratch(kiln_artifact *artifact, const kiln_call *call, uint64_t bytes) {
   const kiln_options *options = &call->options;
@@ -70,7 +157,7 @@ static kiln_status launch_with_scratch(kiln_artifact *artifact, const kiln_call 
   return status;
 }
 
-static kiln_status launch(kiln_artifact *artifact, const kiln_call *call, uint64_t scratch_bytes) {
+kiln_status kiln_launch(kiln_artifact *artifact, const kiln_call *call, uint64_t scratch_bytes) {
   kiln_visit visit;
   KILN_TRY(kiln_device_enter(call->device, &visit));
   kiln_status status = launch_with_scratch(artifact, call, scratch_bytes);
@@ -79,39 +166,32 @@ static kiln_status launch(kiln_artifact *artifact, const kiln_call *call, uint64
 }
 
 kiln_status kiln_execute(kiln_artifact *artifact, const kiln_call *call) {
-  uint64_t scratch_bytes;
+  uint64_t scratch_bytes = 0;
   KILN_TRY(kiln_call_check_memory(call));
   KILN_TRY(kiln_artifact_rehearse(artifact, call, &scratch_bytes));
-  return launch(artifact, call, scratch_bytes);
-}
-
-static kiln_status bind(const kiln_context *context, const kiln_header *args, const kiln_options *options,
-                        kiln_call *call) {
-  if (!context) return KILN_FAIL(KILN_INVALID, "the context is NULL");
-  const kiln_operation *operation;
-  KILN_TRY(kiln_catalog_operation(context->catalog, args, &operation));
-  return kiln_call_bind(call, operation, args, options, NULL);
+  return kiln_launch(artifact, call, scratch_bytes);
 }
 
 kiln_status kiln_run(kiln_context *context, const kiln_header *args, const kiln_options *options) {
   kiln_call call;
   last_artifact = NULL;
-  KILN_TRY(bind(context, args, options, &call));
+  KILN_TRY(kiln_context_bind(context, args, options, NULL, &call));
   KILN_TRY(kiln_call_check_memory(&call));
   if (call.empty) return KILN_OK;
 
-  kiln_artifact *artifact;
-  uint64_t scratch_bytes;
-  KILN_TRY(find_artifact(context, &call, &artifact, &scratch_bytes));
-  last_artifact = artifact;
-  return launch(artifact, &call, scratch_bytes);
+  kiln_plan *plan = NULL;
+  uint64_t scratch_bytes = 0;
+  KILN_TRY(find_plan(context, &call, &plan, &scratch_bytes));
+  if (call.options.workspace) fit_workspace(&call, &plan, &scratch_bytes);
+  last_artifact = plan->artifact;
+  return kiln_launch(plan->artifact, &call, scratch_bytes);
 }
 
 kiln_status kiln_workspace_size(kiln_context *context, const kiln_header *args, const kiln_options *options,
                                 uint64_t *bytes) {
   kiln_call call;
-  kiln_artifact *artifact;
+  kiln_plan *plan = NULL;
   *bytes = 0;
-  KILN_TRY(bind(context, args, options, &call));
-  return call.empty ? KILN_OK : find_artifact(context, &call, &artifact, bytes);
+  KILN_TRY(kiln_context_bind(context, args, options, NULL, &call));
+  return call.empty ? KILN_OK : find_plan(context, &call, &plan, bytes);
 }

@@ -23,7 +23,7 @@ static double error_of(double found, double expected) {
 
 kiln_comparison kiln_compare(const double *found, const double *expected, int64_t count, kiln_tolerance tolerance) {
   kiln_comparison result = {.worst = -1};
-  double error_squares = 0, expected_squares = 0, worst_ratio = 0;
+  double error_squares = 0, expected_squares = 0;
   for (int64_t i = 0; i < count; i++) {
     double size = isfinite(expected[i]) ? fabs(expected[i]) : 0;
     double error = error_of(found[i], expected[i]);
@@ -33,7 +33,7 @@ kiln_comparison kiln_compare(const double *found, const double *expected, int64_
     result.largest = larger(result.largest, error);
     double ratio = isinf(error) ? INFINITY : error / larger(tolerance.atol, tolerance.rtol * size);
     result.wrong += ratio > 1;
-    if (result.worst < 0 || ratio > worst_ratio) result.worst = i, worst_ratio = ratio;
+    if (result.worst < 0 || ratio > result.used) result.worst = i, result.used = ratio;
   }
   result.relative = error_squares == 0 ? 0 : sqrt(error_squares / expected_squares);
   result.passed = result.wrong == 0 && result.relative <= tolerance.norm;

@@ -20,6 +20,7 @@ typedef struct {
   bool passed;
   int64_t wrong;   /* elements out of bounds. NaN and infinity are right only where the same is expected. */
   int64_t worst;   /* the element furthest out relative to its bound; -1 when all are exact */
+  double used;     /* that element's error, as a share of its bound */
   double relative; /* |found - expected| / |expected|, in the 2-norm */
   double largest;  /* the largest absolute error */
 } kiln_comparison;

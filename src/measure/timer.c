@@ -83,6 +83,9 @@ static kiln_status calibrate(const stopwatch *watch, batch *b) {
     b->samples[b->rounds++] = b->latest;
     return KILN_OK;
   }
+  /* A call that is this long and needs many sets is not waiting for memory, and whole turns would take long. */
+  if (b->latest > batch_seconds) KILN_TRY(run(watch, b));
+  if (b->latest > batch_seconds && b->sets > 2) b->sets = 2;
   for (;;) {
     double turns = ceil(batch_seconds / fmax(b->latest / b->calls, 1e-9) / b->sets);
     int most_turns = b->sets < MAX_CALLS ? MAX_CALLS / b->sets : 1;

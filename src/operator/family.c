@@ -1,6 +1,7 @@
 #include "operator/family.h"
 
 #include <stdio.h>
+#include <string.h>
 
 int kiln_family_knob_count(const kiln_family *family) {
   int count = 0;
@@ -23,7 +24,34 @@ bool kiln_family_runs_on(const kiln_family *family, const kiln_target *target) {
 
 const char *kiln_operator_declines(kiln_operator op, const kiln_call *call) {
   if (!kiln_family_runs_on(op.family, call->target)) return "it is for another kind of device";
+  const kiln_family_definition *own = op.family->definition;
+  if (own && own->declines) return own->declines(own->user, &call->args.header, op.config);
   return op.family->declines ? op.family->declines(call, op.config) : NULL;
+}
+
+kiln_status kiln_operator_check_call(kiln_operator op, const kiln_call *call) {
+  const char *reason = kiln_operator_declines(op, call);
+  if (!reason) return KILN_OK;
+  return KILN_FAIL(KILN_UNSUPPORTED, "%s declines the call: %s", kiln_operator_name_of(op).text, reason);
+}
+
+json_t *kiln_operator_identity(kiln_operator op) {
+  json_t *knobs = json_object();
+  for (int i = 0; i < kiln_family_knob_count(op.family); i++)
+    json_object_set_new(knobs, op.family->knobs[i], json_integer(op.config[i]));
+  return json_pack("{ss si so}", "family", op.family->name, "revision", op.family->revision, "knobs", knobs);
+}
+
+bool kiln_operator_is(kiln_operator op, const json_t *identity) {
+  const char *family = json_string_value(json_object_get(identity, "family"));
+  const json_t *knobs = json_object_get(identity, "knobs");
+  int count = kiln_family_knob_count(op.family);
+  if (!family || strcmp(family, op.family->name) != 0 || json_object_size(knobs) != (size_t)count) return false;
+  for (int i = 0; i < count; i++) {
+    const json_t *value = json_object_get(knobs, op.family->knobs[i]);
+    if (!json_is_integer(value) || json_integer_value(value) != op.config[i]) return false;
+  }
+  return true;
 }
 
 kiln_operator_name kiln_operator_name_of(kiln_operator op) {

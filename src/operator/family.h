@@ -2,7 +2,10 @@
 #ifndef KILN_OPERATOR_FAMILY_H
 #define KILN_OPERATOR_FAMILY_H
 
+#include "kiln/operator.h"
 #include "operator/call.h"
+
+#include <jansson.h>
 
 enum { KILN_MAX_KNOBS = 8 };
 
@@ -11,8 +14,6 @@ typedef enum {
   KILN_TIER_GENERAL, /* any GPU, stride, alignment and size, in IEEE fp32 */
   KILN_TIER_TUNED
 } kiln_tier;
-
-typedef struct kiln_job kiln_job;
 
 /* A configuration is a struct of ints, one for each knob. */
 typedef struct {
@@ -32,7 +33,7 @@ typedef struct {
   /* Optional: why this configuration cannot serve the call, or NULL if it can. */
   const char *(*declines)(const kiln_call *call, const void *config);
 
-  /* Microseconds, by a model. Only the tuned tier needs it, to rank its operators. */
+  /* Microseconds, by a model. A tuned family that has none is used only where it is measured to win. */
   double (*estimate)(const kiln_call *call, const void *config);
 
   /* Optional: how much of a dimension one block takes at a time, or 0. Tests put their sizes around it. */
@@ -40,12 +41,29 @@ typedef struct {
 
   /* Does the work through `job`; see job.h. A CPU family that is not composite just computes. */
   kiln_status (*run)(kiln_job *job, const kiln_call *call, const void *config);
+
+  const kiln_family_definition *definition; /* for a user's family */
 } kiln_family;
 
-typedef struct {
+struct kiln_operator {
   const kiln_family *family;
   const int *config;
-} kiln_operator;
+};
+
+/* An operator, and what it says of a call. */
+typedef struct {
+  kiln_operator op;
+  const char *declined; /* the reason, or NULL */
+  double estimate;      /* microseconds; 0 without a cost model */
+} kiln_candidate;
+
+static inline bool kiln_operator_equal(kiln_operator a, kiln_operator b) {
+  return a.family == b.family && a.config == b.config;
+}
+
+static inline bool kiln_family_unmodelled(const kiln_family *family) {
+  return family->tier == KILN_TIER_TUNED && !family->estimate;
+}
 
 int kiln_family_knob_count(const kiln_family *family);
 int kiln_family_operator_count(const kiln_family *family);
@@ -54,6 +72,13 @@ bool kiln_family_runs_on(const kiln_family *family, const kiln_target *target);
 
 /* Why an operator cannot serve a call of its operation, or NULL if it can. */
 const char *kiln_operator_declines(kiln_operator op, const kiln_call *call);
+
+/* The same, as KILN_UNSUPPORTED and a message. */
+kiln_status kiln_operator_check_call(kiln_operator op, const kiln_call *call);
+
+/* How files name an operator: its family, revision and knobs. Telling it by that name leaves out the revision. */
+json_t *kiln_operator_identity(kiln_operator op);
+bool kiln_operator_is(kiln_operator op, const json_t *identity);
 
 /* Such as "gemm_sm90 tile_m=128 tile_n=256". */
 typedef struct {

@@ -7,6 +7,9 @@
 
 #include <stdlib.h>
 
+/* More than any device has, and little enough that sums do not overflow. */
+#define MAX_REQUEST ((uint64_t)1 << 52)
+
 typedef enum { DISCOVER, REHEARSE, LAUNCH } job_mode;
 
 struct kiln_job {
@@ -14,10 +17,12 @@ struct kiln_job {
   const kiln_artifact *artifact;
   kiln_artifact *growing; /* the same, while discovering */
   kiln_resolver resolver;
-  const kiln_call *call; /* the innermost */
+  kiln_operator op; /* the innermost */
+  const kiln_call *call;
   void *stream;
   uintptr_t scratch;
-  int64_t scratch_used, scratch_peak;
+  int64_t scratch_used, scratch_peak; /* after the zeroed bytes */
+  uint64_t zeroed_peak;
   kiln_hash *fingerprint; /* if not NULL, it takes in every call's arguments */
 };
 
@@ -30,29 +35,22 @@ static kiln_status walk(kiln_job *job, kiln_operator op, const kiln_call *call) 
   if (call->empty || (computes && job->mode != LAUNCH)) return KILN_OK;
 
   const kiln_call *parent = job->call;
+  kiln_operator parent_op = job->op;
   int64_t scratch_used = job->scratch_used;
-  job->call = call;
+  job->call = call, job->op = op;
   kiln_status status = op.family->run(job, call, op.config);
-  job->call = parent;
+  job->call = parent, job->op = parent_op;
   job->scratch_used = scratch_used;
   return status;
-}
-
-static kiln_status add_kernel(kiln_artifact *artifact, const kiln_kernel_spec *spec) {
-  kiln_bound_kernel *kernels = realloc(artifact->kernels, (size_t)(artifact->kernel_count + 1) * sizeof *kernels);
-  if (!kernels) return KILN_NO_MEMORY();
-  kernels[artifact->kernel_count++] = (kiln_bound_kernel){.spec = *spec};
-  artifact->kernels = kernels;
-  return KILN_OK;
 }
 
 kiln_status kiln_job_launch(kiln_job *job, const kiln_kernel_spec *spec, int64_t blocks, const void *params) {
   for (int i = 0; i < job->artifact->kernel_count; i++) {
     const kiln_bound_kernel *bound = &job->artifact->kernels[i];
     if (kiln_kernel_spec_equal(&bound->spec, spec))
-      return job->mode == LAUNCH ? kiln_kernel_launch(bound->kernel, blocks, params, job->stream) : KILN_OK;
+      return job->mode == LAUNCH && blocks ? kiln_kernel_launch(bound->kernel, blocks, params, job->stream) : KILN_OK;
   }
-  if (job->mode == DISCOVER) return add_kernel(job->growing, spec);
+  if (job->mode == DISCOVER) return kiln_artifact_add_kernel(job->growing, spec);
   return KILN_FAIL(KILN_STALE, "%s was compiled for other arguments", spec->entry);
 }
 
@@ -78,18 +76,39 @@ static kiln_status find_child(kiln_job *job, const kiln_call *call, kiln_operato
 
 kiln_status kiln_job_call(kiln_job *job, const kiln_operation *operation, const kiln_header *args) {
   kiln_call child;
-  KILN_TRY(kiln_call_bind(&child, operation, args, &job->call->options, job->call->target));
+  kiln_options options = job->call->options;
+  if (job->op.family->tier == KILN_TIER_TUNED && kiln_options_tolerant(&options)) {
+    if (options.precision == KILN_PRECISION_AUTO) options.precision = KILN_PRECISION_FP16;
+    options.atol = options.rtol = 0;
+  }
+  KILN_TRY(kiln_call_bind(&child, operation, args, &options, job->call->target));
   if (child.empty) return KILN_OK;
   kiln_operator op;
   KILN_TRY(find_child(job, &child, &op));
   return walk(job, op, &child);
 }
 
-kiln_tensor kiln_job_scratch(kiln_job *job, kiln_dtype dtype, int rank, const int64_t *shape) {
-  void *data = (void *)(job->scratch + (uintptr_t)job->scratch_used);
-  kiln_tensor tensor = kiln_tensor_view(data, dtype, job->call->device, rank, shape);
-  job->scratch_used += kiln_round_up((int64_t)kiln_tensor_bytes(&tensor), KILN_MEMORY_ALIGNMENT);
+kiln_operator kiln_job_operator(const kiln_job *job) { return job->op; }
+
+const kiln_call *kiln_job_current_call(const kiln_job *job) { return job->call; }
+
+int32_t kiln_job_num_sms(const kiln_job *job) { return job->call->target->sm_count; }
+
+void *kiln_job_workspace(kiln_job *job, uint64_t bytes) {
+  void *data = (void *)(job->scratch + job->artifact->zeroed_bytes + (uintptr_t)job->scratch_used);
+  job->scratch_used += kiln_round_up((int64_t)(bytes < MAX_REQUEST ? bytes : MAX_REQUEST), KILN_MEMORY_ALIGNMENT);
   job->scratch_peak = kiln_max(job->scratch_peak, job->scratch_used);
+  return data;
+}
+
+void *kiln_job_zeroed(kiln_job *job, uint64_t bytes) {
+  if (bytes > job->zeroed_peak) job->zeroed_peak = bytes < MAX_REQUEST ? bytes : MAX_REQUEST;
+  return (void *)job->scratch;
+}
+
+kiln_tensor kiln_job_scratch(kiln_job *job, kiln_dtype dtype, int rank, const int64_t *shape) {
+  kiln_tensor tensor = kiln_tensor_view(NULL, dtype, job->call->device, rank, shape);
+  tensor.data = kiln_job_workspace(job, kiln_tensor_bytes(&tensor));
   return tensor;
 }
 
@@ -100,8 +119,7 @@ kiln_status kiln_job_tensor_map(kiln_job *job, tensor_map *map, const kiln_tenso
 kiln_status kiln_artifact_create(kiln_operator op, const kiln_call *call, kiln_resolver resolver,
                                  kiln_artifact **artifact) {
   *artifact = NULL;
-  const char *reason = kiln_operator_declines(op, call);
-  if (reason) return KILN_FAIL(KILN_UNSUPPORTED, "%s declines the call: %s", kiln_operator_name_of(op).text, reason);
+  KILN_TRY(kiln_operator_check_call(op, call));
   kiln_artifact *created = malloc(sizeof *created);
   if (!created) return KILN_NO_MEMORY();
   *created = (kiln_artifact){.op = op, .arch = call->target->arch};
@@ -109,6 +127,9 @@ kiln_status kiln_artifact_create(kiln_operator op, const kiln_call *call, kiln_r
 
   kiln_job job = {.mode = DISCOVER, .artifact = created, .growing = created, .resolver = resolver};
   kiln_status status = walk(&job, op, call);
+  /* The room to spare lets it serve somewhat larger calls too. */
+  if (job.zeroed_peak)
+    created->zeroed_bytes = kiln_max(kiln_round_up_power(2 * (int64_t)job.zeroed_peak), KILN_MEMORY_ALIGNMENT);
   if (status == KILN_OK)
     *artifact = created;
   else
@@ -122,9 +143,16 @@ kiln_status kiln_artifact_rehearse(const kiln_artifact *artifact, const kiln_cal
                        : artifact->arch != call->target->arch ? "it was compiled for another architecture"
                                                               : kiln_operator_declines(artifact->op, call);
   if (reason) return KILN_FAIL(KILN_STALE, "%s cannot serve the call: %s", family->name, reason);
+  return kiln_artifact_rehearse_accepted(artifact, call, scratch_bytes);
+}
+
+kiln_status kiln_artifact_rehearse_accepted(const kiln_artifact *artifact, const kiln_call *call,
+                                            uint64_t *scratch_bytes) {
   kiln_job job = {.mode = REHEARSE, .artifact = artifact};
   KILN_TRY(walk(&job, artifact->op, call));
-  *scratch_bytes = (uint64_t)job.scratch_peak;
+  if (job.zeroed_peak > artifact->zeroed_bytes)
+    return KILN_FAIL(KILN_STALE, "%s was compiled for a smaller call", artifact->op.family->name);
+  *scratch_bytes = artifact->zeroed_bytes + (uint64_t)job.scratch_peak;
   return KILN_OK;
 }
 
@@ -137,6 +165,8 @@ static kiln_status enqueue(void *data, void *stream) {
 kiln_status kiln_artifact_launch(kiln_artifact *artifact, const kiln_call *call, void *scratch) {
   void *stream = call->options.stream;
   kiln_job job = {.mode = LAUNCH, .artifact = artifact, .call = call, .scratch = (uintptr_t)scratch};
+  if (artifact->zeroed_bytes > (scratch == call->options.workspace ? call->options.workspace_zeroed : 0))
+    KILN_TRY(kiln_memory_set(call->device, scratch, 0, artifact->zeroed_bytes, stream));
   if (!artifact->op.family->graph || call->empty || kiln_stream_capturing(stream)) return enqueue(&job, stream);
 
   /* A graph is known by the arguments of all its calls: a handle's address says nothing of what lies behind it. */

@@ -10,15 +10,21 @@
 #include "device/tensor_map.h"
 #include "operator/family.h"
 
-/* Launches a kernel on a one-dimensional grid. `params` is its parameter struct. */
+/* Launches a kernel on a one-dimensional grid. `params` is its parameter struct. With 0 blocks the kernel is only
+ * compiled, for calls of other sizes. */
 kiln_status kiln_job_launch(kiln_job *job, const kiln_kernel_spec *spec, int64_t blocks, const void *params);
 
-/* Runs a child call, with the parent's options. Its operator was chosen before compiling. */
+/* Runs a child call, with the parent's options. Its operator was chosen before compiling. A tuned parent is
+ * checked against a tolerance as a whole, so its children get the precision in place of the tolerance. */
 kiln_status kiln_job_call(kiln_job *job, const kiln_operation *operation, const kiln_header *args);
 
 /* A dense tensor in scratch memory, which lasts until this `run` returns. Its content is undefined. */
 kiln_tensor kiln_job_scratch(kiln_job *job, kiln_dtype dtype, int rank, const int64_t *shape);
 
 kiln_status kiln_job_tensor_map(kiln_job *job, tensor_map *map, const kiln_tensor *tensor, kiln_box box);
+
+/* The operator whose `run` this is, and its call. kiln/operator.h has more functions for a job. */
+kiln_operator kiln_job_operator(const kiln_job *job);
+const kiln_call *kiln_job_current_call(const kiln_job *job);
 
 #endif

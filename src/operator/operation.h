@@ -94,6 +94,8 @@ typedef struct {
    * outputs do, and may settle defaults in the call's arguments and set sizes that no input gives. */
   kiln_status (*check)(kiln_call *call);
 
+  int products; /* the matrix products that follow one another on the way to the first output */
+
   double (*flops)(const kiln_call *call); /* optional: 0 */
   double (*bytes)(const kiln_call *call); /* optional: every tensor once */
 } kiln_operation;

@@ -273,13 +273,18 @@ kiln_status kiln_recipe_parse(kiln_recipe *recipe, const kiln_operation *operati
   return KILN_OK;
 }
 
+size_t kiln_recipe_word_length(const char *line) {
+  size_t length = 0;
+  for (bool quoted = false; line[length] && (quoted || !strchr(" \t", line[length])); length++)
+    quoted ^= line[length] == '\'';
+  return length;
+}
+
 kiln_status kiln_recipe_parse_line(kiln_recipe *recipe, const kiln_operation *operation, const char *line) {
   reader r = {.recipe = recipe};
   KILN_TRY(begin(&r, operation));
   for (line += strspn(line, " \t"); *line; line += strspn(line, " \t")) {
-    size_t length = 0;
-    for (bool quoted = false; line[length] && (quoted || !strchr(" \t", line[length])); length++)
-      quoted ^= line[length] == '\'';
+    size_t length = kiln_recipe_word_length(line);
     KILN_TRY(read_word(&r, line, length));
     line += length;
   }
@@ -321,6 +326,10 @@ static void describe_field(const kiln_recipe *recipe, int index, kiln_text *text
   }
 }
 
+void kiln_recipe_describe_fields(const kiln_recipe *recipe, kiln_text *text) {
+  for (int i = 0; i < recipe->operation->field_count; i++) describe_field(recipe, i, text);
+}
+
 void kiln_recipe_describe(const kiln_recipe *recipe, kiln_text *text) {
   const kiln_operation *operation = recipe->operation;
   kiln_text_add(text, "%s", operation->name);
@@ -331,7 +340,7 @@ void kiln_recipe_describe(const kiln_recipe *recipe, kiln_text *text) {
     kiln_text_add(text, " %s", operation->dimensions[d].name);
     for (int i = 0; i < count; i++) kiln_text_add(text, "%c%" PRId64, i ? 'x' : '=', shape[i]);
   }
-  for (int i = 0; i < operation->field_count; i++) describe_field(recipe, i, text);
+  kiln_recipe_describe_fields(recipe, text);
 }
 
 /* ---- Views ---- */

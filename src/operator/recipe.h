@@ -47,6 +47,12 @@ kiln_status kiln_recipe_parse_line(kiln_recipe *recipe, const kiln_operation *op
 /* Adds the operation's name, and words that parse to this recipe, to `text`. */
 void kiln_recipe_describe(const kiln_recipe *recipe, kiln_text *text);
 
+/* The same without the name and the sizes: words that each start with a space. */
+void kiln_recipe_describe_fields(const kiln_recipe *recipe, kiln_text *text);
+
+/* The length of the word that `line` starts with. */
+size_t kiln_recipe_word_length(const char *line);
+
 /* Copies a text, which may be NULL, into the recipe as a field's value. It fails if there is no room. */
 kiln_status kiln_recipe_set_text(kiln_recipe *recipe, int field, const char *text);
 

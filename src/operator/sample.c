@@ -2,7 +2,6 @@
 
 #include "base/integer.h"
 #include "base/random.h"
-#include "device/driver.h"
 #include "device/memory.h"
 
 #include <inttypes.h>
@@ -84,18 +83,6 @@ static kiln_status make_pattern(kiln_sample_buffer *buffer, const kiln_field *fi
   return buffer->pattern ? KILN_OK : KILN_NO_MEMORY();
 }
 
-static kiln_status poison(int device, char *memory, uint64_t bytes) {
-  if (device == KILN_CPU) {
-    memset(memory, POISON, bytes);
-    return KILN_OK;
-  }
-  kiln_visit visit;
-  KILN_TRY(kiln_device_enter(device, &visit));
-  kiln_status status = KILN_CUDA(cuMemsetD8Async, memory, POISON, bytes, NULL);
-  kiln_device_leave(visit);
-  return status;
-}
-
 /* Repeats the first `filled` bytes up to `total`. */
 static kiln_status repeat(int device, char *memory, uint64_t filled, uint64_t total) {
   for (; filled < total; filled *= 2)
@@ -108,7 +95,7 @@ static int64_t start_of(const kiln_sample_buffer *buffer) { return (char *)buffe
 
 /* Writes one set of a buffer, as it is before a run, to `memory` on any device. */
 static kiln_status paint(const kiln_sample_buffer *buffer, int device, char *memory) {
-  KILN_TRY(poison(device, memory, buffer->bytes));
+  KILN_TRY(kiln_memory_set(device, memory, POISON, buffer->bytes, NULL));
   if (!buffer->pattern) return KILN_OK;
   char *start = memory + start_of(buffer);
   KILN_TRY(kiln_copy(start, device, buffer->pattern, KILN_CPU, buffer->pattern_bytes, NULL));

@@ -39,7 +39,7 @@ static kiln_status compile(const job *j) {
   kiln_artifact *artifact = NULL;
   const kiln_family *family = j->test.op.family;
   KILN_TRY(kiln_recipe_bind(&j->test.recipe, 0, &j->test.options, j->target, &call));
-  KILN_TRY(kiln_artifact_create(j->test.op, &call, kiln_context_resolver(context), &artifact));
+  KILN_TRY(kiln_discover(&(kiln_chooser){context, .mode = KILN_TUNE_STATIC}, j->test.op, &call, &artifact));
   kiln_status status = kiln_artifact_compile(artifact, context->kernels);
   for (int i = 0; status == KILN_OK && i < artifact->kernel_count; i++) {
     const char *log = kiln_kernel_log(artifact->kernels[i].kernel);

@@ -8,8 +8,8 @@
 
 #include "base/integer.h"
 #include "check/pattern.h"
-#include "check/reference.h"
 #include "check/suite.h"
+#include "dispatch/reference.h"
 #include "ops/attention/attention.h"
 #include "ops/gemm/gemm.h"
 #include "registry/registry.h"

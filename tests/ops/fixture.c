@@ -23,7 +23,9 @@ static int sample_count, array_count;
 int set_up(void **state) {
   tier = *(kiln_tier *)*state;
   device = tier == KILN_TIER_CPU ? KILN_CPU : 0;
-  return kiln_context_create(NULL, &context);
+  kiln_status status = kiln_context_create(NULL, &context);
+  if (status == KILN_OK) context->tune_mode = KILN_TUNE_STATIC;
+  return status;
 }
 
 int tear_down(void **state) {

@@ -10,7 +10,7 @@
 #include <cmocka.h>
 
 #include "base/integer.h"
-#include "check/reference.h"
+#include "dispatch/reference.h"
 #include "kiln/kiln.h"
 
 #define assert_ok(call)                                       \

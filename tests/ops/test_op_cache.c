@@ -49,6 +49,7 @@ typedef struct {
 
 static int child_main(child_job job) {
   unsetenv("KILN_CACHE_DIR"), unsetenv("XDG_CACHE_HOME"), unsetenv("HOME");
+  setenv("KILN_TUNE_MODE", "static", 1);
   if (job.cache_dir) setenv("KILN_CACHE_DIR", job.cache_dir, 1);
   if (kiln_gpu_count() == 0) return NO_GPU;
   kiln_set_warning_hook(count_warning, NULL);

@@ -78,14 +78,9 @@ static void float32_is_rounded_only_when_the_caller_allows_it(void **state) {
     kiln_options *options = &sample->call.options;
     assert_string_equal(family_of(sample), rows[i].exact);
 
-    options->rtol = 0.01, options->atol = 0.01;
-    run(sample);
-    assert_true(has_child(rows[i].fast));
-
     options->precision = KILN_PRECISION_IEEE;
     assert_string_equal(family_of(sample), rows[i].exact);
 
-    options->rtol = 0, options->atol = 0;
     for (options->precision = KILN_PRECISION_FP16; options->precision <= KILN_PRECISION_BF16; options->precision++) {
       run(sample);
       assert_true(has_child(rows[i].fast));
@@ -103,9 +98,8 @@ static void many_token_counts_need_few_kernels(void **state) {
     assert_ok(kiln_workspace_size(context, &sample->call.args.header, NULL, &bytes));
   }
   int artifacts = 0;
-  for (size_t i = 0; i < context->artifacts.capacity; i++)
-    for (const kiln_artifact *artifact = context->artifacts.slots[i].value; artifact; artifact = artifact->next)
-      artifacts++;
+  for (size_t i = 0; i < context->plans.capacity; i++)
+    for (const kiln_plan *plan = context->plans.slots[i].value; plan; plan = plan->next) artifacts++;
   assert_in_range(artifacts, 1, 3);
   assert_true(kiln_kernel_cache_compiles(context->kernels) <= 3);
 }

@@ -40,7 +40,7 @@ static void check_operator(kiln_context *context, kiln_operator op, int number, 
   kiln_artifact *artifact = NULL;
   if (kiln_case_invent(op, 0, 0, number, &test) != KILN_OK) return;
   assert_ok(kiln_recipe_bind(&test.recipe, 0, &test.options, NULL, &call));
-  assert_ok(kiln_artifact_create(op, &call, kiln_context_resolver(context), &artifact));
+  assert_ok(kiln_discover(&(kiln_chooser){context, .mode = KILN_TUNE_STATIC}, op, &call, &artifact));
   for (int i = 0; i < artifact->kernel_count; i++) {
     const kiln_kernel_spec *spec = &artifact->kernels[i].spec;
     ptrdiff_t file = kiln_source_named(spec->file) - kiln_sources;

@@ -29,7 +29,8 @@ endforeach()
 string(SUBSTRING ${hash} 0 12 hash)
 
 set(library ${CMAKE_CURRENT_BINARY_DIR}/libkiln_simulator.so)
-set(simulator_environment KILN_DRIVER_LIBRARY=${library} KILN_NVRTC_LIBRARY=${library}
+# Simulated times mean nothing and take long, so only calls that ask for it are tuned.
+set(simulator_environment KILN_TUNE_MODE=static KILN_DRIVER_LIBRARY=${library} KILN_NVRTC_LIBRARY=${library}
                           KILN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache-${hash})
 set(simulator_environment ${simulator_environment} PARENT_SCOPE)
 

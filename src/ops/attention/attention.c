@@ -53,5 +53,6 @@ const kiln_operation kiln_attention_operation = {
     .fields = fields,
     .field_count = KILN_COUNT(fields),
     .check = check,
+    .products = 2,
     .flops = flops,
 };

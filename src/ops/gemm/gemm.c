@@ -142,5 +142,6 @@ const kiln_operation kiln_gemm_operation = {
     .field_count = KILN_COUNT(fields),
     .variants = variants,
     .check = check,
+    .products = 1,
     .flops = flops,
 };

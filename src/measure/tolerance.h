@@ -10,8 +10,8 @@
  * may round: float32 operands as far as the call's precision allows, and a product that feeds another to their dtype.
  * An element may be off by max(3 noise * the largest magnitude, 1.5 rounding * its own), and the whole by
  * rounding + 3 noise in the 2-norm. Integers must be exact. */
-#ifndef KILN_CHECK_TOLERANCE_H
-#define KILN_CHECK_TOLERANCE_H
+#ifndef KILN_MEASURE_TOLERANCE_H
+#define KILN_MEASURE_TOLERANCE_H
 
 #include "measure/compare.h"
 #include "operator/family.h"

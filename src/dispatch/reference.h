@@ -1,6 +1,6 @@
 /* What a call's outputs should be, and judging an operator's by them. */
-#ifndef KILN_CHECK_REFERENCE_H
-#define KILN_CHECK_REFERENCE_H
+#ifndef KILN_DISPATCH_REFERENCE_H
+#define KILN_DISPATCH_REFERENCE_H
 
 #include "dispatch/dispatch.h"
 #include "operator/sample.h"
@@ -13,6 +13,10 @@ bool kiln_reference_suits_cpu(const kiln_call *call);
 /* A sample with the recipe's inputs, and outputs of its own that are float32 where they can be. */
 kiln_status kiln_reference_sample(const kiln_recipe *recipe, int device, uint64_t seed, kiln_sample **twin);
 
+/* Lists the kernels that the next function needs on a GPU. */
+kiln_status kiln_reference_discover(kiln_context *context, const kiln_recipe *recipe, int device,
+                                    kiln_artifact **artifact);
+
 /* Runs such a sample by its device's plain tier, cpu or general, and keeps up to `limit` elements of each output. */
 kiln_status kiln_reference_take(kiln_context *context, kiln_sample *twin, int64_t limit, kiln_reference **reference);
 
@@ -24,8 +28,8 @@ void kiln_reference_destroy(kiln_reference *reference);
 const kiln_family *kiln_reference_family(const kiln_reference *reference);
 
 typedef struct {
-  double relative, largest; /* the errors of kiln_comparison, for the worst output */
-  char fault[512];          /* empty when every output is within its tolerance */
+  double relative, largest, used; /* the errors of kiln_comparison, for the worst output */
+  char fault[512];                /* empty when every output is within its tolerance */
 } kiln_verdict;
 
 /* Judges the outputs of `call`, which an operator of `tier` has run. */

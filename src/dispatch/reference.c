@@ -1,7 +1,7 @@
-#include "check/reference.h"
+#include "dispatch/reference.h"
 
-#include "check/tolerance.h"
 #include "measure/excerpt.h"
+#include "measure/tolerance.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -25,7 +25,7 @@ bool kiln_reference_suits_cpu(const kiln_call *call) {
   return kiln_call_flops(call) + flops_per_byte * kiln_call_bytes(call) <= most_flops;
 }
 
-kiln_status kiln_reference_sample(const kiln_recipe *recipe, int device, uint64_t seed, kiln_sample **twin) {
+static kiln_recipe widen(const kiln_recipe *recipe) {
   kiln_recipe wide = *recipe;
   for (int i = 0; i < recipe->operation->field_count; i++) {
     const kiln_field *field = &recipe->operation->fields[i];
@@ -35,6 +35,11 @@ kiln_status kiln_reference_sample(const kiln_recipe *recipe, int device, uint64_
         kiln_dtype_in(KILN_FLOAT32, field->dtypes))
       ingredient->dtype = KILN_FLOAT32;
   }
+  return wide;
+}
+
+kiln_status kiln_reference_sample(const kiln_recipe *recipe, int device, uint64_t seed, kiln_sample **twin) {
+  kiln_recipe wide = widen(recipe);
   return kiln_sample_create(&wide, (kiln_sample_settings){.device = device, .seed = seed}, twin);
 }
 
@@ -54,6 +59,16 @@ static kiln_status find_plain_operator(const kiln_context *context, const kiln_c
   if (i < count) *op = candidates[i].op;
   free(candidates);
   return i < count ? KILN_OK : KILN_FAIL(KILN_UNSUPPORTED, "%s has no reference here", call->operation->name);
+}
+
+kiln_status kiln_reference_discover(kiln_context *context, const kiln_recipe *recipe, int device,
+                                    kiln_artifact **artifact) {
+  kiln_recipe wide = widen(recipe);
+  kiln_call call;
+  kiln_operator op = {0};
+  KILN_TRY(kiln_recipe_bind(&wide, device, NULL, NULL, &call));
+  KILN_TRY(find_plain_operator(context, &call, &op));
+  return kiln_discover(&(kiln_chooser){context, .mode = KILN_TUNE_STATIC}, op, &call, artifact);
 }
 
 static kiln_status keep_output(expected_output *expected, const kiln_tensor *tensor, int64_t limit) {
@@ -122,6 +137,7 @@ static void judge_output(const expected_output *expected, const double *found, c
   kiln_comparison result = kiln_compare(found, expected->values, expected->excerpt.count, tolerance);
   verdict->relative = fmax(verdict->relative, result.relative);
   verdict->largest = fmax(verdict->largest, result.largest);
+  verdict->used = fmax(verdict->used, result.used);
   if (result.passed || verdict->fault[0]) return;
   snprintf(verdict->fault, sizeof verdict->fault,
            "%s%s is %.9g, not %.9g; %" PRId64 " of %" PRId64

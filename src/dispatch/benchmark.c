@@ -1,4 +1,4 @@
-#include "check/benchmark.h"
+#include "dispatch/benchmark.h"
 
 #include "base/integer.h"
 #include "measure/timer.h"
@@ -33,23 +33,42 @@ static kiln_status make_sample(session *s) {
   double traffic = kiln_call_bytes(&s->call);
   int sets = kiln_timer_sets(s->call.target, traffic, kiln_sample_bytes(&benchmark->recipe));
   benchmark->cold = kiln_timer_cold(s->call.target, traffic, sets);
+  if (!benchmark->cold || benchmark->budget == 0) sets = 1;
   kiln_sample_settings settings = {benchmark->device, &benchmark->options, benchmark->seed, sets};
   return kiln_sample_create(&benchmark->recipe, settings, &s->sample);
 }
 
+/* On the caller's thread, since a family may be the caller's own. */
+static void discover(const session *s) {
+  kiln_chooser chooser = {s->context, .mode = KILN_TUNE_STATIC};
+  for (int i = 0; i < s->benchmark->entry_count; i++) {
+    kiln_entry *entry = &s->benchmark->entries[i];
+    if (kiln_discover(&chooser, entry->candidate.op, &s->call, &s->runnables[i].artifact) != KILN_OK) blame(entry);
+  }
+}
+
 /* The reference, the sample and each operator are made side by side. */
-static kiln_status prepare(void *data, int64_t index) {
-  session *s = data;
+static kiln_status make_part(session *s, int64_t index) {
   kiln_benchmark *benchmark = s->benchmark;
   if (index == 0)
     return kiln_reference_create(s->context, &benchmark->recipe,
                                  kiln_reference_suits_cpu(&s->call) ? KILN_CPU : benchmark->device, benchmark->seed,
                                  COMPARED_ELEMENTS, &s->reference);
   if (index == 1) return make_sample(s);
-  kiln_entry *entry = &benchmark->entries[index - 2];
-  if (kiln_prepare(s->context, entry->candidate.op, &s->call, &s->runnables[index - 2].artifact) != KILN_OK)
-    blame(entry);
+  kiln_artifact **artifact = &s->runnables[index - 2].artifact;
+  if (*artifact && kiln_make_ready(s->context, artifact, benchmark->device) != KILN_OK)
+    blame(&benchmark->entries[index - 2]);
   return KILN_OK;
+}
+
+/* Another thread of the process may be capturing a graph. */
+static kiln_status prepare(void *data, int64_t index) {
+  session *s = data;
+  if (s->benchmark->device == KILN_CPU) return make_part(s, index);
+  int mode = kiln_capture_relax();
+  kiln_status status = make_part(s, index);
+  kiln_capture_restore(mode);
+  return status;
 }
 
 static kiln_status judge(const session *s, kiln_entry *entry, kiln_artifact *artifact) {
@@ -74,6 +93,7 @@ static kiln_status enqueue(void *data, int set, void *stream) {
 
 static kiln_status measure(session *s) {
   kiln_benchmark *benchmark = s->benchmark;
+  discover(s);
   KILN_TRY(kiln_parallel_for(benchmark->entry_count + 2, kiln_cpu_count(), prepare, s));
   benchmark->reference = kiln_reference_family(s->reference);
 
@@ -93,6 +113,7 @@ static kiln_status measure(session *s) {
     s->contenders[count++] = (kiln_contender){.enqueue = enqueue, .data = r};
   }
 
+  if (benchmark->budget == 0) return KILN_OK;
   KILN_TRY(kiln_sample_set_workspace(s->sample, workspace));
   KILN_TRY(kiln_time((kiln_timer){benchmark->device, s->sample->sets, benchmark->budget}, s->contenders, count));
   for (int i = 0; i < count; i++)

@@ -1,9 +1,12 @@
 /* Checking and then timing several operators on one call. */
-#ifndef KILN_CHECK_BENCHMARK_H
-#define KILN_CHECK_BENCHMARK_H
+#ifndef KILN_DISPATCH_BENCHMARK_H
+#define KILN_DISPATCH_BENCHMARK_H
 
-#include "check/reference.h"
+#include "dispatch/reference.h"
 #include "measure/statistics.h"
+
+/* A budget that gives steady figures. */
+#define KILN_BENCHMARK_SECONDS 30e-3
 
 typedef struct {
   kiln_candidate candidate;
@@ -17,7 +20,7 @@ typedef struct {
   int device;
   kiln_options options;
   uint64_t seed;
-  double budget; /* seconds of timing for each entry */
+  double budget; /* seconds of timing for each entry; with 0 they are only checked */
   kiln_entry *entries;
   int entry_count;
 

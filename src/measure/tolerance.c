@@ -1,6 +1,4 @@
-#include "check/tolerance.h"
-
-#include "kiln/operations.h"
+#include "measure/tolerance.h"
 
 #include <math.h>
 
@@ -8,11 +6,6 @@ enum { PEAK_TO_RMS = 4 };
 
 static double roundoff(int dtype) {
   return dtype == KILN_BFLOAT16 ? 0x1p-8 : dtype == KILN_FLOAT16 ? 0x1p-11 : 0x1p-24;
-}
-
-/* The matrix products that follow one another on the way to the first output. */
-static int chained_products(const kiln_operation *operation) {
-  return operation->id == KILN_OP_ATTENTION ? 2 : operation->id == KILN_OP_GEMM;
 }
 
 const kiln_field *kiln_first_output(const kiln_operation *operation) {
@@ -26,7 +19,7 @@ static const kiln_tensor *tensor_of(const kiln_call *call, const kiln_field *fie
 }
 
 static double operand_noise(const kiln_call *call, const kiln_field *output) {
-  int products = chained_products(call->operation);
+  int products = call->operation->products;
   if (products == 0) return 0;
   kiln_dtype given = tensor_of(call, call->operation->fields)->dtype, used = kiln_call_operand_dtype(call, given);
   if (used != given) return products * roundoff(used);
@@ -43,7 +36,7 @@ kiln_tolerance kiln_tolerance_for(const kiln_call *call, kiln_tier tier, const k
     return (kiln_tolerance){.atol = call->options.atol, .rtol = call->options.rtol, .norm = INFINITY};
 
   const kiln_field *first = kiln_first_output(call->operation);
-  int products = chained_products(call->operation);
+  int products = call->operation->products;
   double results = fmax(1, (double)kiln_tensor_elements(tensor_of(call, first)));
   double length = products ? kiln_call_flops(call) / (2 * results) : 0;
   double rounding = roundoff(dtype) + roundoff(reference_dtype);
