@@ -15,7 +15,7 @@ from bench.part import Setup
 from bench.report import Report
 from bench.workers import run_jobs
 
-PARTS = {part.name: part for part in (accuracy.PART, add.PART, gemm.PART, transformer.PART, compiling.PART)}
+PARTS = {part.name: part for part in (accuracy.PART, add.PART, *gemm.PARTS, transformer.PART, compiling.PART)}
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -5,10 +5,11 @@ import os as _os
 from kiln import _native
 from kiln._call import options
 from kiln._nvrtc import wheel_folders as _wheel_folders
-from kiln._operations import add, attention, embedding, gemm, gemm_add, layernorm
+from kiln._operations import add, attention, embedding, layernorm
+from kiln._products import gemm, gemm_add, quantize
 from kiln._transformer import Transformer
 
-__all__ = ["Transformer", "add", "attention", "embedding", "gemm", "gemm_add", "layernorm", "options"]
+__all__ = ["Transformer", "add", "attention", "embedding", "gemm", "gemm_add", "layernorm", "options", "quantize"]
 __version__ = _native.version()
 
 for _folder in _wheel_folders():

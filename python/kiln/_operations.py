@@ -10,8 +10,6 @@ from kiln._call import Options, run
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-Activation = Literal["relu", "relu_sq", "silu", "gelu", "gelu_tanh"]
-
 
 def _output(out: Array | None, out_dtype: object) -> Array | str | None:
     if out is None:
@@ -89,42 +87,6 @@ def layernorm(
         fields["sum"] = dtype_name(like if residual_dtype is None else residual_dtype)
     run("layernorm", x, fields, options)
     return (fields["out"], fields["sum"]) if prenorm else fields["out"]
-
-
-def gemm(
-    a: Array,
-    b: Array,
-    out: Array | None = None,
-    *,
-    bias: Array | None = None,
-    alpha: float = 1.0,
-    activation: Activation | None = None,
-    out_dtype: object = None,
-    **options: Unpack[Options],
-) -> Array:
-    """activation(alpha * a @ b + bias), for a [M, K] and b [K, N] in any strides, each with an optional batch."""
-    fields = {"a": a, "b": b, "bias": bias, "alpha": alpha, "activation": activation, "out": _output(out, out_dtype)}
-    result: Array = run("gemm", a, fields, options)["out"]
-    return result
-
-
-def gemm_add(
-    a: Array,
-    b: Array,
-    c: Array,
-    out: Array | None = None,
-    *,
-    bias: Array | None = None,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    activation: Activation | None = None,
-    out_dtype: object = None,
-    **options: Unpack[Options],
-) -> Array:
-    """activation(alpha * a @ b + bias) + beta * c. `out` may be c."""
-    fields = {"a": a, "b": b, "c": c, "bias": bias, "alpha": alpha, "beta": beta, "activation": activation}
-    result: Array = run("gemm", a, {**fields, "out": _output(out, out_dtype)}, options)["out"]
-    return result
 
 
 @overload
