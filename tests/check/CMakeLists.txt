@@ -1,5 +1,5 @@
 # The case harness on the simulator, a run for each operation: `ctest -R check_gemm`.
-foreach(operation add convert embedding layernorm gemm quantize column_sum linear mlp attention)
+foreach(operation add convert embedding gemm quantize column_sum linear mlp attention)
   kiln_simulated_test(check_${operation} COMMAND kiln_command check --family ${operation})
 endforeach()
 
@@ -12,7 +12,6 @@ kiln_simulated_test(check_every_gemm COMMAND kiln_command check gemm M=129 N=103
                     ENVIRONMENT KILN_SIMULATOR_SEED=2)
 kiln_simulated_test(check_every_attention COMMAND kiln_command check attention B=1 S=129 T=1031 H=1 D=64 causal=1 --all
                     ENVIRONMENT KILN_SIMULATOR_SEED=3)
-kiln_simulated_test(check_every_layernorm COMMAND kiln_command check layernorm M=129 N=1032 --all)
 kiln_simulated_test(check_every_add COMMAND kiln_command check add N=129x1031 --all)
 
 # This one needs the real NVRTC, so it does not run on the simulator.

@@ -1,4 +1,18 @@
+target_link_libraries(test_row_layouts PRIVATE ops_fixture)
+target_link_libraries(test_row_values PRIVATE ops_fixture)
+
 foreach(operation layernorm rmsnorm softmax cross_entropy rotary activation)
   kiln_simulated_test(check_${operation} COMMAND kiln_command check --family ${operation})
   kiln_simulated_test(check_${operation}_backward COMMAND kiln_command check --family ${operation}_backward)
 endforeach()
+
+# Every configuration, forced alone: on peeled rows, on several teams to a block, and on the largest clusters.
+function(check_every name)
+  kiln_simulated_test(check_every_${name} COMMAND kiln_command check ${ARGN} --all)
+endfunction()
+check_every(layernorm layernorm M=129 N=1031 weight=fp32 bias=bf16 mean=fp32)
+check_every(layernorm_backward layernorm_backward M=129 N=1031 weight=bf16 grad_weight=fp32 grad_bias=fp32)
+check_every(narrow_rmsnorm_backward rmsnorm_backward M=1031 N=40 weight=bf16 grad_weight=fp32)
+check_every(wide_rmsnorm_backward rmsnorm_backward M=9 N=20001 dtype=fp32 weight=fp32 grad_weight=fp32)
+check_every(wide_softmax softmax M=3 N=50257 dtype=fp32)
+check_every(wide_cross_entropy cross_entropy M=3 V=50257 lse=fp32)

@@ -48,7 +48,8 @@ double kiln_rows_estimate(const kiln_call *call, const void *config) {
   double streaming = bytes / memory_rate * (plan.loops ? 1.03 : 1);
 
   int64_t tasks = plan.loops ? kiln_ceil_div(plan.rows * plan.team, plan.threads) : plan.blocks;
-  double turns = (double)kiln_ceil_div(tasks, kiln_min(plan.blocks, kiln_row_plan_resident(&plan, call->target)));
+  double turns =
+      (double)kiln_ceil_div(tasks, kiln_max(kiln_min(plan.blocks, kiln_row_plan_resident(&plan, call->target)), 1));
   double waiting = turns * row_time(&plan) + (plan.stages > 1 ? load_time : 0);
   return launch_time + pow(pow(streaming, 4) + pow(waiting, 4), 0.25);
 }
