@@ -69,6 +69,7 @@ typedef struct {
   X(cuDeviceGetAttribute, , (int *value, int attribute, int device))                                                \
   X(cuDeviceTotalMem, _v2, (size_t * bytes, int device))                                                            \
   X(cuDevicePrimaryCtxRetain, , (cu_context * context, int device))                                                 \
+  X(cuCtxGetCurrent, , (cu_context * context))                                                                      \
   X(cuCtxGetDevice, , (int *device))                                                                                \
   X(cuCtxPushCurrent, _v2, (cu_context context))                                                                    \
   X(cuCtxPopCurrent, _v2, (cu_context * context))                                                                   \

@@ -110,12 +110,19 @@ static kiln_status primary_context(int device, cu_context *context) {
   return status;
 }
 
+/* Asking for the device of no context would be an error, which debugging tools report. */
+static bool is_current(int device) {
+  cu_context context = NULL;
+  int current;
+  kiln_driver.cuCtxGetCurrent(&context);
+  return context && kiln_driver.cuCtxGetDevice(&current) == 0 && current == device;
+}
+
 kiln_status kiln_device_enter(int device, kiln_visit *visit) {
   *visit = (kiln_visit){0};
   const kiln_target *target;
   KILN_TRY(kiln_target_of_device(device, &target));
-  int current;
-  if (device == KILN_CPU || (kiln_driver.cuCtxGetDevice(&current) == 0 && current == device)) return KILN_OK;
+  if (device == KILN_CPU || is_current(device)) return KILN_OK;
   cu_context context;
   KILN_TRY(primary_context(device, &context));
   KILN_TRY(KILN_CUDA(cuCtxPushCurrent, context));

@@ -143,6 +143,11 @@ cu_result cuDevicePrimaryCtxRetain(cu_context *context, int device) {
 }
 
 /* Callers ask this to learn whether there is a context, so a no is not printed. */
+cu_result cuCtxGetCurrent(cu_context *context) {
+  *context = depth ? current[depth - 1] : NULL;
+  return 0;
+}
+
 cu_result cuCtxGetDevice(int *device) {
   if (!depth) return CU_ERROR_INVALID_CONTEXT;
   *device = current[depth - 1]->device;
