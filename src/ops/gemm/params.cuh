@@ -31,8 +31,14 @@ enum {
   GEMM_LIGHT      /* there is one, and two blocks share an SM */
 };
 
+/* TMA is slow to supply zeros, so a last tile that is not full has a map of its own, whose box stops at the edge. */
 typedef struct {
-  tensor_map a, b[2], stores[GEMM_MAX_STORES];
+  tensor_map whole, last;
+} gemm_operand;
+
+typedef struct {
+ gemm_operand a, b[2];
+ tensor_map stores[GEMM_MAX_STORES];
   gemm_epilogue epilogue;
   gemm_matrix block_scale_a, block_scale_b;
   int m, n, steps;             /* steps along K */

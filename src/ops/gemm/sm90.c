@@ -162,14 +162,16 @@ static int64_t tile(const void *config, int dimension) {
 
 /* ---- Launching ---- */
 
-static kiln_status map_operand(kiln_job *job, tensor_map *map, const kiln_tensor *operand, bool transposed, int rows,
+static kiln_status map_operand(kiln_job *job, gemm_operand *maps, const kiln_tensor *operand, bool transposed, int rows,
                                int blocks) {
   kiln_tensor stored = as_stored(operand, transposed);
   int depth = GEMM_WIDTH / kiln_dtype_size(operand->dtype);
   kiln_box box = {.rows = (transposed ? depth : rows) / blocks,
                   .columns = transposed ? GEMM_SLAB : depth,
                   .tf32 = operand->dtype == KILN_FLOAT32};
-  return kiln_job_tensor_map(job, map, &stored, box);
+  KILN_TRY(kiln_job_tensor_map(job, &maps->whole, &stored, box));
+  box.rows = (int)(operand->shape[1] % rows);
+  return transposed || blocks > 1 || box.rows == 0 ? KILN_OK : kiln_job_tensor_map(job, &maps->last, &stored, box);
 }
 
 /* Gives each store in the kernel's program the best mode that its tensor allows. */

@@ -6,36 +6,63 @@
  * The blocks of a cluster lie along M or N, and multicast the operand that they share; or along K, and add up their
  * sums through each other's shared memory.
  *
- * A transposed operand is dense along M or N, not K. TMA supplies zeros past every edge, so any size works.
+ * A transposed operand is dense along M or N, not K. TMA clips every edge, so any size works.
  * The order of each sum depends only on K and SPLIT_K, so results repeat exactly. */
 #include "ops/gemm/sm90_finish.cuh"
 #include "ptx/cluster.cuh"
 
 /* ---- The producer ---- */
 
-/* Loads `rows` rows of an operand. When `blocks` share them, each loads a part of every box for all. */
-DEVICE void load_operand(u8 *tile, const tensor_map *map, mbarrier *full, bool transposed, int rows, int blocks,
-                         int batch, int row, int k) {
-  int part = (transposed ? TILE_K : rows) / blocks * rank_among(blocks);
-  UNROLL for (int box = 0; box < (transposed ? (rows + SLAB - 1) / SLAB : 1); box++) {
+/* One operand's part in a tile. When `blocks` share it, each loads a part of every box for all. */
+typedef struct {
+  bool transposed;
+  int rows, blocks;
+  const tensor_map *map;
+  int batch, row, bytes;
+} source;
+
+/* Rows past the edge of a short box keep what the stage held before, and feed only sums that are never stored. */
+DEVICE source source_of(const gemm_operand *operand, bool transposed, int rows, int blocks, int batch, int row, int end) {
+  source from = {transposed, rows, blocks, &operand->whole, batch, row, (transposed ? (rows + SLAB - 1) / SLAB * SLAB : rows) * WIDTH};
+  if (!transposed && blocks == 1 && end - row < rows) {
+if (row < end) from.map = &operand->last;
+ from.bytes = max_int(end - row, 0) * WIDTH;
+}
+  return from;
+}
+
+DEVICE void load_operand(u8 *tile, source from, int k, mbarrier *full) {
+  int part = (from.transposed ? TILE_K : from.rows) / from.blocks * rank_among(from.blocks);
+  UNROLL for (int box = 0; box < (from.transposed ? (from.rows + SLAB - 1) / SLAB : 1); box++) {
     u8 *to = tile + box * SLAB_BYTES + part * WIDTH;
-    int x = transposed ? row + box * SLAB : k, y = (transposed ? k : row) + part;
-    if (blocks == 1)
-      tma_load_3d(to, map, full, x, y, batch);
-    else
-      tma_multicast_3d(to, map, full, x, y, batch, (u16)((1 << blocks) - 1));
+    int x = from.transposed ? from.row + box * SLAB : k, y = (from.transposed ? k : from.row) + part;
+    if (from.blocks > 1)
+      tma_multicast_3d(to, from.map, full, x, y, from.batch, (u16)((1 << from.blocks) - 1));
+    else if (SHARERS == 1 || from.bytes > 0)
+      tma_load_3d(to, from.map, full, x, y, from.batch);
   }
 }
 
+DEVICE source source_a(const gemm_sm90_params *p, place at) {
+  return source_of(&p->a, A_TRANSPOSED, TILE_M, CLUSTER_N, at.batch * p->a_batch_step, at.row, p->m);
+}
+
+DEVICE source source_b(const gemm_sm90_params *p, place at, int i) {
+  return source_of(&p->b[i], B_TRANSPOSED, COLUMNS, CLUSTER_M, at.batch * p->b_batch_step[i], at.column, p->n);
+}
+
+DEVICE void prefetch_operand_maps(const gemm_sm90_params *p) {
+  place at = locate(p, first_tile());
+  tma_prefetch_map(source_a(p, at).map);
+  UNROLL for (int i = 0; i < PRODUCTS; i++) tma_prefetch_map(source_b(p, at, i).map);
+}
+
 DEVICE void load_tile(const gemm_sm90_params *p, storage *shared, ring_position *next, place at) {
+  source a = source_a(p, at), b[2] = {source_b(p, at, 0), source_b(p, at, PRODUCTS - 1)};
   ROLLED for (int step = step_boundary(p, 0); step < step_boundary(p, 1); step++, ring_advance(next, STAGES)) {
-    mbarrier *full = ring_acquire(shared->ring, *next, TILE_M * WIDTH + B_BYTES);
-    load_operand(shared->stages.a[next->stage], &p->a, full, A_TRANSPOSED, TILE_M, CLUSTER_N,
-                 at.batch * p->a_batch_step, at.row, step * TILE_K);
-    UNROLL for (int i = 0; i < PRODUCTS; i++) {
-      load_operand(shared->stages.b[next->stage] + i * COLUMNS * WIDTH, &p->b[i], full, B_TRANSPOSED, COLUMNS,
-                   CLUSTER_M, at.batch * p->b_batch_step[i], at.column, step * TILE_K);
-    }
+    mbarrier *full = ring_acquire(shared->ring, *next, a.bytes + PRODUCTS * b[0].bytes);
+    load_operand(shared->stages.a[next->stage], a, step * TILE_K, full);
+    UNROLL for (int i = 0; i < PRODUCTS; i++) load_operand(shared->stages.b[next->stage] + i * COLUMNS * WIDTH, b[i], step * TILE_K, full);
   }
 }
 
@@ -97,23 +124,32 @@ DEVICE void multiply(const gemm_sm90_params *p, storage *shared, ring_position *
   ring_release(shared->ring, in_flight, SHARERS);
 }
 
-/* What a step's product is multiplied by, in one row of a tile. A tile's columns lie within one block. */
-DEVICE float block_scale(const gemm_sm90_params *p, int row, int column, int step) {
+/* One step's block scales for a lane's rows. A tile's columns lie within one block. */
+typedef struct {
+  float rows[SLABS][2], columns;
+} block_scales;
+
+DEVICE block_scales load_block_scales(const gemm_sm90_params *p, place at, int step) {
   const gemm_matrix *a = &p->block_scale_a, *b = &p->block_scale_b;
-  i64 at_a = min_int(row, p->m - 1) * a->row + step * a->column;
-  i64 at_b = min_int(column, p->n - 1) / GEMM_SCALE_BLOCK * b->row + step * b->column;
-  return (BLOCK_SCALE_A ? load_float(a->data, F32, at_a) : 1) * (BLOCK_SCALE_B ? load_float(b->data, F32, at_b) : 1);
+  block_scales scales;
+  UNROLL for (int i = 0; i < 2 * SLABS; i++) {
+    int row = min_int(at.row + i / 2 * SLAB + i % 2 * 8 + lane_row(), p->m - 1);
+    scales.rows[i / 2][i % 2] = BLOCK_SCALE_A ? load_float(a->data, F32, matrix_offset(a, 0, row, step)) : 1;
+  }
+  int block = min_int(at.column, p->n - 1) / GEMM_SCALE_BLOCK;
+  scales.columns = BLOCK_SCALE_B ? load_float(b->data, F32, matrix_offset(b, 0, block, step)) : 1;
+  return scales;
 }
 
 /* The tensor cores keep only about 14 bits of an fp8 sum, so each step is added to the total by ordinary arithmetic. */
 DEVICE void multiply_fp8(const gemm_sm90_params *p, storage *shared, ring_position *next, int first_slab, place at,
                          float sums[SLABS][SUMS]) {
   UNROLL for (int i = 0; i < SLABS * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
+ block_scales coming = load_block_scales(p, at, step_boundary(p, 0));
   ROLLED for (int step = step_boundary(p, 0); step < step_boundary(p, 1); step++, ring_advance(next, STAGES)) {
     float scales[SLABS][2];
-    UNROLL for (int i = 0; i < 2 * SLABS; i++) {
-      scales[i / 2][i % 2] = block_scale(p, at.row + i / 2 * SLAB + i % 2 * 8 + lane_row(), at.column, step);
-    }
+    UNROLL for (int i = 0; i < 2 * SLABS; i++) scales[i / 2][i % 2] = coming.rows[i / 2][i % 2] * coming.columns;
+    coming = load_block_scales(p, at, min_int(step + 1, p->steps - 1));
     ring_wait(shared->ring, *next);
     UNROLL for (int slab = 0; slab < SLABS; slab++) {
       float part[SUMS];
@@ -189,8 +225,7 @@ KERNEL(gemm_sm90, gemm_sm90_params) {
   int warp = warp_uniform(thread_index() / WARP);
   bool producer = thread_index() == WARPS * WARP;
   if (producer) {
-    tma_prefetch_map(&params.a);
-    UNROLL for (int i = 0; i < PRODUCTS; i++) tma_prefetch_map(&params.b[i]);
+    prefetch_operand_maps(&params);
     prefetch_store_maps(&params);
     ring_init(shared->ring, STAGES, TEAM * 4 * SHARERS);
     if (SPLIT_K > 1) barrier_init(&shared->partials_arrived, 1);
