@@ -37,8 +37,8 @@ typedef struct {
 } gemm_operand;
 
 typedef struct {
- gemm_operand a, b[2];
- tensor_map stores[GEMM_MAX_STORES];
+  gemm_operand a, b[2];
+  tensor_map stores[GEMM_MAX_STORES];
   gemm_epilogue epilogue;
   gemm_matrix block_scale_a, block_scale_b;
   int m, n, steps;             /* steps along K */

@@ -9,28 +9,25 @@ static const gemm_knobs configs[] = {
     /* Large tiles need the least traffic. Many widths let the last wave of tiles come out nearly full. */
     {128, 256, 2, TOGETHER, 1, 1, 1, 0}, {128, 256, 2, TOGETHER, 2, 1, 1, 0}, {256, 128, 2, TOGETHER, 1, 1, 1, 0},
     {256, 128, 2, TOGETHER, 1, 2, 1, 0}, {256, 160, 2, TOGETHER, 1, 2, 1, 0}, {256, 192, 2, TOGETHER, 1, 2, 1, 0},
-    {256, 160, 2, TOGETHER, 1, 1, 1, 0}, {256, 96, 2, TOGETHER, 1, 1, 1, 0},
-    {192, 192, 3, TOGETHER, 1, 1, 1, 0}, {192, 192, 3, TOGETHER, 2, 1, 1, 0}, {192, 128, 3, TOGETHER, 1, 1, 1, 0},
-    {128, 224, 2, TOGETHER, 1, 1, 1, 0}, {128, 192, 2, TOGETHER, 1, 1, 1, 0}, {128, 192, 2, TOGETHER, 2, 1, 1, 0},
-    {128, 160, 2, TOGETHER, 1, 1, 1, 0}, {128, 128, 2, TOGETHER, 1, 1, 1, 0}, {128, 128, 2, TOGETHER, 2, 1, 1, 0},
-    {128, 96, 2, TOGETHER, 1, 1, 1, 0}, {128, 64, 2, TOGETHER, 1, 1, 1, 0}, {128, 64, 2, TOGETHER, 1, 2, 1, 0},
+    {192, 192, 3, TOGETHER, 1, 1, 1, 0}, {192, 128, 3, TOGETHER, 1, 1, 1, 0}, {128, 224, 2, TOGETHER, 1, 1, 1, 0},
+    {128, 192, 2, TOGETHER, 1, 1, 1, 0}, {128, 160, 2, TOGETHER, 1, 1, 1, 0}, {128, 128, 2, TOGETHER, 1, 1, 1, 0},
+    {128, 96, 2, TOGETHER, 1, 1, 1, 0},  {128, 64, 2, TOGETHER, 1, 1, 1, 0},  {128, 64, 2, TOGETHER, 1, 2, 1, 0},
     /* Taking turns hides the epilogue, which matters when K is short or the epilogue costly. */
     {128, 192, 2, PING_PONG, 2, 1, 1, 0}, {128, 192, 2, PING_PONG, 1, 1, 1, 0}, {128, 160, 2, PING_PONG, 1, 1, 1, 0},
     {128, 128, 2, PING_PONG, 2, 1, 1, 0}, {128, 128, 2, PING_PONG, 1, 1, 1, 0}, {64, 256, 2, PING_PONG, 1, 1, 1, 0},
-    {64, 128, 2, PING_PONG, 1, 1, 1, 0}, {64, 64, 2, PING_PONG, 1, 1, 1, 0}, {64, 96, 2, PING_PONG, 1, 1, 1, 0},
+    {64, 192, 2, PING_PONG, 1, 1, 1, 0},  {64, 128, 2, PING_PONG, 1, 1, 1, 0},  {64, 96, 2, PING_PONG, 1, 1, 1, 0},
+    {64, 64, 2, PING_PONG, 1, 1, 1, 0},   {64, 32, 2, PING_PONG, 1, 1, 1, 0},
     /* Small blocks leave room for the next kernel to start. */
     {64, 128, 1, LIGHT, 1, 1, 1, 0}, {64, 64, 1, LIGHT, 1, 1, 1, 0}, {64, 32, 1, LIGHT, 1, 1, 1, 0},
     /* Splitting K puts more SMs to work on a small result. */
-    {128, 256, 2, TOGETHER, 1, 1, 2, 0}, {128, 128, 2, TOGETHER, 1, 1, 2, 0}, {128, 128, 2, TOGETHER, 1, 1, 4, 0},
-    {128, 64, 2, TOGETHER, 1, 1, 2, 0}, {64, 128, 1, TOGETHER, 1, 1, 2, 0}, {64, 64, 1, TOGETHER, 1, 1, 2, 0},
-    {64, 64, 1, LIGHT, 1, 1, 4, 0},
+    {128, 160, 2, TOGETHER, 1, 1, 2, 0}, {128, 128, 2, TOGETHER, 1, 1, 2, 0}, {128, 96, 2, TOGETHER, 1, 1, 2, 0},
+    {128, 64, 2, TOGETHER, 1, 1, 2, 0},  {128, 64, 2, TOGETHER, 1, 1, 4, 0},  {64, 128, 1, TOGETHER, 1, 1, 2, 0},
+    {64, 64, 1, TOGETHER, 1, 1, 2, 0},   {64, 64, 1, TOGETHER, 1, 1, 4, 0},   {64, 32, 1, LIGHT, 1, 1, 4, 0},
     /* With few rows, the weights take the 64-row side of the instruction. */
-    {64, 16, 1, TOGETHER, 1, 1, 1, 1}, {64, 16, 1, TOGETHER, 1, 1, 2, 1}, {64, 16, 1, LIGHT, 1, 1, 1, 1},
-    {64, 16, 1, LIGHT, 1, 1, 2, 1}, {64, 16, 1, LIGHT, 1, 1, 4, 1}, {128, 16, 2, TOGETHER, 1, 1, 1, 1},
-    {64, 32, 1, LIGHT, 1, 1, 1, 1}, {64, 32, 1, TOGETHER, 1, 1, 2, 1}, {64, 32, 1, LIGHT, 1, 1, 4, 1},
-    {128, 64, 2, TOGETHER, 1, 1, 1, 1},
+    {64, 16, 1, TOGETHER, 1, 1, 1, 1}, {64, 16, 1, LIGHT, 1, 1, 1, 1},    {64, 16, 1, LIGHT, 1, 1, 2, 1},
+    {64, 16, 1, LIGHT, 1, 1, 4, 1},    {64, 32, 1, TOGETHER, 1, 1, 1, 1}, {64, 32, 1, LIGHT, 1, 1, 2, 1},
     /* Swapping also lets TMA store a result that is dense along M. */
-    {128, 256, 2, TOGETHER, 1, 1, 1, 1},
+    {128, 64, 2, TOGETHER, 1, 1, 1, 1}, {128, 256, 2, TOGETHER, 1, 1, 1, 1},
 };
 /* clang-format on */
 
@@ -38,7 +35,7 @@ enum {
   MAX_STAGES = 16,
   BARRIER_BYTES = 16 * MAX_STAGES + 16,
   RESERVED_SHARED_BYTES = 1024, /* for each block */
-  WORKING_REGISTERS = 28        /* what a consumer needs besides its sums and its epilogue */
+  WORKING_REGISTERS = 30        /* what a consumer needs besides its sums and its epilogue */
 };
 
 /* ---- The plan ---- */
@@ -100,7 +97,7 @@ static int epilogue_registers(const kiln_kernel_spec *kernel) {
     if (STEP_OPERATION(word) == STEP_STORE) registers += 8;
     if (STEP_OPERATION(word) > STEP_STORE && STEP_OPERATION(word) < STEP_ADD) registers += 4;
     if (STEP_OPERATION(word) != STEP_LOAD || flags & LOAD_SAME_COLUMNS) continue;
-    registers += (flags & LOAD_SAME_ROWS ? 1 : 2) * (flags & LOAD_PAIRS ? kiln_dtype_size(STEP_B(word)) : 12);
+    registers += (flags & LOAD_SAME_ROWS ? 1 : 2) * (flags & LOAD_PAIRS ? kiln_dtype_size(STEP_B(word)) : 14);
   }
   return registers;
 }

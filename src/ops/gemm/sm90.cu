@@ -9,7 +9,7 @@
  * A transposed operand is dense along M or N, not K. TMA clips every edge, so any size works.
  * The order of each sum depends only on K and SPLIT_K, so results repeat exactly. */
 #include "ops/gemm/sm90_finish.cuh"
-#include "ptx/cluster.cuh"
+#include "ptx/bulk.cuh"
 
 /* ---- The producer ---- */
 
@@ -22,12 +22,19 @@ typedef struct {
 } source;
 
 /* Rows past the edge of a short box keep what the stage held before, and feed only sums that are never stored. */
-DEVICE source source_of(const gemm_operand *operand, bool transposed, int rows, int blocks, int batch, int row, int end) {
-  source from = {transposed, rows, blocks, &operand->whole, batch, row, (transposed ? (rows + SLAB - 1) / SLAB * SLAB : rows) * WIDTH};
+DEVICE source source_of(const gemm_operand *operand, bool transposed, int rows, int blocks, int batch, int row,
+                        int end) {
+  source from = {transposed,
+                 rows,
+                 blocks,
+                 &operand->whole,
+                 batch,
+                 row,
+                 (transposed ? (rows + SLAB - 1) / SLAB * SLAB : rows) * WIDTH};
   if (!transposed && blocks == 1 && end - row < rows) {
-if (row < end) from.map = &operand->last;
- from.bytes = max_int(end - row, 0) * WIDTH;
-}
+    if (row < end) from.map = &operand->last;
+    from.bytes = max_int(end - row, 0) * WIDTH;
+  }
   return from;
 }
 
@@ -62,7 +69,8 @@ DEVICE void load_tile(const gemm_sm90_params *p, storage *shared, ring_position 
   ROLLED for (int step = step_boundary(p, 0); step < step_boundary(p, 1); step++, ring_advance(next, STAGES)) {
     mbarrier *full = ring_acquire(shared->ring, *next, a.bytes + PRODUCTS * b[0].bytes);
     load_operand(shared->stages.a[next->stage], a, step * TILE_K, full);
-    UNROLL for (int i = 0; i < PRODUCTS; i++) load_operand(shared->stages.b[next->stage] + i * COLUMNS * WIDTH, b[i], step * TILE_K, full);
+    UNROLL for (int i = 0; i < PRODUCTS; i++)
+        load_operand(shared->stages.b[next->stage] + i * COLUMNS * WIDTH, b[i], step * TILE_K, full);
   }
 }
 
@@ -72,10 +80,10 @@ DEVICE void produce(const gemm_sm90_params *p, storage *shared, bool producer) {
   for (int tile = first_tile(); tile < p->tiles && (producer || SPLIT_K > 1); tile += tile_stride()) {
     if (producer) load_tile(p, shared, &next, locate(p, tile));
     if (SPLIT_K > 1) {
-      if (producer) barrier_expect(&shared->partials_arrived, sizeof shared->partials);
+      if (producer) barrier_expect(&shared->partials_arrived, sizeof shared->partials[0] / SPLIT_K * (SPLIT_K - 1));
       warp_sync();
       cluster_meet();
-      named_sync(SPLIT_BARRIER, THREADS);
+      cluster_meet();
     }
   }
 }
@@ -145,7 +153,7 @@ DEVICE block_scales load_block_scales(const gemm_sm90_params *p, place at, int s
 DEVICE void multiply_fp8(const gemm_sm90_params *p, storage *shared, ring_position *next, int first_slab, place at,
                          float sums[SLABS][SUMS]) {
   UNROLL for (int i = 0; i < SLABS * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
- block_scales coming = load_block_scales(p, at, step_boundary(p, 0));
+  block_scales coming = load_block_scales(p, at, step_boundary(p, 0));
   ROLLED for (int step = step_boundary(p, 0); step < step_boundary(p, 1); step++, ring_advance(next, STAGES)) {
     float scales[SLABS][2];
     UNROLL for (int i = 0; i < 2 * SLABS; i++) scales[i / 2][i % 2] = coming.rows[i / 2][i % 2] * coming.columns;
@@ -165,29 +173,32 @@ DEVICE void multiply_fp8(const gemm_sm90_params *p, storage *shared, ring_positi
   }
 }
 
-/* Under SPLIT_K, block w % SPLIT_K finishes the rows of warp w. Once every block is done with its stages, all send
- * their sums there, and it adds them in the order of their ranks. This says whether the warp has rows to finish. */
+/* Under SPLIT_K, block w % SPLIT_K finishes the rows of warp w. Once every block is done with its stages, the others
+ * send their sums there, and it adds them in the order of their ranks. This says whether the warp has rows to finish.
+ */
 DEVICE bool gather_partials(storage *shared, int warp, u32 *parity, float sums[SLABS][SUMS]) {
   int lane = thread_index() % WARP, rank = rank_among(SPLIT_K), owner = warp % SPLIT_K;
   cluster_meet();
-  UNROLL for (int four = 0; four < SLABS * SUMS / 4; four++) {
-    u32 words[4];
-    UNROLL for (int i = 0; i < 4; i++) words[i] = bits_from_float(sums[4 * four / SUMS][4 * four % SUMS + i]);
-    cluster_send(shared->partials[rank][warp / SPLIT_K][four][lane].word, owner, words, &shared->partials_arrived);
+  UNROLL for (int i = 0; i < SLABS * SUMS; i += 4) {
+    store_floats(&shared->partials[rank][warp][i / 4][lane], F32, 0, &sums[i / SUMS][i % SUMS], 4);
   }
+  async_proxy_fence();
+  warp_sync();
+  if (owner != rank && lane == 0)
+    bulk_send(shared->partials[rank][warp], owner, sizeof shared->partials[0][0], &shared->partials_arrived);
   if (owner == rank) {
     barrier_wait(&shared->partials_arrived, *parity);
-    UNROLL for (int four = 0; four < SLABS * SUMS / 4; four++) {
-      float *total = &sums[4 * four / SUMS][4 * four % SUMS], part[4];
+    UNROLL for (int i = 0; i < SLABS * SUMS; i += 4) {
+      float *total = &sums[i / SUMS][i % SUMS], part[4];
       UNROLL for (int from = 0; from < SPLIT_K; from++) {
-        load_floats(part, &shared->partials[from][warp / SPLIT_K][four][lane], F32, 0, 4);
-        UNROLL for (int i = 0; i < 4; i++) total[i] = from ? total[i] + part[i] : part[i];
+        load_floats(part, &shared->partials[from][warp][i / 4][lane], F32, 0, 4);
+        UNROLL for (int j = 0; j < 4; j++) total[j] = from ? total[j] + part[j] : part[j];
       }
     }
+    async_proxy_fence();
   }
   *parity ^= 1;
-  async_proxy_fence();
-  named_sync(SPLIT_BARRIER, THREADS); /* the producer may now fill the stages again */
+  cluster_meet(); /* all has arrived and been read, so the producers may fill the stages again */
   return owner == rank;
 }
 

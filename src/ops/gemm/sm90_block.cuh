@@ -18,8 +18,7 @@ enum {
   SUMS = TILE_N / 2,                                 /* for each thread and slab */
   SHARERS = CLUSTER_M * CLUSTER_N,                   /* blocks that read each other's loads */
   WARPS = CONSUMERS * WARPGROUP / WARP,
-  TURN_BARRIER = 1, /* and 2 */
-  SPLIT_BARRIER = 3
+  TURN_BARRIER = 1 /* and 2 */
 };
 STATIC_ASSERT(CLUSTER == CLUSTER_M || CLUSTER == CLUSTER_N || CLUSTER == SPLIT_K, "a cluster lies along one dimension");
 
@@ -28,8 +27,8 @@ typedef struct {
     struct {
       u8 a[STAGES][TILE_M * WIDTH], b[STAGES][B_BYTES];
     } stages;
-    /* Under SPLIT_K: from each block, for each warp whose rows this block finishes, each lane's sums by fours. */
-    words4 partials[SPLIT_K][WARPS / SPLIT_K][SPLIT_K > 1 ? SLABS *SUMS / 4 : 1][WARP];
+    /* Under SPLIT_K: for each block and warp, each lane's sums by fours. */
+    words4 partials[SPLIT_K][WARPS][SPLIT_K > 1 ? SLABS *SUMS / 4 : 1][WARP];
   };
   u8 out[WARPS][GEMM_OUT_BOXES][WARP_ROWS * 128];
   stage_barriers ring[STAGES];
