@@ -88,18 +88,21 @@ static int spare_registers(const gemm_knobs *k, int kept_sums) {
   return registers - WORKING_REGISTERS - k->tile_m / team * k->tile_n / WARPGROUP - kept_sums;
 }
 
-/* The registers that a thread needs for 16 columns of the epilogue, when all their loads are in flight. */
+/* The registers that a thread needs for 16 columns of the epilogue, given that the compiler starts all their loads at
+ * once and interleaves their arithmetic. The weights are those that keep it from spilling. */
 static int epilogue_registers(const kiln_kernel_spec *kernel) {
-  int registers = -8; /* the first result takes the place of the sums */
+  int registers = 0, stored = 0, arithmetic = -2;
   for (int step = 0; step < kernel->step_count; step++) {
     uint32_t word = kernel->steps[step];
     int flags = STEP_DETAIL(word);
-    if (STEP_OPERATION(word) == STEP_STORE) registers += 8;
-    if (STEP_OPERATION(word) > STEP_STORE && STEP_OPERATION(word) < STEP_ADD) registers += 4;
+    if (STEP_OPERATION(word) == STEP_PRODUCT) stored -= 8; /* results take the place of sums */
+    if (STEP_OPERATION(word) == STEP_STORE) stored += 2 * kiln_dtype_size(STEP_STORE_DTYPE(word));
+    if (STEP_OPERATION(word) > STEP_STORE && STEP_OPERATION(word) < STEP_ADD) registers += 6;
+    if (STEP_OPERATION(word) >= STEP_ADD) arithmetic++;
     if (STEP_OPERATION(word) != STEP_LOAD || flags & LOAD_SAME_COLUMNS) continue;
     registers += (flags & LOAD_SAME_ROWS ? 1 : 2) * (flags & LOAD_PAIRS ? kiln_dtype_size(STEP_B(word)) : 14);
   }
-  return registers;
+  return registers + (int)kiln_max(stored, 0) + (int)kiln_max(arithmetic, 0);
 }
 
 /* The most columns whose epilogue fits in registers, or 0 if none does. */
