@@ -10,8 +10,11 @@ enum { MAX_CONFIG_BYTES = 4 << 20, CONFIG_VERSION = 1 };
 
 kiln_config kiln_config_of(kiln_model_type type) {
   bool gpt2 = type == KILN_MODEL_GPT2;
-  return (kiln_config){
-      .type = type, .causal = gpt2 ? 1 : -1, .activation = gpt2 ? KILN_GELU_TANH : KILN_GELU, .eps = 1e-5};
+  return (kiln_config){.type = type,
+                       .causal = gpt2 ? 1 : -1,
+                       .activation = gpt2 ? KILN_GELU_TANH : KILN_GELU,
+                       .eps = 1e-5,
+                       .final_norm = true};
 }
 
 /* ---- Values. A key that is missing or null leaves the default. ---- */

@@ -18,7 +18,9 @@ typedef struct {
   int32_t causal;
   int32_t activation; /* kiln_activation */
   double eps;
-  bool tied; /* the language head is the token embedding, whatever else the weights hold */
+  bool post_norm;  /* a norm follows each addition to the residual, and none precedes it */
+  bool final_norm; /* one more follows the last layer */
+  bool tied;       /* the language head is the token embedding, whatever else the weights hold */
 } kiln_config;
 
 /* A type's defaults. */

@@ -2,7 +2,7 @@
 #include "base/header.h"
 #include "base/integer.h"
 #include "base/text.h"
-#include "layers/model.h"
+#include "layers/fused/tape.h"
 #include "layers/weights.h"
 
 #include <inttypes.h>
@@ -288,7 +288,8 @@ static kiln_status build(loader *load, kiln_model **model) {
   KILN_TRY(visit_model(load, *model));
   KILN_TRY(check_all_used(&load->state));
   load->reading = true;
-  return visit_model(load, *model);
+  KILN_TRY(visit_model(load, *model));
+  return kiln_tape_record(*model, load->options.stream);
 }
 
 /* ---- The public functions ---- */

@@ -46,6 +46,7 @@ void kiln_model_destroy(kiln_model *model) {
   free_module(model, &model->positions);
   free_module(model, &model->final_norm);
   free_module(model, &model->head);
+  kiln_free(model->device, model->tape);
   free(model);
 }
 

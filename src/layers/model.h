@@ -27,8 +27,10 @@ struct kiln_model {
   int32_t precision;
   double atol, rtol;
   kiln_dtype operand_dtype;
-  kiln_module tokens, positions, final_norm;
-  kiln_module head; /* absent when `tokens` serves as the head */
+  kiln_module tokens, positions, embedding_norm, final_norm;
+  kiln_module head;          /* absent when `tokens` serves as the head */
+  void *tape;                /* see fused/tape.h; NULL if no fused plan could run the model */
+  const float *tape_vectors; /* inside the tape */
   kiln_module layers[][KILN_LAYER_MODULES];
 };
 

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 /* From V on they are the model's. They are sizes of the call because they decide which kernels run. */
-enum { B = 1, S, D, V, POSITIONS, HEADS, FFN_WIDTH, LAYERS, CAUSAL, ACTIVATION, OPERAND_DTYPE };
+enum { B = TRANSFORMER_B, S, D, V, POSITIONS, HEADS, FFN_WIDTH, LAYERS, CAUSAL, ACTIVATION, OPERAND_DTYPE };
 
 static const kiln_dimension dimensions[] = {
     [B] = {.name = "B", .run_time = true},

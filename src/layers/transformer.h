@@ -1,13 +1,22 @@
-/* The Transformer stack as an operation. */
+/* The Transformer stack as an operation, and its plans. */
 #ifndef KILN_LAYERS_TRANSFORMER_H
 #define KILN_LAYERS_TRANSFORMER_H
 
 #include "layers/model.h"
 #include "operator/family.h"
 
+enum { TRANSFORMER_B = 1, TRANSFORMER_S };
+
+enum { KILN_PIECE_KIB = 2 << 20 }; /* the scratch memory that a plan keeps to, unless one sequence needs more */
+
 extern const kiln_operation kiln_transformer_operation;
 
-/* One plan, for the two kinds of device: a call of an operation for each step of each layer. */
-extern const kiln_family kiln_transformer_cpu, kiln_transformer_steps;
+static inline const kiln_config *kiln_call_config(const kiln_call *call) {
+  return &((const kiln_transformer_args *)kiln_call_args(call))->model->config;
+}
+
+extern const kiln_family kiln_transformer_cpu, kiln_transformer_steps; /* a call for each step of each layer */
+extern const kiln_family kiln_transformer_layers;                      /* two launches a layer */
+extern const kiln_family kiln_transformer_whole;                       /* one launch */
 
 #endif

@@ -40,12 +40,16 @@ DEVICE float activation_slope(int activation, float x) {
 
 DEVICE float fast_sigmoid(float x) { return fast_reciprocal(1 + fast_exp2(-LOG2_E * x)); }
 
-/* GELU is relu(x) - |x| * P(Z > |x|), and the logarithm of that tail is nearly a polynomial. */
-DEVICE float fast_gelu(float x) {
-  float a = fminf(fabsf(x), 6);
+/* P(Z > a) for a >= 0, whose logarithm is nearly a polynomial. */
+DEVICE float fast_normal_tail(float a) {
   float log_tail =
       -1.00003388F + a * (-1.15081324F + a * (-0.45993401F + a * (-0.05188530F + a * (0.00710977F - a * 0.00047723F))));
-  return relu(x) - a * fast_exp2(log_tail);
+  return fast_exp2(log_tail);
+}
+
+DEVICE float fast_gelu(float x) {
+  float a = fminf(fabsf(x), 6);
+  return relu(x) - a * fast_normal_tail(a);
 }
 
 /* Within about 1e-6 of activate(), with no branch or division. */

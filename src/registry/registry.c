@@ -68,7 +68,7 @@ static const kiln_family *const families[] = {
     &kiln_rotary_backward_cpu, &kiln_rotary_backward_general, &kiln_rotary_backward_vector,
     &kiln_activation_cpu, &kiln_activation_general, &kiln_activation_vector,
     &kiln_activation_backward_cpu, &kiln_activation_backward_general, &kiln_activation_backward_vector,
-    &kiln_transformer_cpu, &kiln_transformer_steps,
+    &kiln_transformer_cpu, &kiln_transformer_steps, &kiln_transformer_layers, &kiln_transformer_whole,
 };
 /* clang-format on */
 

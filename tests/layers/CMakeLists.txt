@@ -2,7 +2,7 @@
 enable_language(CXX)
 set(example ${PROJECT_SOURCE_DIR}/examples/transformer.c)
 configure_file(${example} transformer.cpp COPYONLY)
-set_directory_properties(PROPERTIES COMPILE_OPTIONS "-Wall;-Wextra;-Wpedantic;-Werror")
+set_directory_properties(PROPERTIES COMPILE_OPTIONS "-Wall;-Wextra;-Wpedantic;-Wno-missing-field-initializers;-Werror")
 
 add_executable(example_c ${example})
 add_executable(example_cxx ${CMAKE_CURRENT_BINARY_DIR}/transformer.cpp)
@@ -15,3 +15,13 @@ add_test(NAME example_on_this_machine COMMAND example_c)
 
 target_compile_definitions(test_run PRIVATE KILN_COMMAND="$<TARGET_FILE:kiln_command>")
 add_dependencies(test_run kiln_command)
+
+kiln_simulated_test(test_plans_in_another_order COMMAND test_plans ENVIRONMENT KILN_SIMULATOR_SEED=1)
+
+# This one needs the real NVRTC, so it does not run on the simulator.
+add_executable(compile_plans compile_plans.c)
+target_include_directories(compile_plans PRIVATE ..)
+target_link_libraries(compile_plans PRIVATE kiln_objects)
+add_test(NAME compile_plans COMMAND compile_plans)
+set_tests_properties(compile_plans PROPERTIES SKIP_RETURN_CODE 77 PROCESSORS 2
+                                              ENVIRONMENT KILN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)

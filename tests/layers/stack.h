@@ -26,7 +26,7 @@
     if (!strstr(kiln_last_error(), words)) fail_msg("\"%s\" lacks \"%s\"", kiln_last_error(), words); \
   } while (0)
 
-enum { MAX_TENSORS = 64, NAME_SIZE = 64, POSITIONS = 40 };
+enum { MAX_TENSORS = 128, NAME_SIZE = 64, POSITIONS = 40 };
 
 /* With a vocabulary it is a GPT-2. Its tensors are dense float32, on the CPU. */
 typedef struct {

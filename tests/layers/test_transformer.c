@@ -47,6 +47,7 @@ static int tear_down(void **state) {
 }
 
 static const stack SMALL = {.layers = 2, .width = 64, .heads = 2, .ffn_width = 128, .causal = true};
+static const stack UNFUSED = {.layers = 2, .width = 48, .heads = 3, .ffn_width = 96, .causal = true};
 static const stack GPT2 = {.layers = 2, .width = 64, .heads = 2, .ffn_width = 256, .vocabulary = 101, .causal = true};
 
 static void use_stack(trial *t, stack shape) {
@@ -157,8 +158,6 @@ static void honours_every_mask(void **state) {
       run_and_compare(t);
     }
   }
-  assert_string_equal(kiln_last_artifact()->op.family->name,
-                      t->device == cpu ? "transformer_cpu" : "transformer_steps");
 }
 
 static void takes_odd_sizes(void **state) {
@@ -272,7 +271,7 @@ static void precision_comes_from_the_call_or_the_model(void **state) {
 
 static void hopper_runs_tuned_kernels_only(void **state) {
   trial *t = *state;
-  use_stack(t, SMALL);
+  use_stack(t, UNFUSED);
   const kiln_target *target = NULL;
   OK(kiln_target_of_device(t->device, &target));
   if (target->arch != 90) skip();
@@ -298,7 +297,7 @@ static void refuses_weights_that_overflow_fp16(void **state) {
 
 static void replays_follow_new_tensors_and_models(void **state) {
   trial *t = *state;
-  use_stack(t, SMALL);
+  use_stack(t, UNFUSED);
   for (int i = 0; i < KILN_RECENT_GRAPHS + 2; i++) {
     call_with_x(t, HOLES, KILN_FLOAT32, false);
     run_and_compare(t);
@@ -308,12 +307,12 @@ static void replays_follow_new_tensors_and_models(void **state) {
   float x[TOKENS * MAX_WIDTH];
   OK(kiln_copy(x, KILN_CPU, t->args.x.data, t->device, kiln_tensor_bytes(&t->args.x), NULL));
   for (int seed = 1; seed < 4; seed++) {
-    stack other = SMALL;
+    stack other = UNFUSED;
     other.seed = (uint64_t)seed;
     other.layers = 1 + seed / 3;
     use_stack(t, other);
     t->args.model = t->model;
-    for (int i = 0; i < TOKENS * SMALL.width; i++) t->expected[i] = x[i];
+    for (int i = 0; i < TOKENS * UNFUSED.width; i++) t->expected[i] = x[i];
     compute_expected(t);
     run_and_compare(t);
   }

@@ -51,6 +51,9 @@ static void check_operator(kiln_context *context, kiln_operator op, int number, 
   kiln_artifact_destroy(artifact);
 }
 
+/* tests/layers runs these. */
+static bool needs_a_model(const char *file) { return strncmp(file, "layers/fused/", strlen("layers/fused/")) == 0; }
+
 static void every_kernel_is_c11(void **state) {
   (void)state;
   probe_require_simulator();
@@ -65,7 +68,7 @@ static void every_kernel_is_c11(void **state) {
   }
   kiln_context_destroy(context);
   for (int i = 0; kiln_sources[i].name; i++)
-    if (!seen[i] && strcmp(strrchr(kiln_sources[i].name, '.'), ".cu") == 0)
+    if (!seen[i] && !needs_a_model(kiln_sources[i].name) && strcmp(strrchr(kiln_sources[i].name, '.'), ".cu") == 0)
       fail_msg("no made-up call launches %s", kiln_sources[i].name);
 }
 

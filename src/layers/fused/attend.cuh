@@ -1,0 +1,151 @@
+/* Attention of a warpgroup's 64 queries over the 64 or 128 keys of their span, which are all in shared memory. A head's
+ * scores fit in registers, so its softmax takes one pass. */
+#ifndef KILN_LAYERS_FUSED_ATTEND_CUH
+#define KILN_LAYERS_FUSED_ATTEND_CUH
+
+#include "layers/fused/residual.cuh"
+
+enum {
+  HEADS = WIDTH / HEAD,
+  KEY_ROWS = TILE_ROWS * TILES * CLUSTER,
+  HEAD_SUMS = HEAD / 2,
+  QUERY_WORDS = HEAD < 16 ? 4 : HEAD / 4,
+
+  /* Whether there are registers to form one head's softmax while the head before is mixing its values. */
+  OVERLAPS = SUMS + SPAN * 3 / 4 + HEAD_SUMS + QUERY_WORDS <= 208
+};
+
+/* Each thread's words of a tile's queries, 8 channels at a time. Each head's context takes the place of its queries. */
+typedef u32 query_words[WIDTH / 8][WARPGROUP][2];
+
+typedef struct {
+  u64 keys, values;
+  query_words *queries;
+  u32 visible[2]; /* for each of the thread's rows; see visible_bit() */
+  float gain;
+} attention;
+
+/* A lane has 8 of each 32 keys. Their flags stay where they were, and the next 32 keys' go in the gaps. */
+DEVICE u32 visible_bit(int sum) { return 1U << (sum_column(sum) % WARP + sum_column(sum) / WARP * 2); }
+
+DEVICE u32 bits_below(int count) { return count <= 0 ? 0 : count >= WARP ? ~0U : (1U << count) - 1; }
+
+/* The keys that the query in a span's `row` can see. Padding sees itself, so that no softmax is empty. */
+DEVICE u32 visible_keys(const u32 *valid, int row, int length) {
+  int first = SPAN == TILE_ROWS ? row - (int)((u32)row % (u32)length) : 0, end = CAUSAL ? row + 1 : first + length;
+  u32 visible = 0;
+  UNROLL for (int word = 0; word < SPAN / WARP; word++) {
+    u32 keys = valid[word] & bits_below(end - word * WARP) & ~bits_below(first - word * WARP);
+    if (row / WARP == word) keys |= 1U << row % WARP;
+    visible |= (keys >> lane_column() & 0x03030303) << 2 * word;
+  }
+  return visible;
+}
+
+/* A head of 8 shares its step of 16 channels with a neighbour, whose half of the operand is 0. */
+DEVICE void load_query(const attention *a, int head, u32 *query) {
+  UNROLL for (int i = 0; i < HEAD / 8; i++) {
+    load_words(query + 2 * i, (*a->queries)[head * (HEAD / 8) + i][thread_index() % WARPGROUP], 2);
+  }
+  UNROLL for (int i = 0; i < 2 && HEAD == 8; i++) {
+    query[(2 + i) % QUERY_WORDS] = head % 2 ? query[i] : 0;
+    query[i] = head % 2 ? 0 : query[i];
+  }
+  wgmma_pin_words(query, QUERY_WORDS);
+}
+
+DEVICE void start_scores(const attention *a, int head, const u32 *query, float *scores, int keys) {
+  u64 first = descriptor_plus(pinned(a->keys), channel_offset(head * HEAD & ~15, KEY_ROWS, KEY_BOX));
+  wgmma_fence();
+  UNROLL for (int channel = 0; channel < HEAD; channel += 16) {
+    u64 step = descriptor_plus(first, channel_offset(channel, KEY_ROWS, KEY_BOX));
+    if (keys == 64) wgmma_registers(64, DTYPE, scores, query + channel / 4, step, 0, channel > 0);
+    if (keys != 64) wgmma_registers(SPAN, DTYPE, scores, query + channel / 4, step, 0, channel > 0);
+  }
+  wgmma_commit();
+}
+
+/* Replaces scores by their weights, and gives this lane's share of each row's total. */
+DEVICE void weigh(const attention *a, float *scores, int keys, float *total) {
+  u32 visible[2] = {a->visible[0], a->visible[1]};
+  wgmma_pin_words(visible, 2); /* or each flag would be worked out once, and kept in a register of its own */
+  wgmma_pin(scores, keys / 2);
+  UNROLL for (int first = 0; first < keys / 2; first += 32) {
+    u32 half = first ? 0xF0F0F0F0 : 0x0F0F0F0F;
+    if ((visible[0] & visible[1] & half) == half) continue;
+    UNROLL for (int i = first; i < first + 32; i++) {
+      if (!(visible[sum_half(i)] & visible_bit(i))) scores[i] = -infinity();
+    }
+  }
+  float peak[4], sum[4], base[2];
+  UNROLL for (int i = 0; i < keys / 2; i++) peak[i % 4] = i < 4 ? scores[i] : fmaxf(peak[i % 4], scores[i]);
+  UNROLL for (int row = 0; row < 2; row++) base[row] = lanes_max(fmaxf(peak[2 * row], peak[2 * row + 1]), 4) * a->gain;
+  UNROLL for (int i = 0; i < keys / 2; i++) {
+    scores[i] = fast_exp2(scores[i] * a->gain - base[sum_half(i)]);
+    sum[i % 4] = i < 4 ? scores[i] : sum[i % 4] + scores[i];
+  }
+  UNROLL for (int row = 0; row < 2; row++) total[row] = sum[2 * row] + sum[2 * row + 1];
+}
+
+DEVICE void start_mixing(const attention *a, int head, const u32 *weights, float *mixed, int keys) {
+  u64 first = descriptor_plus(pinned(a->values), channel_offset(head * HEAD, KEY_ROWS, KEY_BOX));
+  wgmma_fence();
+  UNROLL for (int key = 0; key < keys; key += 16) {
+    wgmma_registers(HEAD, DTYPE, mixed, weights + key / 4, descriptor_plus(first, key * KEY_BOX), 1, key > 0);
+  }
+  wgmma_commit();
+}
+
+DEVICE void invert_totals(const float *total, float *factor) {
+  UNROLL for (int row = 0; row < 2; row++) factor[row] = fast_reciprocal(lanes_sum(total[row], 4));
+}
+
+DEVICE void store_context(const attention *a, int head, float *mixed, const float *factor) {
+  wgmma_pin(mixed, HEAD_SUMS);
+  UNROLL for (int i = 0; i < HEAD_SUMS; i += 4) {
+    u32 words[2];
+    UNROLL for (int row = 0; row < 2; row++) {
+      words[row] = pack(DTYPE, mixed[i + 2 * row] * factor[row], mixed[i + 2 * row + 1] * factor[row]);
+    }
+    store_words((*a->queries)[head * (HEAD / 8) + i / 4][thread_index() % WARPGROUP], words, 2);
+  }
+}
+
+/* Takes every TEAM'th head from `head` on. `passed` is a barrier whose phase of this parity has ended: waiting for it
+ * again costs little, and stops ptxas from moving the wait for a product above the softmax that should hide it. */
+DEVICE void attend(const attention *a, int head, int keys, mbarrier *passed, u32 parity) {
+  float scores[SPAN / 2] = {0}, mixed[HEAD_SUMS] = {0}, total[2], factor[2];
+  u32 query[QUERY_WORDS], weights[SPAN / 4];
+  load_query(a, head, query);
+  ROLLED do {
+    start_scores(a, head, query, scores, keys);
+    wgmma_wait(0);
+    weigh(a, scores, keys, total);
+    pack_operand(weights, scores, keys / 2);
+
+    ROLLED for (int i = 1; i < HEADS / TEAM && OVERLAPS; i++, head += TEAM) {
+      load_query(a, head + TEAM, query);
+      start_scores(a, head + TEAM, query, scores, keys);
+      start_mixing(a, head, weights, mixed, keys);
+      invert_totals(total, factor);
+      wgmma_wait(1);
+      weigh(a, scores, keys, total);
+      wgmma_pin(scores, keys / 2);
+      barrier_wait(passed, parity);
+      wgmma_wait(0);
+      store_context(a, head, mixed, factor);
+      pack_operand(weights, scores, keys / 2);
+    }
+
+    start_mixing(a, head, weights, mixed, keys);
+    invert_totals(total, factor);
+    wgmma_wait(0);
+    store_context(a, head, mixed, factor);
+    head += TEAM;
+    if (!OVERLAPS && head < HEADS) load_query(a, head, query);
+  }
+  while (!OVERLAPS && head < HEADS)
+    ;
+}
+
+#endif

@@ -1,0 +1,117 @@
+/* The plan that runs a whole model in one launch. */
+#include "base/integer.h"
+#include "layers/fused/launch.h"
+
+#include <math.h>
+
+typedef struct {
+  int tiles;   /* of 64 tokens, in a block */
+  int team;    /* warpgroups that share a tile's heads */
+  int cluster; /* blocks that share a sequence */
+} knobs;
+
+static const knobs configs[] = {{2, 1, 1}, {1, 2, 2}, {1, 1, 2}, {1, 2, 1}, {1, 1, 1}};
+
+enum { LONGEST = 2 * TILE_ROWS };
+
+typedef struct {
+  int head, span, shared_bytes; /* beside the ring */
+  int64_t group_tokens;         /* of the whole sequences that fit in a span */
+  int64_t cluster_spans;
+} shape;
+
+static shape shape_of(const kiln_call *call, const knobs *k) {
+  const kiln_config *config = kiln_call_config(call);
+  const kiln_tape_layout layout = kiln_tape_layout_of(config);
+  int64_t length = kiln_max(1, call->size[TRANSFORMER_S]);
+  shape s = {.head = (int)(config->width / config->heads), .span = length > TILE_ROWS ? LONGEST : TILE_ROWS};
+  s.shared_bytes = (2 * k->cluster + 1) * k->tiles * TILE_ROWS * 2 * layout.width +
+                   2 * (layout.opening_floats + layout.closing_floats) * (int)sizeof(float);
+  s.group_tokens = s.span / length * length;
+  s.cluster_spans = k->tiles * k->cluster * TILE_ROWS / s.span;
+  return s;
+}
+
+static const char *declines(const kiln_call *call, const void *config) {
+  const knobs *k = config;
+  const char *reason = kiln_fused_declines(call);
+  if (reason) return reason;
+  if (call->size[TRANSFORMER_S] > LONGEST) return "it needs sequences of at most 128 tokens";
+  const kiln_config *model = kiln_call_config(call);
+  shape s = shape_of(call, k);
+  if (s.head != 8 && s.head % 16) return "it needs a head size of 8 or a multiple of 16";
+  if (model->width > 192 || model->width / 2 + s.head / 2 + s.span / 4 > 176) return "it would not fit in registers";
+  if (s.cluster_spans == 0) return "a sequence of over 64 tokens needs two tiles";
+  if (k->cluster * TILE_ROWS > s.span) return "a sequence of up to 64 tokens needs no cluster";
+  if (model->heads % k->team) return "its team cannot share the heads evenly";
+  return kiln_fused_stages(call, s.shared_bytes) < FUSED_FEWEST_STAGES ? "it would not fit in shared memory" : NULL;
+}
+
+static int64_t clusters_for(const shape *s, int64_t tokens) {
+  return kiln_ceil_div(kiln_ceil_div(tokens, s->group_tokens), s->cluster_spans);
+}
+
+/* Counts an SM's cycles. A lone warpgroup overlaps little of its work; two fill much of each other's waits. */
+static double estimate(const kiln_call *call, const void *config) {
+  const knobs *k = config;
+  const kiln_config *model = kiln_call_config(call);
+  shape s = shape_of(call, k);
+  int64_t clusters = clusters_for(&s, call->size[TRANSFORMER_B] * call->size[TRANSFORMER_S]);
+  double rounds = (double)kiln_ceil_div(clusters, kiln_max(1, call->target->sm_count / k->cluster));
+  double dense = kiln_fused_product_cycles(model) + kiln_fused_other_cycles(model) + 1000;
+  double attention = (double)model->heads * (250 + s.span * (6 + s.head / 32.0));
+  double layer = (dense + attention * (k->team > 1 ? 0.65 : 1)) * (k->tiles > 1 ? 1.4 : 1);
+  return 2 + rounds * (1 + (double)model->layers * layer / 1700);
+}
+
+/* Bytes in a row of a box of keys. A head is whole boxes, or lies inside one. */
+static int key_box(int head, int chunk) {
+  if (chunk % head == 0 || head % chunk == 0) return 2 * chunk;
+  return head % 32 ? 32 : 64;
+}
+
+static kiln_status run_layers(const kiln_piece *piece) {
+  const knobs *k = (const knobs *)piece->knobs;
+  const kiln_model *model = piece->model;
+  shape s = shape_of(piece->call, k);
+  whole_params params = {.tokens = kiln_fused_tokens(piece),
+                         .tiles = model->tape,
+                         .vectors = model->tape_vectors,
+                         .layers = (int)model->config.layers,
+                         .group_tokens = (int)s.group_tokens,
+                         .eps = (float)model->config.eps,
+                         .gain = (float)(1 / log(2) / sqrt(s.head))};
+  params.groups = (int)kiln_ceil_div(params.tokens.count, s.group_tokens);
+  kiln_kernel_spec kernel = {.file = "layers/fused/whole.cu",
+                             .entry = "transformer_whole",
+                             .cluster = k->cluster,
+                             .shared_bytes = s.shared_bytes,
+                             .defines = {{"TILES", k->tiles},
+                                         {"TEAM", k->team},
+                                         {"SPAN", s.span},
+                                         {"HEAD", s.head},
+                                         {"KEY_BOX", key_box(s.head, kiln_tape_layout_of(&model->config).chunk)},
+                                         {"CAUSAL", model->config.causal}}};
+  kiln_fused_complete(&kernel, piece, k->tiles * k->team);
+  int64_t room = kiln_max(1, piece->call->target->sm_count / k->cluster);
+  return kiln_job_launch(piece->job, &kernel, kiln_min(clusters_for(&s, params.tokens.count), room) * k->cluster,
+                         &params);
+}
+
+static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
+  return kiln_plan_run(job, call, config, (kiln_plan){.piece_kib = KILN_PIECE_KIB, .run_layers = run_layers});
+}
+
+const kiln_family kiln_transformer_whole = {.name = "transformer_whole",
+                                            .operation = &kiln_transformer_operation,
+                                            .tier = KILN_TIER_TUNED,
+                                            .instruction = "wgmma",
+                                            .min_arch = 90,
+                                            .max_arch = 90,
+                                            .composite = true,
+                                            .knobs = {"tiles", "team", "cluster"},
+                                            .configs = configs,
+                                            .config_count = KILN_COUNT(configs),
+                                            .declines = declines,
+                                            .estimate = estimate,
+                                            .run = run};

@@ -1,0 +1,177 @@
+#include "layers/plan.h"
+
+#include "base/integer.h"
+#include "ops/attention/attention.h"
+#include "ops/convert/convert.h"
+#include "ops/embedding/embedding.h"
+#include "ops/gemm/gemm.h"
+
+#include <math.h>
+
+enum { MAX_PIECE_TOKENS = 1 << 30 }; /* so that kernels can count them in an int */
+
+/* ---- Child calls ---- */
+
+/* Makes [B, S, N] into [B * S, N], if its strides allow. */
+static bool flatten(kiln_tensor *tensor) {
+  int64_t pitch = 0;
+  if (tensor->rank != 3) return true;
+  if (!kiln_tensor_pitch(tensor, 2, &pitch)) return false;
+  *tensor = (kiln_tensor){.data = tensor->data,
+                          .dtype = tensor->dtype,
+                          .device = tensor->device,
+                          .rank = 2,
+                          .shape = {tensor->shape[0] * tensor->shape[1], tensor->shape[2]},
+                          .strides = {pitch, tensor->strides[2]}};
+  return true;
+}
+
+kiln_status kiln_piece_linear(const kiln_piece *piece, const kiln_module *module, kiln_tensor x, int32_t activation,
+                              const kiln_tensor *residual, kiln_tensor out) {
+  kiln_gemm_args batched;
+  kiln_operation_init(&kiln_gemm_operation, &batched.header, sizeof batched);
+  batched.a = x;
+  batched.b = kiln_tensor_transpose(x.dtype == KILN_FLOAT32 ? module->weight : module->narrow, 0, 1);
+  batched.bias = module->bias;
+  if (residual) batched.c = *residual;
+  batched.out = out;
+  batched.activation = activation;
+
+  kiln_gemm_args flat = batched;
+  if (flatten(&flat.a) && flatten(&flat.c) && flatten(&flat.out))
+    return kiln_job_call(piece->job, &kiln_gemm_operation, &flat.header);
+  batched.b = kiln_tensor_insert_axis(batched.b, 0, x.shape[0]);
+  return kiln_job_call(piece->job, &kiln_gemm_operation, &batched.header);
+}
+
+/* The `index`th run of the model's width in a tensor's rows, as [B, S, heads, head size]. */
+static kiln_tensor heads_of(const kiln_config *config, kiln_tensor tensor, int index) {
+  return kiln_tensor_split_axis(kiln_tensor_slice(tensor, 2, index * config->width, config->width), 2, config->heads);
+}
+
+kiln_status kiln_piece_attend(const kiln_piece *piece, kiln_tensor qkv) {
+  const kiln_config *config = &piece->model->config;
+  kiln_attention_args args;
+  kiln_operation_init(&kiln_attention_operation, &args.header, sizeof args);
+  args.q = heads_of(config, qkv, 0);
+  args.k = heads_of(config, qkv, 1);
+  args.v = heads_of(config, qkv, 2);
+  args.mask = piece->args.mask;
+  args.out = heads_of(config, piece->operand, 0);
+  args.causal = config->causal;
+  return kiln_job_call(piece->job, &kiln_attention_operation, &args.header);
+}
+
+double kiln_plan_attention_time(const kiln_call *call) {
+  const kiln_config *config = kiln_call_config(call);
+  double rows = (double)kiln_round_up(call->size[TRANSFORMER_S], 64), keys = config->causal ? rows / 2 + 96 : rows + 64;
+  double scores = (double)call->size[TRANSFORMER_B] * (double)config->heads * rows * keys;
+  return 3 + scores * fmax(80, (double)config->width / (double)config->heads) / 1e6 / call->target->sm_count;
+}
+
+/* ---- Before and after the layers ---- */
+
+static kiln_status embed(const kiln_piece *piece) {
+  kiln_embedding_args args;
+  kiln_operation_init(&kiln_embedding_operation, &args.header, sizeof args);
+  args.ids = piece->args.ids;
+  args.weight = piece->model->tokens.weight;
+  args.position_weight = piece->model->positions.weight;
+  args.out = piece->residual;
+  return kiln_job_call(piece->job, &kiln_embedding_operation, &args.header);
+}
+
+static bool wants_logits(const kiln_transformer_args *args) {
+  return kiln_tensor_present(&args->logits) || kiln_tensor_present(&args->last_logits);
+}
+
+static kiln_status run_language_head(const kiln_piece *piece) {
+  const kiln_model *model = piece->model;
+  const kiln_transformer_args *args = &piece->args;
+  const kiln_module *head = kiln_tensor_present(&model->head.weight) ? &model->head : &model->tokens;
+  KILN_TRY(kiln_job_convert(piece->job, piece->output, piece->operand));
+  if (kiln_tensor_present(&args->logits))
+    KILN_TRY(kiln_piece_linear(piece, head, piece->operand, KILN_NO_ACTIVATION, NULL, args->logits));
+  if (!kiln_tensor_present(&args->last_logits)) return KILN_OK;
+  kiln_tensor last_rows = kiln_tensor_slice(piece->operand, 1, piece->operand.shape[1] - 1, 1);
+  return kiln_piece_linear(piece, head, last_rows, KILN_NO_ACTIVATION, NULL,
+                           kiln_tensor_insert_axis(args->last_logits, 1, 1));
+}
+
+/* ---- Pieces ---- */
+
+/* One copy costs less than slower kernels in the first layer and the last. */
+static bool usable(const kiln_tensor *tensor) {
+  return kiln_tensor_present(tensor) && kiln_tensor_dense(tensor) && kiln_tensor_vectorizable(tensor, 2);
+}
+
+/* A head reads the final states before they are rounded. */
+static bool writes_out(const kiln_transformer_args *args) {
+  return usable(&args->out) && (args->out.dtype == KILN_FLOAT32 || !wants_logits(args));
+}
+
+static kiln_status run_piece(kiln_piece *piece, const kiln_plan *plan) {
+  const kiln_transformer_args *args = &piece->args, *whole = kiln_call_args(piece->call);
+  piece->input = usable(&whole->x) ? args->x : piece->residual;
+  piece->output = writes_out(whole) ? args->out : piece->residual;
+  if (kiln_tensor_present(&args->ids))
+    KILN_TRY(embed(piece));
+  else if (!usable(&whole->x))
+    KILN_TRY(kiln_job_convert(piece->job, args->x, piece->residual));
+  KILN_TRY(plan->run_layers(piece));
+  if (!writes_out(whole)) KILN_TRY(kiln_job_convert(piece->job, piece->output, args->out));
+  return wants_logits(args) ? run_language_head(piece) : KILN_OK;
+}
+
+static kiln_piece slice_piece(kiln_piece piece, int64_t first, int64_t count) {
+  kiln_transformer_args *args = &piece.args;
+  kiln_tensor *given[] = {&args->x, &args->ids, &args->mask, &args->out, &args->logits, &args->last_logits, NULL};
+  for (int i = 0; given[i]; i++) *given[i] = kiln_tensor_slice(*given[i], 0, first, count);
+  piece.residual = kiln_tensor_slice(piece.residual, 0, 0, count);
+  piece.operand = kiln_tensor_slice(piece.operand, 0, 0, count);
+  return piece;
+}
+
+kiln_dtype kiln_plan_dtype(const kiln_call *call) {
+  const kiln_transformer_args *args = kiln_call_args(call);
+  kiln_dtype dtype = kiln_call_operand_dtype(call, KILN_FLOAT32);
+  return dtype == args->model->operand_dtype ? dtype : KILN_FLOAT32;
+}
+
+const kiln_module *kiln_plan_embedding_norm(const kiln_call *call) {
+  const kiln_transformer_args *args = kiln_call_args(call);
+  const kiln_module *norm = &args->model->embedding_norm;
+  return kiln_tensor_present(&args->ids) && kiln_tensor_present(&norm->weight) ? norm : NULL;
+}
+
+kiln_tensor kiln_piece_extra(const kiln_piece *piece, int64_t offset, int64_t columns) {
+  const int64_t shape[] = {piece->input.shape[0], piece->input.shape[1], columns};
+  void *data = (void *)((uintptr_t)piece->extra + (uintptr_t)(offset * shape[0] * shape[1]));
+  return kiln_tensor_view(data, piece->operand.dtype, piece->call->device, 3, shape);
+}
+
+kiln_status kiln_plan_run(kiln_job *job, const kiln_call *call, const void *knobs, kiln_plan plan) {
+  const kiln_transformer_args *args = kiln_call_args(call);
+  int64_t batch = args->out.shape[0], length = args->out.shape[1], width = args->out.shape[2];
+  kiln_dtype dtype = kiln_plan_dtype(call);
+  plan.residual |= !usable(&args->x) || !writes_out(args);
+  plan.operand |= wants_logits(args);
+
+  int64_t token_bytes = width * (plan.residual ? 4 : 0) + width * (plan.operand ? kiln_dtype_size(dtype) : 0);
+  int64_t tokens = ((int64_t)plan.piece_kib << 10) / kiln_max(1, token_bytes + plan.extra_bytes);
+  int64_t pieces = kiln_ceil_div(batch, kiln_max(1, kiln_min(tokens, MAX_PIECE_TOKENS) / length));
+  const int64_t sequences = kiln_ceil_div(batch, pieces), shape[] = {sequences, length, width};
+
+  kiln_piece whole = {.job = job, .call = call, .knobs = knobs, .model = args->model, .args = *args};
+  if (plan.residual) whole.residual = kiln_job_scratch(job, KILN_FLOAT32, 3, shape);
+  if (plan.operand) whole.operand = kiln_job_scratch(job, dtype, 3, shape);
+  if (plan.extra_bytes) {
+    int64_t bytes = kiln_round_up(sequences * length, kiln_max(1, plan.extra_tokens)) * plan.extra_bytes;
+    whole.extra = kiln_job_scratch(job, KILN_BOOL, 1, &bytes).data;
+  }
+  for (int64_t first = 0; first < batch; first += sequences) {
+    kiln_piece piece = slice_piece(whole, first, kiln_min(sequences, batch - first));
+    KILN_TRY(run_piece(&piece, &plan));
+  }
+  return KILN_OK;
+}

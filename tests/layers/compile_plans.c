@@ -1,0 +1,74 @@
+/* Compiles the fused kernels with NVRTC, and reads what the compiler says. It needs no GPU. */
+#include "base/integer.h"
+#include "device/nvrtc.h"
+#include "dispatch/dispatch.h"
+#include "layers/shapes.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { SKIPPED = 77 };
+
+static kiln_context *context;
+static const kiln_target *target;
+
+static kiln_status check_log(const char *log) {
+  if (strstr(log, " 0 bytes spill stores, 0 bytes spill loads") && !strstr(log, "C75") && !strstr(log, "warning"))
+    return KILN_OK;
+  return KILN_FAIL(KILN_COMPILE_ERROR, "it spills, is serialised or draws a warning:\n%s", log);
+}
+
+/* The fused kernels depend on a model's sizes alone, so this one has no weights. */
+static kiln_status compile(const fused_shape *shape) {
+  kiln_model model = {
+      .config = kiln_config_of(KILN_MODEL_KILN), .precision = KILN_PRECISION_FP16, .operand_dtype = KILN_FLOAT16};
+  model.config.layers = 2;
+  model.config.width = shape->width;
+  model.config.heads = shape->heads;
+  model.config.ffn_width = shape->ffn_width;
+  model.config.causal = shape->causal;
+  model.config.post_norm = shape->post_norm;
+  kiln_transformer_args args;
+  KILN_TRY(kiln_args_init(&args.header, KILN_OP_TRANSFORMER, sizeof args));
+  args.model = &model;
+  args.x = args.out =
+      kiln_tensor_view(NULL, KILN_FLOAT32, 0, 3, (int64_t[]){shape->batch, shape->length, shape->width});
+
+  kiln_call call;
+  kiln_chooser chooser = {context, KILN_TUNE_STATIC};
+  kiln_artifact *artifact = NULL;
+  KILN_TRY(kiln_call_bind(&call, &kiln_transformer_operation, &args.header, NULL, target));
+  KILN_TRY(kiln_discover(&chooser, (kiln_operator){shape->family, shape->knobs}, &call, &artifact));
+  kiln_status status = KILN_OK;
+  for (int i = 0; status == KILN_OK && i < artifact->kernel_count; i++) {
+    const kiln_kernel_spec *spec = &artifact->kernels[i].spec;
+    kiln_kernel *kernel = NULL;
+    if (strncmp(spec->file, "layers/", strlen("layers/")) != 0) continue;
+    status = kiln_kernel_get(context->kernels, spec, target->arch, &kernel);
+    if (status == KILN_OK) status = check_log(kiln_kernel_log(kernel));
+  }
+  kiln_artifact_destroy(artifact);
+  return status;
+}
+
+static kiln_status run_job(void *passed, int64_t index) {
+  ((bool *)passed)[index] = compile(&fused_shapes[index]) == KILN_OK;
+  if (!((bool *)passed)[index]) printf("FAILED  shape %d: %s\n", (int)index, kiln_last_error());
+  return KILN_OK;
+}
+
+int main(void) {
+  kiln_nvrtc_info nvrtc;
+  if (kiln_nvrtc_open(&nvrtc) != KILN_OK) {
+    printf("skipped: %s\n", kiln_last_error());
+    return SKIPPED;
+  }
+  bool passed[KILN_COUNT(fused_shapes)] = {false};
+  if (kiln_target_named("sm_90", &target) == KILN_OK && kiln_context_create(NULL, &context) == KILN_OK)
+    kiln_parallel_for(KILN_COUNT(passed), kiln_cpu_count(), run_job, passed);
+  kiln_context_destroy(context);
+  int count = 0;
+  for (int i = 0; i < KILN_COUNT(passed); i++) count += passed[i];
+  printf("%d passed, %d failed\n", count, KILN_COUNT(passed) - count);
+  return count < KILN_COUNT(passed);
+}

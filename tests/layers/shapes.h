@@ -1,0 +1,26 @@
+/* Calls that between them take every path through the fused kernels, and the operator that each is for. */
+#ifndef KILN_TESTS_LAYERS_SHAPES_H
+#define KILN_TESTS_LAYERS_SHAPES_H
+
+#include "layers/transformer.h"
+
+typedef struct {
+  const kiln_family *family;
+  int knobs[3];
+  int batch, length, width, heads, ffn_width;
+  bool causal, post_norm;
+} fused_shape;
+
+#define WHOLE &kiln_transformer_whole
+#define LAYERS &kiln_transformer_layers
+
+static const fused_shape fused_shapes[] = {
+    {WHOLE, {2, 1, 1}, 6, 128, 128, 4, 128, true}, {WHOLE, {1, 2, 2}, 4, 100, 128, 4, 200, true},
+    {WHOLE, {1, 1, 2}, 4, 65, 128, 1, 64, false},  {WHOLE, {2, 1, 1}, 4, 97, 64, 8, 256, false},
+    {WHOLE, {1, 2, 2}, 4, 128, 32, 4, 32, false},  {WHOLE, {2, 1, 1}, 29, 21, 96, 2, 100, true},
+    {WHOLE, {1, 2, 1}, 5, 50, 192, 6, 256, false}, {WHOLE, {1, 1, 1}, 70, 1, 64, 1, 128, true},
+    {LAYERS, {2, 1}, 4, 150, 128, 2, 128, true},   {LAYERS, {2, 2}, 4, 139, 256, 4, 192, false},
+    {LAYERS, {1, 2}, 5, 77, 32, 2, 40, true},      {LAYERS, {1, 1}, 4, 70, 160, 4, 96, false},
+};
+
+#endif

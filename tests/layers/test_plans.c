@@ -1,0 +1,96 @@
+/* Each fused operator, forced, against the reference. */
+#include "dispatch/dispatch.h"
+#include "layers/shapes.h"
+#include "layers/stack.h"
+
+enum { GPU = 0 };
+
+static kiln_context *context;
+
+/* Sequences take turns to be whole, short, padded on the left and full of holes. The fifth is all padding. */
+static bool is_valid(int sequence, int position, int length, uint64_t *seed) {
+  if (sequence == 4) return false;
+  switch (sequence % 4) {
+  case 1: return position <= length / 3;
+  case 2: return position >= 2 * length / 3;
+  case 3: return uniform(seed) > -0.3;
+  default: return true;
+  }
+}
+
+static kiln_tensor upload(const void *data, kiln_dtype dtype, int rank, const int64_t *shape) {
+  kiln_tensor tensor = kiln_tensor_view(NULL, dtype, GPU, rank, shape);
+  OK(kiln_allocate(GPU, kiln_tensor_bytes(&tensor), &tensor.data));
+  OK(kiln_copy(tensor.data, GPU, data, KILN_CPU, kiln_tensor_bytes(&tensor), NULL));
+  return tensor;
+}
+
+/* Replaces x by the result. */
+static void run_in_place(const fused_shape *shape, const stack *s, float *x, const bool *valid) {
+  const int64_t sizes[] = {shape->batch, shape->length, shape->width};
+  kiln_model *model = NULL;
+  OK(stack_create(s, stack_options(s, GPU), &model));
+  kiln_transformer_args args;
+  OK(kiln_args_init(&args.header, KILN_OP_TRANSFORMER, sizeof args));
+  args.model = model;
+  args.x = args.out = upload(x, KILN_FLOAT32, 3, sizes);
+  args.mask = upload(valid, KILN_BOOL, 2, sizes);
+
+  kiln_call call;
+  kiln_artifact *artifact = NULL;
+  OK(kiln_call_bind(&call, &kiln_transformer_operation, &args.header, NULL, NULL));
+  OK(kiln_prepare(context, (kiln_operator){shape->family, shape->knobs}, &call, &artifact));
+  OK(kiln_execute(artifact, &call));
+  OK(kiln_copy(x, KILN_CPU, args.out.data, GPU, kiln_tensor_bytes(&args.out), NULL));
+  kiln_artifact_destroy(artifact);
+  kiln_free(GPU, args.x.data);
+  kiln_free(GPU, args.mask.data);
+  kiln_model_destroy(model);
+}
+
+/* Padding holds NaN, and so does the last sequence of a large batch, which must spoil no other. */
+static void matches_the_reference(void **state) {
+  const fused_shape *shape = *state;
+  const kiln_target *target = NULL;
+  if (kiln_gpu_count() == 0 || kiln_target_of_device(GPU, &target) != KILN_OK || target->arch != 90) skip();
+  stack s = {.layers = 2,
+             .width = shape->width,
+             .heads = shape->heads,
+             .ffn_width = shape->ffn_width,
+             .causal = shape->causal};
+  stack_fill(&s);
+  int tokens = shape->batch * shape->length, count = tokens * s.width;
+  int spoiled = shape->batch > 8 ? tokens - shape->length : tokens;
+  bool *valid = zeroed(tokens, sizeof *valid);
+  float *x = zeroed(count, sizeof *x);
+  double *expected = zeroed(count, sizeof *expected);
+  for (int i = 0; i < tokens; i++)
+    valid[i] = i >= spoiled || is_valid(i / shape->length, i % shape->length, shape->length, &s.seed);
+  for (int i = 0; i < count; i++)
+    expected[i] = x[i] = valid[i / s.width] && i / s.width < spoiled ? (float)(2 * uniform(&s.seed)) : NAN;
+  for (int i = 0; i < tokens; i += shape->length) stack_reference(&s, expected + i * s.width, valid + i, shape->length);
+
+  run_in_place(shape, &s, x, valid);
+  for (int i = 0; i < count; i++) {
+    double bound = valid[i / s.width] ? fmax(2e-3, 2e-2 * fabs(expected[i])) : 0;
+    if (isnan(expected[i]) ? !isnan(x[i]) : !(fabs(x[i] - expected[i]) <= bound))
+      fail_msg("token %d, channel %d is %g, not %g", i / s.width, i % s.width, x[i], expected[i]);
+  }
+  free(valid), free(x), free(expected);
+  stack_free(&s);
+}
+
+int main(void) {
+  struct CMUnitTest tests[KILN_COUNT(fused_shapes)];
+  char names[KILN_COUNT(tests)][sizeof(kiln_operator_name) + NAME_SIZE];
+  for (int i = 0; i < KILN_COUNT(tests); i++) {
+    const fused_shape *shape = &fused_shapes[i];
+    snprintf(names[i], sizeof names[i], "%s, length %d, width %d",
+             kiln_operator_name_of((kiln_operator){shape->family, shape->knobs}).text, shape->length, shape->width);
+    tests[i] = (struct CMUnitTest){names[i], matches_the_reference, .initial_state = (void *)shape};
+  }
+  if (kiln_context_create(NULL, &context) != KILN_OK) return 1;
+  int failures = cmocka_run_group_tests(tests, NULL, NULL);
+  kiln_context_destroy(context);
+  return failures;
+}
