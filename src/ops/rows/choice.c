@@ -6,9 +6,9 @@
 #include <math.h>
 
 const kiln_row_knobs kiln_rows_holding[] = {
-    {256, 1, 0, 16}, {1024, 1, 0, 16}, {256, 2, 0, 16}, {1024, 2, 0, 16}, {256, 4, 0, 16},
-    {512, 4, 0, 16}, {256, 8, 0, 16},  {256, 4, 1, 16}, {256, 8, 1, 16},  {256, 16, 1, 16},
-    {512, 8, 1, 16}, {512, 16, 1, 16}, {256, 4, 3, 16}, {512, 4, 3, 16},  {512, 8, 3, 16},
+    {256, 1, 0, 16},  {1024, 1, 0, 16}, {1024, 2, 0, 16}, {256, 4, 0, 16},  {512, 4, 0, 16},
+    {256, 8, 0, 16},  {256, 4, 1, 16},  {256, 8, 1, 16},  {256, 16, 1, 16}, {512, 8, 1, 16},
+    {512, 16, 1, 16}, {256, 4, 3, 16},  {512, 4, 3, 16},  {512, 8, 3, 16},  {256, 2, 0, 16},
 };
 
 const kiln_row_knobs kiln_rows_summing[] = {
@@ -44,7 +44,7 @@ double kiln_rows_estimate(const kiln_call *call, const void *config) {
   kiln_row_plan_make(&plan, call, config);
   double bytes = kiln_call_bytes(call);
   if (plan.in_rounds && plan.row_outputs) bytes *= 1.4;
-  if (plan.column_sums) bytes += 4.0 * (double)(plan.blocks / plan.cluster * plan.width);
+  if (plan.column_sums) bytes += 4.0 * (double)plan.blocks / plan.cluster * (double)plan.width;
   double streaming = bytes / memory_rate * (plan.loops ? 1.03 : 1);
 
   int64_t tasks = plan.loops ? kiln_ceil_div(plan.rows * plan.team, plan.threads) : plan.blocks;

@@ -8,7 +8,7 @@
 #include "ptx/element.cuh"
 #include "ptx/reduce.cuh"
 
-enum { BLOCK_TEAMS = TEAM < THREADS ? THREADS / TEAM : 1, TEAM_WARPS = THREADS / BLOCK_TEAMS / WARP };
+enum { BLOCK_TEAMS = TEAM < THREADS ? THREADS / TEAM : 1, TEAM_WARPS = (TEAM / CLUSTER + WARP - 1) / WARP };
 STATIC_ASSERT(TEAM *BLOCK_TEAMS == THREADS * CLUSTER, "teams fill their blocks");
 
 /* Reductions take turns at two sets of buffers: whoever starts on a set has seen everyone finish with the other. */
@@ -55,38 +55,41 @@ DEVICE void combine_words(float *totals, int count, bool peaked, words4 words, i
 
 /* Every thread calls this before its first reduction, and as early as it can. */
 DEVICE void team_start(void) {
-#if CLUSTER > 1
-  exchange *shared = (exchange *)shared_memory();
+  if (CLUSTER == 1) return;
   if (thread_index() < 2) {
-    barrier_init(&shared->arrived[thread_index()], 1);
+    barrier_init(&((exchange *)shared_memory())->arrived[thread_index()], 1);
     barrier_init_fence();
   }
   cluster_arrive_relaxed();
-#endif
+}
+
+DEVICE void combine_warps(float *totals, int count, bool peaked, u32 turn) {
+  words4 *of_warp = ((exchange *)shared_memory())->of_warp[turn % 2];
+  int thread = thread_index(), first_warp = thread / WARP / TEAM_WARPS * TEAM_WARPS;
+  if (thread % WARP == 0) of_warp[thread / WARP] = words_of(totals, count);
+  block_sync();
+  combine_words(totals, count, peaked, of_warp[first_warp + thread % TEAM_WARPS], TEAM_WARPS);
+}
+
+/* Each block sends its totals to all, so none reads the memory of another, which may have exited. */
+DEVICE void combine_blocks(float *totals, int count, bool peaked, u32 turn) {
+  exchange *shared = (exchange *)shared_memory();
+  words4 mine = words_of(totals, count), *of_block = shared->of_block[turn % 2];
+  mbarrier *arrived = &shared->arrived[turn % 2];
+  int thread = thread_index();
+  if (turn == 0) cluster_wait();
+  if (thread == 0) barrier_expect(arrived, CLUSTER * (int)sizeof(words4));
+  if (thread < CLUSTER) cluster_send(of_block[cluster_rank()].word, thread, mine.word, arrived);
+  barrier_wait(arrived, turn / 2 % 2);
+  combine_words(totals, count, peaked, of_block[thread % CLUSTER], CLUSTER);
 }
 
 /* Sums up to four totals, or with `peaked`, treats the first two as add_exponentials() does. `turn` counts the block's
  * reductions from 0. */
 DEVICE void team_reduce(float *totals, int count, bool peaked, u32 turn) {
-  exchange *shared = (exchange *)shared_memory();
-  int thread = thread_index(), set = (int)(turn % 2);
   combine_lanes(totals, count, peaked, min_int(TEAM, WARP));
-#if TEAM > 32
-  if (thread % WARP == 0) shared->of_warp[set][thread / WARP] = words_of(totals, count);
-  block_sync();
-  int first_warp = thread / WARP / TEAM_WARPS * TEAM_WARPS;
-  combine_words(totals, count, peaked, shared->of_warp[set][first_warp + thread % TEAM_WARPS], TEAM_WARPS);
-#endif
-#if CLUSTER > 1
-  if (turn == 0) cluster_wait();
-  if (thread == 0) barrier_expect(&shared->arrived[set], CLUSTER * (int)sizeof(words4));
-  words4 mine = words_of(totals, count);
-  if (thread < CLUSTER)
-    cluster_send(shared->of_block[set][cluster_rank()].word, thread, mine.word, &shared->arrived[set]);
-  barrier_wait(&shared->arrived[set], turn / 2 % 2);
-  combine_words(totals, count, peaked, shared->of_block[set][thread % CLUSTER], CLUSTER);
-#endif
-  (void)shared, (void)thread, (void)set;
+  if (TEAM > WARP) combine_warps(totals, count, peaked, turn);
+  if (CLUSTER > 1) combine_blocks(totals, count, peaked, turn);
 }
 
 #endif

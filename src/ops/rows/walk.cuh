@@ -169,12 +169,15 @@ DEVICE void accumulate(row_walk *walk, int operand, int v, const float *values) 
   store_piece(walk->p, operand, partial, sums, piece_length(v));
 }
 
-DEVICE void row_sum(row_walk *walk, float *totals, int count) { team_reduce(totals, count, false, walk->reductions++); }
+DEVICE void reduce_row(row_walk *walk, float *totals, int count, bool peaked) {
+  team_reduce(totals, count, peaked, walk->reductions++);
+  if (STAGED && TEAM <= WARP) warp_sync(); /* or the compiler would keep the staged pieces in registers as well */
+}
+
+DEVICE void row_sum(row_walk *walk, float *totals, int count) { reduce_row(walk, totals, count, false); }
 
 /* The first two totals are those of add_exponentials(), and any others are summed. */
-DEVICE void row_sum_exponentials(row_walk *walk, float *totals, int count) {
-  team_reduce(totals, count, true, walk->reductions++);
-}
+DEVICE void row_sum_exponentials(row_walk *walk, float *totals, int count) { reduce_row(walk, totals, count, true); }
 
 /* ---- Sums down the columns. Each block, or cluster, leaves one row of partial sums. ---- */
 
@@ -247,9 +250,7 @@ DEVICE void start_walk(row_walk *walk, const row_params *p) {
 /* Gets the row's first round, or if there is no row, ends the walk. */
 DEVICE bool enter_row(row_walk *walk) {
   if (LOOPS ? !block_has_row(walk, 0) : walk->done) {
-#if CLUSTER > 1
-    if (walk->reductions == 0) cluster_wait();
-#endif
+    if (CLUSTER > 1 && walk->reductions == 0) cluster_wait();
     write_partial_sums(walk);
     return false;
   }
