@@ -2,6 +2,7 @@
 #ifndef KILN_KILN_H
 #define KILN_KILN_H
 
+#include "kiln/attention.h"
 #include "kiln/core.h"
 #include "kiln/gemm.h"
 #include "kiln/linear.h"

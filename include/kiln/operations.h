@@ -26,6 +26,8 @@ typedef enum kiln_op {
   KILN_OP_ROTARY_BACKWARD = 18,
   KILN_OP_ACTIVATION = 19,
   KILN_OP_ACTIVATION_BACKWARD = 20,
+  KILN_OP_ATTENTION_BACKWARD = 30,
+  KILN_OP_ATTENTION_DECODE = 31,
   KILN_OP_QUANTIZE = 40,
   KILN_OP_COLUMN_SUM = 41,
   KILN_OP_LINEAR = 42,
@@ -72,20 +74,5 @@ typedef struct kiln_embedding_args {
   kiln_tensor position_weight; /* optional: [P, D] with P >= S, weight's dtype */
   kiln_tensor out;             /* [..., S, D], float */
 } kiln_embedding_args;
-
-/* out = softmax(scale * q @ k') @ v for each head, over the keys that a query can see.
- * A query that sees no key gets 0, and a log-sum-exp of -inf. */
-typedef struct kiln_attention_args {
-  kiln_header header;
-  kiln_tensor q;    /* [B, S, H, D], float; D <= 256 */
-  kiln_tensor k;    /* [B, T, G, D], q's dtype; G divides H */
-  kiln_tensor v;    /* as k */
-  kiln_tensor mask; /* optional: [B, T], bool; true for a key that can be seen */
-  kiln_tensor out;  /* [B, S, H, D], float */
-  kiln_tensor lse;  /* optional: [B, H, S], float32; the log-sum-exp of the scaled scores */
-  double scale;     /* NaN, the default, means 1 / sqrt(D) */
-  int32_t causal;   /* if not 0, query s sees the keys up to s + T - S */
-  int32_t reserved;
-} kiln_attention_args;
 
 #endif

@@ -25,7 +25,7 @@ static double operand_noise(const kiln_call *call, const kiln_field *output) {
   if (used != given) return products * roundoff(used);
   if (given == KILN_FLOAT32 && call->options.precision == KILN_PRECISION_TF32) return products * 0x1p-11;
   if (kiln_dtype_in(given, KILN_FP8S)) return 0x1p-13; /* the tensor cores keep few bits of such a sum */
-  return output == kiln_first_output(call->operation) ? (products - 1) * roundoff(used) : 0;
+  return output == kiln_first_output(call->operation) || output->like_first ? (products - 1) * roundoff(used) : 0;
 }
 
 kiln_tolerance kiln_tolerance_for(const kiln_call *call, kiln_tier tier, const kiln_field *output,
@@ -45,7 +45,7 @@ kiln_tolerance kiln_tolerance_for(const kiln_call *call, kiln_tier tier, const k
 
   /* A few results can all be small by chance, while their terms are not. Samples are made so that results are about 1,
    * or, after two products, an average of such values. */
-  double usual = products == 2 && output == first ? 1 / sqrt(fmax(1, length)) : 1;
+  double usual = products == 2 && (output == first || output->like_first) ? 1 / sqrt(fmax(1, length)) : 1;
   double largest = fmax(reference.largest, PEAK_TO_RMS * usual);
   double norm = rounding + 3 * noise * fmax(1, usual / reference.rms);
   return (kiln_tolerance){.atol = 3 * noise * largest, .rtol = 1.5 * rounding, .norm = norm};

@@ -3,6 +3,7 @@
 #ifndef KILN_OPERATOR_OPERATION_H
 #define KILN_OPERATOR_OPERATION_H
 
+#include "base/random.h"
 #include "base/tensor.h"
 
 enum { KILN_MAX_FIELDS = 32, KILN_MAX_DIMENSIONS = 24, KILN_MAX_FIELD_RANK = 5, KILN_MAX_ARGS_SIZE = 2816 };
@@ -58,6 +59,8 @@ typedef struct {
   bool optional;
   bool any_layout; /* no family cares how it lies in memory */
   bool broadcasts; /* an input whose dimensions earlier ones give, and in which each may be 1 or left out */
+  bool updated;    /* an input that the operation may also write, such as a cache */
+  bool like_first; /* an output that takes as many products as the first one does */
   kiln_first first;
   int shape[KILN_MAX_FIELD_RANK];
   unsigned dtypes;  /* those allowed; with none listed, it must have the dtype of `like` */
@@ -65,6 +68,9 @@ typedef struct {
   size_t may_be[2]; /* inputs that an output may be the very same view as */
   kiln_fill fill;
   int fill_by;
+
+  /* Optional, in place of `fill`: element `index`, in row-major order, for a call of these sizes. */
+  double (*make)(const int64_t *size, int64_t index, kiln_random *random);
 
   /* Scalars. */
   double initial;

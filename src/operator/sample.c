@@ -83,6 +83,21 @@ static kiln_status make_pattern(kiln_sample_buffer *buffer, const kiln_field *fi
   return buffer->pattern ? KILN_OK : KILN_NO_MEMORY();
 }
 
+/* Such values do not repeat, so the pattern is the whole span. */
+static kiln_status make_by_field(kiln_sample_buffer *buffer, const kiln_field *field, const int64_t *size,
+                                 kiln_random random) {
+  const kiln_tensor *tensor = &buffer->tensor;
+  buffer->pattern_bytes = span_bytes(tensor);
+  if (buffer->pattern_bytes == 0) return KILN_OK;
+  buffer->pattern = malloc(buffer->pattern_bytes);
+  if (!buffer->pattern) return KILN_NO_MEMORY();
+  memset(buffer->pattern, POISON, buffer->pattern_bytes);
+  for (int64_t i = 0, count = kiln_tensor_elements(tensor); i < count; i++)
+    kiln_store(buffer->pattern, tensor->dtype, kiln_tensor_offset(tensor, tensor->rank, i),
+               field->make(size, i, &random));
+  return KILN_OK;
+}
+
 /* Repeats the first `filled` bytes up to `total`. */
 static kiln_status repeat(int device, char *memory, uint64_t filled, uint64_t total) {
   for (; filled < total; filled *= 2)
@@ -125,12 +140,15 @@ static kiln_status add_tensor(kiln_sample *sample, const kiln_recipe *recipe, in
   const kiln_field *same_as = recipe->fields[index].same_as;
   sample->buffer_of[index] = same_as ? (int)(same_as - fields) : index;
   kiln_sample_buffer *buffer = &sample->buffers[sample->buffer_of[index]];
-  buffer->written |= field->type == KILN_FIELD_OUTPUT;
+  buffer->written |= field->type == KILN_FIELD_OUTPUT || field->updated;
   if (!same_as) {
     buffer->name = field->name;
     buffer->tensor = kiln_recipe_tensor(recipe, index, sample->call.device);
     int64_t by = kiln_max(sample->call.size[field->fill_by], 1);
-    if (field->type == KILN_FIELD_INPUT) KILN_TRY(make_pattern(buffer, field, by, kiln_random_start(seed, index)));
+    if (field->make)
+      KILN_TRY(make_by_field(buffer, field, sample->call.size, kiln_random_start(seed, index)));
+    else if (field->type == KILN_FIELD_INPUT)
+      KILN_TRY(make_pattern(buffer, field, by, kiln_random_start(seed, index)));
     KILN_TRY(allocate(buffer, sample->sets));
   }
   kiln_tensor *argument = kiln_member(&sample->call.args.header, field->offset);

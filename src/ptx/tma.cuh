@@ -51,10 +51,28 @@ DEVICE void tma_store_4d(const tensor_map *map, const void *from, int x, int y, 
                : "memory");
 }
 
+/* These store, or atomically add as floats, a run of bytes. Its size and both addresses are multiples of 16. */
+DEVICE void bulk_store(void *to, const void *from, int bytes) {
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"
+               :
+               : "l"(to), "r"(shared_address(from)), "r"(bytes)
+               : "memory");
+}
+
+DEVICE void bulk_add(float *to, const float *from, int bytes) {
+  asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;"
+               :
+               : "l"(to), "r"(shared_address(from)), "r"(bytes)
+               : "memory");
+}
+
 /* Closes a group of this thread's stores. */
 DEVICE void tma_store_commit(void) { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 /* Waits until all but this thread's latest `pending` groups, a constant, have read their shared memory. */
 #define tma_store_wait(pending) asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory")
+
+/* Waits until all of this thread's groups have been written. */
+DEVICE void tma_store_finish(void) { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
 
 #endif

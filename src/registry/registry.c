@@ -6,6 +6,8 @@
 #include "ops/activation/activation.h"
 #include "ops/add/add.h"
 #include "ops/attention/attention.h"
+#include "ops/attention_backward/backward.h"
+#include "ops/attention_decode/decode.h"
 #include "ops/column_sum/column_sum.h"
 #include "ops/convert/convert.h"
 #include "ops/cross_entropy/cross_entropy.h"
@@ -31,6 +33,8 @@ static const kiln_operation *const operations[] = {
     &kiln_mlp_operation,
     &kiln_mlp_backward_operation,
     &kiln_attention_operation,
+    &kiln_attention_backward_operation,
+    &kiln_attention_decode_operation,
     &kiln_transformer_operation,
     &kiln_rmsnorm_operation,
     &kiln_layernorm_backward_operation,
@@ -57,6 +61,9 @@ static const kiln_family *const families[] = {
     &kiln_linear_cpu,    &kiln_linear_products,   &kiln_linear_backward_cpu, &kiln_linear_backward_products,
     &kiln_mlp_cpu,       &kiln_mlp_products,      &kiln_mlp_backward_cpu,    &kiln_mlp_backward_products,
     &kiln_attention_cpu, &kiln_attention_general, &kiln_attention_sm90, &kiln_attention_repack,
+    &kiln_attention_backward_cpu, &kiln_attention_backward_general, &kiln_attention_backward_sm90,
+    &kiln_attention_backward_repack,
+    &kiln_attention_decode_cpu, &kiln_attention_decode_general, &kiln_attention_decode_sm90,
     &kiln_rmsnorm_cpu, &kiln_rmsnorm_general, &kiln_rmsnorm_vector,
     &kiln_layernorm_backward_cpu, &kiln_layernorm_backward_general, &kiln_layernorm_backward_vector,
     &kiln_rmsnorm_backward_cpu, &kiln_rmsnorm_backward_general, &kiln_rmsnorm_backward_vector,

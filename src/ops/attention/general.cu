@@ -1,16 +1,13 @@
 /* Attention in IEEE fp32, for any strides and sizes, with no memory that grows with the lengths.
  * A block takes 16 queries of one head through tiles of 32 keys, and a warp takes 4 of them. A lane stands for a key
  * while scores are formed, and for some channels while values are mixed. Keys and values take turns in one buffer. */
-#include "ops/attention/params.cuh"
-#include "ptx/element.cuh"
+#include "ops/attention/general.cuh"
 #include "ptx/reduce.cuh"
 
 enum {
   QUERIES = ATTENTION_GENERAL_QUERIES,
   KEYS = ATTENTION_GENERAL_KEYS,
-  ROWS = QUERIES / (THREADS / WARP),   /* for each warp */
-  CHANNELS = (HEAD + WARP - 1) / WARP, /* for each lane */
-  PITCH = HEAD | 1                     /* odd, so that a column spans all banks */
+  ROWS = QUERIES / (THREADS / WARP) /* for each warp */
 };
 
 typedef struct {
@@ -18,92 +15,74 @@ typedef struct {
 } storage;
 STATIC_ASSERT(sizeof(storage) <= SHARED_BYTES, "shared memory");
 
-/* The softmax so far: `total` and `mixed` are relative to exp(peak). */
+/* A warp's softmax so far: `total` and `mixed` are relative to exp(peak). */
 typedef struct {
-  float peak, total, mixed[CHANNELS];
-} query_state;
+  float peak[ROWS], total[ROWS], mixed[ROWS][CHANNELS];
+} warp_state;
 
-DEVICE i64 offset_of(const attention_tensor *tensor, i64 batch, i64 token, i64 head) {
-  return batch * tensor->batch + token * tensor->token + head * tensor->head;
-}
-
-/* Row i is loaded if bit i of `present` is set, and is zero otherwise. */
-DEVICE void load_rows(float rows[][PITCH], int count, u32 present, const attention_tensor *tensor, i64 start) {
-  block_sync();
-  for (int i = thread_index(); i < count * HEAD; i += THREADS) {
-    int row = i / HEAD, channel = i % HEAD;
-    i64 offset = start + row * tensor->token + channel * tensor->channel;
-    rows[row][channel] = present >> row & 1 ? load_float(tensor->data, DTYPE, offset) : 0;
-  }
-  block_sync();
-}
+typedef struct {
+  i64 batch;
+  int head, query, position; /* the tile's first query, and the key that it is level with */
+  int first_key;             /* where the sequence's keys start */
+  range seen;
+} task;
 
 /* Takes this lane's key into a query's softmax, and gives its weight. */
-DEVICE float weigh(query_state *state, float score) {
-  float peak = fmaxf(state->peak, lanes_max(score, WARP)), base = peak == -infinity() ? 0 : peak;
-  float weight = expf(score - base), fade = expf(state->peak - base);
-  state->peak = peak;
-  state->total = state->total * fade + lanes_sum(weight, WARP);
-  UNROLL for (int c = 0; c < CHANNELS; c++) state->mixed[c] *= fade;
+DEVICE float weigh(warp_state *state, int r, float score) {
+  float peak = fmaxf(state->peak[r], lanes_max(score, WARP)), base = peak == -infinity() ? 0 : peak;
+  float weight = expf(score - base), fade = expf(state->peak[r] - base);
+  state->peak[r] = peak;
+  state->total[r] = state->total[r] * fade + lanes_sum(weight, WARP);
+  UNROLL for (int c = 0; c < CHANNELS; c++) state->mixed[r][c] *= fade;
   return weight;
 }
 
-DEVICE void attend_tile(const attention_general_params *p, query_state states[ROWS], i64 batch, i64 head, i64 query,
-                        i64 first_key) {
+DEVICE void attend_tile(const attention_problem *p, const task *t, warp_state *state, int first_key) {
   storage *shared = (storage *)shared_memory();
-  int lane = thread_index() % WARP, row = thread_index() / WARP * ROWS;
-  i64 key = first_key + lane;
-  bool present = key < p->keys && (!MASKED || ((const u8 *)p->mask.data)[offset_of(&p->mask, batch, key, 0)]);
+  int lane = thread_index() % WARP, row = thread_index() / WARP * ROWS, key = first_key + lane;
+  bool present = key < t->seen.end && (!p->mask.dtype || key_shown(p, t->batch, key));
   u32 keys_present = warp_ballot(present);
+  if (!keys_present) return;
 
-  load_rows(shared->tile, KEYS, keys_present, &p->k, offset_of(&p->k, batch, first_key, head / p->group));
-  float scores[ROWS] = {0};
-  for (int c = 0; c < HEAD; c++) {
-    UNROLL for (int r = 0; r < ROWS; r++) scores[r] += shared->q[row + r][c] * shared->tile[lane][c];
-  }
+  float products[ROWS];
+  load_rows(p, shared->tile, KEYS, keys_present, &p->k, t->batch, t->first_key + first_key, t->head / p->group);
+  multiply_rows(products, shared->q + row, ROWS, shared->tile);
   UNROLL for (int r = 0; r < ROWS; r++) {
-    bool visible = present && (!CAUSAL || key <= query + row + r + p->keys - p->queries);
-    shared->weights[row + r][lane] = weigh(&states[r], visible ? scores[r] * p->scale : -infinity());
+    range seen = keys_seen(p, t->position + row + r, 1, t->seen.end);
+    bool inside = present && t->query + row + r >= 0 && key >= seen.first && key < seen.end;
+    float bias = inside ? bias_of(p, t->batch, t->head, t->query + row + r, key) : -infinity();
+    shared->weights[row + r][lane] = weigh(state, r, bias == -infinity() ? bias : exact_score(p, products[r]) + bias);
   }
+  load_rows(p, shared->tile, KEYS, keys_present, &p->v, t->batch, t->first_key + first_key, t->head / p->group);
+  mix_rows(state->mixed, shared->weights + row, ROWS, shared->tile);
+}
 
-  load_rows(shared->tile, KEYS, keys_present, &p->v, offset_of(&p->v, batch, first_key, head / p->group));
-  UNROLL for (int c = 0; c < CHANNELS; c++) {
-    float mixed[ROWS] = {0};
-    for (int k = 0; k < KEYS; k++) {
-      float value = shared->tile[k][min_int(c * WARP + lane, HEAD - 1)];
-      UNROLL for (int r = 0; r < ROWS; r++) mixed[r] += shared->weights[row + r][k] * value;
-    }
-    UNROLL for (int r = 0; r < ROWS; r++) states[r].mixed[c] += mixed[r];
+DEVICE void attend(const attention_problem *p, i64 batch, int head, int slot) {
+  tile_place place = place_tile(p, p->spans, false, QUERIES, slot);
+  range keys = p->lengths.dtype ? cached_keys(p, batch) : place.other;
+  int before_end = (place.nth + 1) * QUERIES, row = thread_index() / WARP * ROWS;
+  task t = {batch, head, length_of(place.own) - before_end, length_of(keys) - before_end, keys.first, {0, 0}};
+  if (t.query <= -QUERIES) return;
+  t.seen = keys_seen(p, t.position, QUERIES, length_of(keys));
+
+  int token = place.own.first + t.query;
+  load_rows(p, ((storage *)shared_memory())->q, QUERIES, ~0U << max_int(-t.query, 0), &p->q, batch, token, head);
+  warp_state state = {{0}, {0}, {{0}}};
+  UNROLL for (int r = 0; r < ROWS; r++) state.peak[r] = -infinity();
+  for (int key = t.seen.first; key < t.seen.end; key += KEYS) attend_tile(p, &t, &state, key);
+
+  UNROLL for (int r = 0; r < ROWS; r++) {
+    if (t.query + row + r < 0) continue;
+    float total = state.total[r];
+    store_row(&p->out, offset_of(&p->out, batch, token + row + r, head), state.mixed[r], total == 0 ? 0 : 1 / total);
+    if (p->lse.dtype && thread_index() % WARP == 0)
+      store_float(p->lse.data, F32, offset_of(&p->lse, batch, token + row + r, head), state.peak[r] + logf(total));
   }
 }
 
-DEVICE void finish(const attention_general_params *p, const query_state *state, i64 batch, i64 head, i64 query) {
-  int lane = thread_index() % WARP;
-  UNROLL for (int c = 0; c < CHANNELS; c++) {
-    i64 offset = offset_of(&p->out, batch, query, head) + (c * WARP + lane) * p->out.channel;
-    if (c * WARP + lane < HEAD)
-      store_float(p->out.data, OUT_DTYPE, offset, state->total == 0 ? 0 : state->mixed[c] / state->total);
-  }
-  if (WITH_LSE && lane == 0)
-    store_float(p->lse.data, F32, offset_of(&p->lse, batch, query, head), state->peak + logf(state->total));
-}
-
-KERNEL(attention_general, attention_general_params) {
+KERNEL(attention_general, attention_problem) {
   await_previous_kernel();
-  storage *shared = (storage *)shared_memory();
-  i64 tiles = (params.queries + QUERIES - 1) / QUERIES;
-  for (i64 item = block_index(); item < params.batches * params.heads * tiles; item += block_count()) {
-    i64 batch = item / tiles / params.heads, head = item / tiles % params.heads, query = item % tiles * QUERIES;
-    int count = (int)min_i64(QUERIES, params.queries - query), row = thread_index() / WARP * ROWS;
-    load_rows(shared->q, QUERIES, (1U << count) - 1, &params.q, offset_of(&params.q, batch, query, head));
-
-    query_state states[ROWS] = {{0, 0, {0}}};
-    UNROLL for (int r = 0; r < ROWS; r++) states[r].peak = -infinity();
-    i64 keys = CAUSAL ? query + count + params.keys - params.queries : params.keys;
-    for (i64 first_key = 0; first_key < keys; first_key += KEYS)
-      attend_tile(&params, states, batch, head, query, first_key);
-    UNROLL for (int r = 0; r < ROWS; r++) {
-      if (row + r < count) finish(&params, &states[r], batch, head, query + row + r);
-    }
-  }
+  i64 slots = slots_for(params.spans, params.queries, QUERIES);
+  for (i64 item = block_index(); item < params.batches * params.heads * slots; item += block_count())
+    attend(&params, item / slots / params.heads, (int)(item / slots % params.heads), (int)(item % slots));
 }

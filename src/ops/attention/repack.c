@@ -1,37 +1,43 @@
 /* Brings attention to the tensor cores by way of copies: of inputs that TMA cannot address, and of fp32 inputs that
  * the caller lets Kiln round. */
 #include "ops/repack.h"
-#include "ops/attention/attention.h"
+#include "base/integer.h"
+#include "ops/attention/hopper.h"
 
-static bool readable(const kiln_tensor *input) {
-  return kiln_dtype_in(input->dtype, KILN_HALVES) && kiln_attention_sm90_addresses(input);
-}
-
-static const char *declines(const kiln_call *call, const void *config) {
-  (void)config;
-  const kiln_attention_args *args = kiln_call_args(call);
-  if (kiln_call_operand_dtype(call, args->q.dtype) == KILN_FLOAT32)
-    return "fp32 inputs are rounded only under a tolerance, or a precision of fp16 or bf16";
-  if (readable(&args->q) && readable(&args->k) && readable(&args->v)) return "the tensors need no repacking";
-  return kiln_declines_unmappable_sizes(call);
-}
-
-static kiln_status repack(kiln_job *job, kiln_tensor *input, kiln_dtype dtype) {
-  if (readable(input)) return KILN_OK;
+kiln_status kiln_attention_repack_input(kiln_job *job, kiln_tensor *input, kiln_dtype dtype) {
+  if (kiln_hopper_reads(input)) return KILN_OK;
   kiln_tensor original = *input;
   *input = kiln_mappable_scratch(job, &original, dtype);
   return kiln_job_convert(job, original, *input);
 }
 
-static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
+const char *kiln_attention_declines_repacking(const kiln_call *call, const kiln_tensor *const *inputs, int count) {
+  if (!kiln_dtype_in(kiln_call_operand_dtype(call, inputs[0]->dtype), KILN_HALVES))
+    return "fp32 inputs are rounded only under a tolerance, or a precision of fp16 or bf16";
+  bool needed = false;
+  for (int i = 0; i < count; i++) {
+    if (kiln_tensor_elements(inputs[i]) == 0 || inputs[i]->shape[0] > KILN_MAX_MAPPED_SIZE)
+      return "a size is 0, or too large for TMA";
+    needed |= !kiln_hopper_reads(inputs[i]);
+  }
+  return needed ? NULL : "the tensors need no repacking";
+}
+
+static const char *declines(const kiln_call *call, const void *config) {
   (void)config;
   const kiln_attention_args *args = kiln_call_args(call);
-  kiln_attention_args attention = *args;
-  kiln_dtype dtype = kiln_call_operand_dtype(call, args->q.dtype);
-  KILN_TRY(repack(job, &attention.q, dtype));
-  KILN_TRY(repack(job, &attention.k, dtype));
-  KILN_TRY(repack(job, &attention.v, dtype));
-  return kiln_job_call(job, &kiln_attention_operation, &attention.header);
+  const kiln_tensor *inputs[] = {&args->q, &args->k, &args->v};
+  return kiln_attention_declines_repacking(call, inputs, KILN_COUNT(inputs));
+}
+
+static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
+  (void)config;
+  kiln_attention_args args = *(const kiln_attention_args *)kiln_call_args(call);
+  kiln_dtype dtype = kiln_call_operand_dtype(call, args.q.dtype);
+  KILN_TRY(kiln_attention_repack_input(job, &args.q, dtype));
+  KILN_TRY(kiln_attention_repack_input(job, &args.k, dtype));
+  KILN_TRY(kiln_attention_repack_input(job, &args.v, dtype));
+  return kiln_job_call(job, &kiln_attention_operation, &args.header);
 }
 
 const kiln_family kiln_attention_repack = {

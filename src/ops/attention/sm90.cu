@@ -1,27 +1,33 @@
 /* out = softmax(scale * q @ k') @ v, on Hopper's tensor cores, in one pass over the keys.
  *
- * Blocks are persistent. One producer thread loads tiles of queries, keys and values by TMA, and each of CONSUMERS
- * warpgroups takes 64 queries through the tiles of keys, last first. Weights stay in registers as the operand of the
- * second product. A consumer forms one tile's softmax while its product with the previous tile's values is running,
- * and consumers issue their products in turn, so that the tensor cores work through each other's softmax.
+ * Blocks are persistent. One producer thread finds the tasks, skips the tiles of keys that are hidden, and loads the
+ * rest by TMA. Each of CONSUMERS warpgroups takes 64 queries through those tiles, last first. Weights stay in registers
+ * as the operand of the second product. A consumer forms one tile's softmax while its product with the previous tile's
+ * values is running, even from one task to the next.
  *
- * HEAD is the head size rounded up; TMA supplies zeros for the rest. Causal work is balanced by pairing the longest
- * tile of queries with the shortest. The order of every sum is fixed, so results repeat exactly. */
-#include "ops/attention/params.cuh"
-#include "ops/attention/softmax.cuh"
-#include "ptx/ring.cuh"
-#include "ptx/staging.cuh"
-#include "ptx/wgmma.cuh"
+ * Long tasks come first, and a block takes the next when it is ready. The order of every sum is fixed all the same, so
+ * results repeat exactly. */
+#include "ops/attention/hopper.cuh"
+#include "ptx/atomic.cuh"
 
 enum {
   TILE_QUERIES = 64 * CONSUMERS,
-  BOXES = 2 * HEAD / WIDTH, /* side by side in a tile; each has rows of WIDTH bytes */
-  SCORES = TILE_KEYS / 2,   /* for each thread */
+  SCORES = TILE_KEYS / 2, /* for each thread */
   MIXED = HEAD / 2,
   MASK_WORDS = (TILE_KEYS + WARP - 1) / WARP,
-  OUT_COLUMNS = OUT_WIDTH / SIZE_OF(OUT_DTYPE),
-  TURN_BARRIER = 1
+  MASKED = KEY_MASK || SCORE_MASK,
+  TASKS = 4 /* a task is read until the next has begun, by when the producer can be two further on */
 };
+
+/* One tile of queries. A negative head means that there are no more. */
+typedef struct {
+  int batch, head, query;
+  int position; /* the key that its first query is level with */
+  int start;    /* of a packed sequence's queries */
+} task;
+
+/* A step is the first key of its tile, times 4, plus these. */
+enum { LAST = 1, ALTERED = ATTENTION_SOME_ALTERED };
 
 typedef struct {
   u8 q[QUERY_STAGES][BOXES * TILE_QUERIES * WIDTH];
@@ -29,227 +35,257 @@ typedef struct {
   u8 v[STAGES][BOXES * TILE_KEYS * WIDTH];
   u8 out[CONSUMERS * WARPGROUP / WARP][WARP_ROWS * OUT_WIDTH];
   stage_barriers q_ring[QUERY_STAGES], k_ring[STAGES], v_ring[STAGES];
+  task tasks[TASKS]; /* they come with the queries */
+  int steps[STAGES]; /* and these with the keys */
 } storage;
 STATIC_ASSERT(sizeof(storage) <= SHARED_BYTES, "shared memory");
 
+/* How many of each have begun. */
 typedef struct {
-  ring_position q, k, v;
-} positions;
+  u32 tasks, steps;
+} progress;
 
-/* One tile of queries. */
+/* ---- The producer ---- */
+
 typedef struct {
-  int batch, head, query;
-  int last_key; /* where its last tile of keys starts */
-} task;
+  int batch, head, key;
+} key_tile;
 
-/* The keys that a query can see, but for the mask. It may be negative. */
-DEVICE int keys_seen(const attention_sm90_params *p, int query) {
-  return CAUSAL ? p->keys - max_int(p->queries - 1 - query, 0) : p->keys;
+/* Values are loaded a step after their keys, as the consumers need them. */
+DEVICE void load_values(const attention_sm90_params *params, storage *shared, u32 steps, key_tile tile) {
+  if (steps == 0) return;
+  ring_position at = nth_use(steps - 1, STAGES);
+  mbarrier *full = ring_acquire(shared->v_ring, at, sizeof shared->v[0]);
+  load_tile(shared->v[at.stage], TILE_KEYS, &params->v, full, tile.batch, tile.head, tile.key);
 }
 
-/* An item is the nth tile from the end and, when tiles are paired, the nth from the start. */
-DEVICE int tasks_in(const attention_sm90_params *p, int item) {
-  return CAUSAL && p->query_tiles - 1 - item % p->items_per_head != item % p->items_per_head &&
-                 p->items_per_head < p->query_tiles
-             ? 2
-             : 1;
+DEVICE void load_keys(const attention_sm90_params *params, storage *shared, u32 steps, key_tile tile, int flags) {
+  ring_position at = nth_use(steps, STAGES);
+  ring_wait_empty(shared->k_ring, at);
+  shared->steps[at.stage] = tile.key * 4 + flags;
+  barrier_expect(&shared->k_ring[at.stage].full, sizeof shared->k[0]);
+  load_tile(shared->k[at.stage], TILE_KEYS, &params->k, &shared->k_ring[at.stage].full, tile.batch, tile.head,
+            tile.key);
 }
 
-DEVICE task locate(const attention_sm90_params *p, int item, int part) {
-  u32 nth = (u32)item % (u32)p->items_per_head, head = (u32)item / (u32)p->items_per_head;
-  int query = (part ? (int)nth : p->query_tiles - 1 - (int)nth) * TILE_QUERIES;
-  int last_key = max_int(keys_seen(p, query + TILE_QUERIES - 1) - 1, 0) / TILE_KEYS * TILE_KEYS;
-  task t = {(int)(head / (u32)p->heads), (int)(head % (u32)p->heads), query, last_key};
-  return t;
-}
-
-DEVICE void load_tile(u8 *tile, int rows, const tensor_map *map, mbarrier *full, int batch, int head, int token) {
-  UNROLL for (int box = 0; box < BOXES; box++) {
-    tma_load_4d(tile + box * rows * WIDTH, map, full, box * WIDTH / 2, token, head, batch);
+DEVICE void load_queries(const attention_sm90_params *params, storage *shared, u32 tasks, task t) {
+  ring_position at = nth_use(tasks, QUERY_STAGES);
+  ring_wait_empty(shared->q_ring, at);
+  shared->tasks[tasks % TASKS] = t;
+  mbarrier *full = &shared->q_ring[at.stage].full;
+  if (t.head < 0) {
+    barrier_arrive(full);
+    return;
   }
+  barrier_expect(full, sizeof shared->q[0]);
+  load_tile(shared->q[at.stage], TILE_QUERIES, &params->q, full, PACKED ? t.start : t.batch, t.head, t.query);
 }
 
-DEVICE void load_task(const attention_sm90_params *p, storage *shared, positions *next, task t) {
-  mbarrier *full = ring_acquire(shared->q_ring, next->q, sizeof shared->q[0]);
-  load_tile(shared->q[next->q.stage], TILE_QUERIES, &p->q, full, t.batch, t.head, t.query);
-  ring_advance(&next->q, QUERY_STAGES);
-
-  /* Keys run one tile ahead of values, as the consumers need them. */
-  int key_head = t.head / p->group;
-  ROLLED for (int key = t.last_key; key >= -TILE_KEYS; key -= TILE_KEYS) {
-    if (key >= 0) {
-      full = ring_acquire(shared->k_ring, next->k, sizeof shared->k[0]);
-      load_tile(shared->k[next->k.stage], TILE_KEYS, &p->k, full, t.batch, key_head, key);
-      ring_advance(&next->k, STAGES);
-    }
-    if (key < t.last_key) {
-      full = ring_acquire(shared->v_ring, next->v, sizeof shared->v[0]);
-      load_tile(shared->v[next->v.stage], TILE_KEYS, &p->v, full, t.batch, key_head, key + TILE_KEYS);
-      ring_advance(&next->v, STAGES);
-    }
+/* Moves tiles->first to the next tile that the masks leave something of, and gives its notes. */
+DEVICE int skip_hidden(const attention_survey *survey, const task *t, int query_tile, range *tiles) {
+  ROLLED for (; MASKED && tiles->first < tiles->end; tiles->first++) {
+    int notes = survey_notes(survey, t->batch, t->head, query_tile, tiles->first);
+    if (notes & ATTENTION_SOME_SEEN) return notes;
   }
+  return 0;
 }
 
-/* Starts scores = q @ k'. */
-DEVICE void start_scores(storage *shared, const positions *next, int consumer, float *scores) {
-  u64 q = describe_tile(shared->q[next->q.stage] + consumer * 64 * WIDTH, WIDTH, 0);
-  u64 k = describe_tile(shared->k[next->k.stage], WIDTH, 0);
-  wgmma_fence();
-  UNROLL for (int byte = 0; byte < 2 * HEAD; byte += 32) {
-    int box = byte / WIDTH * WIDTH, inside = byte % WIDTH;
-    wgmma_shared(TILE_KEYS, DTYPE, scores, descriptor_plus(q, box * TILE_QUERIES + inside), 0,
-                 descriptor_plus(k, box * TILE_KEYS + inside), 0, byte > 0);
+DEVICE void load_task(const attention_sm90_params *params, storage *shared, progress *done, key_tile *previous,
+                      int item) {
+  const attention_problem *p = &params->problem;
+  work_item work = item_at(&params->schedule, item);
+  tile_place place = place_tile(p, PACKED ? p->spans : 0, false, TILE_QUERIES, work.tile);
+  int keys = length_of(place.other), before_end = (place.nth + 1) * TILE_QUERIES;
+  task t = {(int)((u32)work.head / (u32)p->heads), (int)((u32)work.head % (u32)p->heads),
+            length_of(place.own) - before_end, keys - before_end, place.own.first};
+  if (PACKED && t.query <= -TILE_QUERIES) return;
+
+  /* A task that sees nothing still has one step, whose keys all lie before the sequence. */
+  range tiles = tiles_over(keys_seen(p, t.position, TILE_QUERIES, keys), keys, TILE_KEYS);
+  int notes = skip_hidden(&params->survey, &t, place.nth, &tiles);
+  key_tile tile = {PACKED ? place.other.first : t.batch, (int)((u32)t.head / (u32)p->group), 0};
+  bool first = true;
+  ROLLED do {
+    tile.key = tiles.first < tiles.end ? keys - (tiles.first + 1) * TILE_KEYS : -TILE_KEYS;
+    int flags = notes & ALTERED;
+    tiles.first++;
+    notes = skip_hidden(&params->survey, &t, place.nth, &tiles);
+    load_keys(params, shared, done->steps, tile, tiles.first < tiles.end ? flags : flags | LAST);
+
+    /* A single stage of queries is not free until the previous task has had all its values. */
+    if (first && QUERY_STAGES > 1) load_queries(params, shared, done->tasks++, t);
+    load_values(params, shared, done->steps++, *previous);
+    if (first && QUERY_STAGES == 1) load_queries(params, shared, done->tasks++, t);
+    *previous = tile;
+    first = false;
   }
-  wgmma_commit();
+  while (tiles.first < tiles.end)
+    ;
 }
 
-/* Starts mixed += weights @ v. */
-DEVICE void start_mixing(storage *shared, const positions *next, u32 *weights, float *mixed) {
-  u64 v = describe_tile(shared->v[next->v.stage], WIDTH, TILE_KEYS * WIDTH);
-  wgmma_pin(mixed, MIXED);
-  wgmma_pin_words(weights, SCORES / 2);
-  wgmma_fence();
-  UNROLL for (int key = 0; key < TILE_KEYS; key += 16) {
-    wgmma_registers(HEAD, DTYPE, mixed, weights + key / 4, descriptor_plus(v, key * WIDTH), 1, true);
+DEVICE void produce(const attention_sm90_params *params, storage *shared) {
+  const attention_schedule *schedule = &params->schedule;
+  progress done = {0, 0};
+  key_tile previous = {0, 0, 0};
+  ROLLED for (int item = block_index(); item < schedule->items;) {
+    /* One ticket is drawn for each item, so whoever draws the last can leave the counter at 0. */
+    int ticket = schedule->tickets ? (int)atomic_add_u32(schedule->tickets, 1) : item;
+    load_task(params, shared, &done, &previous, item);
+    if (schedule->tickets && ticket == schedule->items - 1) *schedule->tickets = 0;
+    item = block_count() + ticket;
   }
-  wgmma_commit();
+  load_values(params, shared, done.steps, previous);
+  task none = {0, -1, 0, 0, 0};
+  load_queries(params, shared, done.tasks, none);
 }
 
-/* Follows the wait for a product: its sums may be read, and the stage that it read is free. */
-DEVICE void retire(float *sums, int count, stage_barriers *ring, ring_position *at) {
-  wgmma_pin(sums, count);
-  ring_release(ring, at->stage, 1);
-  ring_advance(at, STAGES);
+/* ---- The consumers ---- */
+
+typedef struct {
+  const attention_problem *p;
+  storage *shared;
+  int warp;
+  progress begun;
+  int position; /* the key that the warp's first query is level with */
+  softmax state;
+} consumer;
+
+DEVICE const task *latest_task(const consumer *c, int back) {
+  return &c->shared->tasks[(c->begun.tasks - 1 - back) % TASKS];
 }
 
-/* A lane fetches one flag in every 32. It does so early, so that the product hides the wait. */
-DEVICE void fetch_mask(const attention_sm90_params *p, int batch, int first_key, u32 flags[MASK_WORDS]) {
-  UNROLL for (int word = 0; word < MASK_WORDS && MASKED; word++) {
-    int key = min_int(first_key + word * WARP + thread_index() % WARP, p->keys - 1);
-    flags[word] = ((const u8 *)p->mask.data)[batch * p->mask.batch + key * p->mask.token];
+DEVICE bool begin_task(consumer *c) {
+  ring_wait(c->shared->q_ring, nth_use(c->begun.tasks++, QUERY_STAGES));
+  c->position = warp_uniform(latest_task(c, 0)->position) + c->warp * WARP_ROWS;
+  return warp_uniform(latest_task(c, 0)->head) >= 0;
+}
+
+DEVICE void multiply_keys(const consumer *c, float *scores) {
+  const u8 *q = c->shared->q[(c->begun.tasks - 1) % QUERY_STAGES] + c->warp / 4 * 64 * WIDTH;
+  start_scores(TILE_KEYS, scores, q, TILE_QUERIES, c->shared->k[c->begun.steps % STAGES]);
+}
+
+DEVICE void multiply_values(const consumer *c, u32 *weights, float *mixed) {
+  start_mixing(HEAD, mixed, weights, c->shared->v[(c->begun.steps - 1) % STAGES], TILE_KEYS);
+}
+
+/* A lane fetches one of the key mask's flags in every 32. It does so early, so that the product hides the wait. */
+DEVICE int read_step(const consumer *c, u32 shown[MASK_WORDS]) {
+  int step = warp_uniform(c->shared->steps[c->begun.steps % STAGES]);
+  UNROLL for (int word = 0; word < MASK_WORDS && KEY_MASK; word++) {
+    int key = clamp_int((step >> 2) + word * WARP + thread_index() % WARP, 0, c->p->keys - 1);
+    shown[word] = key_shown(c->p, latest_task(c, 0)->batch, key);
   }
+  return step;
 }
 
-/* Sets the scores of keys that cannot be seen to -inf. Most tiles have none, and a whole warp skips them. */
-DEVICE void hide_keys(const attention_sm90_params *p, int warp_query, int first_key, const u32 flags[MASK_WORDS],
-                      float *scores) {
-  UNROLL for (int i = 0; i < SCORES && !POSITIVE_SCALE; i++) scores[i] *= p->scale;
-  if (first_key + TILE_KEYS > keys_seen(p, warp_query)) {
-    int seen[2];
-    UNROLL for (int row = 0; row < 2; row++) seen[row] =
-        keys_seen(p, warp_query + lane_row() + 8 * row) - first_key - lane_column();
-    UNROLL for (int i = 0; i < SCORES; i++) scores[i] = sum_column(i) < seen[sum_half(i)] ? scores[i] : -infinity();
-  }
-  if (!MASKED) return;
+DEVICE void apply_key_mask(const u32 shown[MASK_WORDS], float *scores) {
   u32 hidden[MASK_WORDS], any = 0;
-  UNROLL for (int word = 0; word < MASK_WORDS; word++) any |= hidden[word] = warp_ballot(!flags[word]);
-  if (any) {
-    UNROLL for (int i = 0; i < SCORES; i++) {
-      if (hidden[sum_column(i) / WARP] >> lane_column() & 1U << sum_column(i) % WARP) scores[i] = -infinity();
-    }
+  UNROLL for (int word = 0; word < MASK_WORDS; word++) any |= hidden[word] = warp_ballot(!shown[word]);
+  if (!any) return;
+  UNROLL for (int i = 0; i < SCORES; i++) {
+    if (hidden[sum_column(i) / WARP] >> lane_column() & 1U << sum_column(i) % WARP) scores[i] = -infinity();
   }
 }
 
-DEVICE void await_turn(int consumer) {
-  if (CONSUMERS > 1) named_sync(TURN_BARRIER + consumer, 2 * WARPGROUP);
-}
-
-DEVICE void pass_turn(int consumer) {
-  if (CONSUMERS > 1) named_arrive(TURN_BARRIER + (consumer + 1) % CONSUMERS, 2 * WARPGROUP);
-}
-
-/* A softmax needs a positive gain, so any other scale is applied to the scores instead. */
-DEVICE float gain_of(const attention_sm90_params *p) { return POSITIVE_SCALE ? p->scale * LOG2_E : LOG2_E; }
-
-DEVICE void store_results(const attention_sm90_params *p, u8 *box, task t, int warp_query, const softmax *state,
-                          const float *mixed) {
-  UNROLL for (int column = 0; column < HEAD && OUT_MAPPED; column += OUT_COLUMNS) {
-    stage_sums(box, 1, OUT_WIDTH, OUT_DTYPE, mixed + column / 2);
-    if (thread_index() % WARP == 0) {
-      tma_store_4d(&p->out, box, column, warp_query, t.head, t.batch);
-      tma_store_commit();
-    }
-  }
-  UNROLL for (int i = 0; i < MIXED && !OUT_MAPPED; i++) {
-    const attention_tensor *out = &p->unmapped_out;
-    int query = warp_query + lane_row() + 8 * sum_half(i), channel = lane_column() + sum_column(i);
-    i64 offset = t.batch * out->batch + t.head * out->head + query * out->token + channel * out->channel;
-    if (query < p->queries && channel < p->head_size) store_float(out->data, OUT_DTYPE, offset, mixed[i]);
-  }
-  UNROLL for (int row = 0; row < 2 && WITH_LSE; row++) {
-    int query = warp_query + lane_row() + 8 * row;
-    i64 offset = t.batch * p->lse.batch + t.head * p->lse.head + query * p->lse.token;
-    if (lane_column() == 0 && query < p->queries)
-      store_float(p->lse.data, F32, offset, softmax_log_sum(state, row, gain_of(p)));
+DEVICE void apply_score_mask(const consumer *c, int key, float *scores) {
+  const task *t = latest_task(c, 0);
+  const attention_tensor *mask = &c->p->score_mask;
+  int query = t->query + c->warp * WARP_ROWS + lane_row();
+  i64 rows[2] = {offset_of(mask, t->batch, max_int(query, 0), t->head),
+                 offset_of(mask, t->batch, max_int(query + 8, 0), t->head)};
+  UNROLL for (int i = 0; i < SCORES; i++) {
+    i64 column = max_int(key + lane_column() + sum_column(i), 0) * mask->channel;
+    scores[i] = add_bias(scores[i], bias_at(c->p, SCORE_MASK, rows[sum_half(i)] + column));
   }
 }
 
-DEVICE void attend(const attention_sm90_params *p, storage *shared, positions *next, int warp, task t) {
-  int consumer = warp / 4, warp_query = t.query + warp * WARP_ROWS;
-  float scores[SCORES], mixed[MIXED] = {0};
-  u32 weights[SCORES / 2], flags[MASK_WORDS];
-  softmax state = softmax_start();
+/* Follows the wait for a step's scores, and turns them into weights. Most tiles hide nothing from a warp. */
+DEVICE void weigh(consumer *c, int step, const u32 shown[MASK_WORDS], float *scores) {
+  const attention_problem *p = c->p;
+  wgmma_pin(scores, SCORES);
+  ring_release(c->shared->k_ring, c->begun.steps % STAGES, 1);
+  if (step & LAST) ring_release(c->shared->q_ring, (c->begun.tasks - 1) % QUERY_STAGES, 1);
 
-  fetch_mask(p, t.batch, t.last_key, flags);
-  ring_wait(shared->q_ring, next->q);
-  ring_wait(shared->k_ring, next->k);
-  start_scores(shared, next, consumer, scores);
+  scale_scores(p, scores, SCORES);
+  int key = step >> 2, level = c->position - key, own = level + lane_row();
+  if (SCORE_MASK && step & ALTERED) apply_score_mask(c, key, scores);
+  if (KEY_MASK) apply_key_mask(shown, scores);
+  if (level + p->right + 1 < TILE_KEYS) hide_from(scores, SCORES, own + p->right + 1, own + p->right + 9);
+  if (max_int(level + WARP_ROWS - 1 - p->left, -key) > 0)
+    hide_before(scores, SCORES, max_int(own - p->left, -key), max_int(own + 8 - p->left, -key));
+  softmax_weigh(p, &c->state, scores, SCORES);
+  wgmma_pin(scores, SCORES);
+
+  /* Waiting here also stops ptxas from moving the next wgmma_wait() above the softmax. */
+  ring_wait(c->shared->v_ring, nth_use(c->begun.steps, STAGES));
+}
+
+DEVICE void await_values(const consumer *c, float *mixed) {
   wgmma_wait(0);
-  retire(scores, SCORES, shared->k_ring, &next->k);
-  hide_keys(p, warp_query, t.last_key, flags, scores);
-  softmax_weigh(&state, scores, SCORES, gain_of(p));
-  pack_sums(weights, scores, SCORES, DTYPE);
-  ring_wait(shared->v_ring, next->v);
+  wgmma_pin(mixed, MIXED);
+  ring_release(c->shared->v_ring, (c->begun.steps - 1) % STAGES, 1);
+}
 
-  ROLLED for (int key = t.last_key - TILE_KEYS; key >= 0; key -= TILE_KEYS) {
-    fetch_mask(p, t.batch, key, flags);
-    ring_wait(shared->k_ring, next->k);
-    await_turn(consumer);
-    start_scores(shared, next, consumer, scores);
-    start_mixing(shared, next, weights, mixed);
-    pass_turn(consumer);
-
+/* Mixes in the previous step's values, if `mixes`, while it forms the next step's weights. It gives that step. */
+DEVICE int take_step(consumer *c, bool mixes, u32 *weights, float *mixed) {
+  float scores[SCORES];
+  u32 shown[MASK_WORDS];
+  ring_wait(c->shared->k_ring, nth_use(c->begun.steps, STAGES));
+  await_turn(c->warp / 4, CONSUMERS);
+  multiply_keys(c, scores);
+  if (mixes) multiply_values(c, weights, mixed);
+  pass_turn(c->warp / 4, CONSUMERS);
+  int step = read_step(c, shown);
+  if (mixes)
     wgmma_wait(1);
-    retire(scores, SCORES, shared->k_ring, &next->k);
-    hide_keys(p, warp_query, key, flags, scores);
-    softmax_weigh(&state, scores, SCORES, gain_of(p));
-    wgmma_pin(scores, SCORES);
-
-    /* Waiting here for the next values also stops ptxas from moving the wait below above the softmax. */
-    ring_position following = next->v;
-    ring_advance(&following, STAGES);
-    ring_wait(shared->v_ring, following);
-
+  else
     wgmma_wait(0);
-    retire(mixed, MIXED, shared->v_ring, &next->v);
-    scale_rows(mixed, MIXED, state.fade);
-    pack_sums(weights, scores, SCORES, DTYPE);
-  }
-  ring_release(shared->q_ring, next->q.stage, 1);
-  ring_advance(&next->q, QUERY_STAGES);
-
-  start_mixing(shared, next, weights, mixed);
-  wgmma_wait(0);
-  retire(mixed, MIXED, shared->v_ring, &next->v);
-  softmax_finish(&state, mixed, MIXED);
-  store_results(p, shared->out[warp], t, warp_query, &state, mixed);
+  weigh(c, step, shown, scores);
+  if (mixes) await_values(c, mixed);
+  pack_sums(weights, scores, SCORES, DTYPE);
+  c->begun.steps++;
+  return step;
 }
 
-DEVICE void produce(const attention_sm90_params *p, storage *shared) {
-  positions next = {{0, 0}, {0, 0}, {0, 0}};
-  for (int item = block_index(); item < p->items; item += block_count()) {
-    ROLLED for (int part = 0; part < tasks_in(p, item); part++) load_task(p, shared, &next, locate(p, item, part));
-  }
+/* Stores the results of the task before the latest. */
+DEVICE void finish_task(const consumer *c, softmax *state, float *mixed) {
+  const attention_problem *p = c->p;
+  task t = *latest_task(c, 1);
+  int query = t.query + c->warp * WARP_ROWS;
+  softmax_finish(state, mixed, MIXED);
+  destination to = {&p->out, offset_of(&p->out, t.batch, t.start + query, t.head), -query, p->head_size};
+  store_rows(to, OUT_DTYPE, c->shared->out[c->warp], OUT_WIDTH, mixed, HEAD);
+
+  int second = thread_index() % 2, row = query + lane_row() + 8 * second;
+  softmax own = {{second ? state->base[1] : state->base[0]}, {second ? state->total[1] : state->total[0]}, {0}};
+  if (p->lse.dtype && thread_index() % 4 < 2 && row >= 0)
+    store_float(p->lse.data, F32, offset_of(&p->lse, t.batch, t.start + row, t.head), softmax_log_sum(&own, 0));
 }
 
-DEVICE void consume(const attention_sm90_params *p, storage *shared, int warp) {
-  positions next = {{0, 0}, {0, 0}, {0, 0}};
-  if (warp / 4 == CONSUMERS - 1) pass_turn(CONSUMERS - 1);
-  for (int item = block_index(); item < p->items; item += block_count()) {
-    ROLLED for (int part = 0; part < tasks_in(p, item); part++) attend(p, shared, &next, warp, locate(p, item, part));
+DEVICE void consume(const attention_problem *p, storage *shared, int warp) {
+  consumer c = {p, shared, warp, {0, 0}, 0, softmax_start()};
+  if (!begin_task(&c)) return;
+  if (warp / 4 == CONSUMERS - 1) pass_turn(CONSUMERS - 1, CONSUMERS);
+  float mixed[MIXED] = {0};
+  u32 weights[SCORES / 2];
+  int step = take_step(&c, false, weights, mixed);
+  ROLLED for (;;) {
+    ROLLED while (!(step & LAST)) {
+      step = take_step(&c, true, weights, mixed);
+      scale_rows(mixed, MIXED, c.state.fade);
+    }
+    if (!begin_task(&c)) break;
+    softmax finished = c.state;
+    c.state = softmax_start();
+    step = take_step(&c, true, weights, mixed);
+    finish_task(&c, &finished, mixed);
+    UNROLL for (int i = 0; i < MIXED; i++) mixed[i] = 0;
   }
-  if (warp / 4 == 0) await_turn(0); /* leaves no barrier half open */
-  if (thread_index() % WARP == 0) tma_store_wait(0);
+  multiply_values(&c, weights, mixed);
+  await_values(&c, mixed);
+  finish_task(&c, &c.state, mixed);
+  if (warp / 4 == 0) await_turn(0, CONSUMERS); /* leaves no barrier half open */
 }
 
 KERNEL(attention_sm90, attention_sm90_params) {
@@ -260,7 +296,6 @@ KERNEL(attention_sm90, attention_sm90_params) {
     tma_prefetch_map(&params.q);
     tma_prefetch_map(&params.k);
     tma_prefetch_map(&params.v);
-    if (OUT_MAPPED) tma_prefetch_map(&params.out);
     ring_init(shared->q_ring, QUERY_STAGES, CONSUMERS * 4);
     ring_init(shared->k_ring, STAGES, CONSUMERS * 4);
     ring_init(shared->v_ring, STAGES, CONSUMERS * 4);
@@ -270,10 +305,10 @@ KERNEL(attention_sm90, attention_sm90_params) {
   await_previous_kernel();
 
   if (warp >= CONSUMERS * 4) {
-    if (CONSUMERS > 1) registers_release(CONSUMERS == 2 ? 24 : 32);
+    if (CONSUMERS > 1) registers_release(CONSUMERS == 2 ? 40 : 32);
     if (producer) produce(&params, shared);
   } else {
-    if (CONSUMERS > 1) registers_claim(CONSUMERS == 2 ? 240 : 160);
-    consume(&params, shared, warp);
+    if (CONSUMERS > 1) registers_claim(CONSUMERS == 2 ? 232 : 160);
+    consume(&params.problem, shared, warp);
   }
 }

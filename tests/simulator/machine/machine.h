@@ -86,6 +86,9 @@ typedef struct {
   tensor_map map;
   const gpu_thread *issuer;
   int group, offset, at[5];
+  int bytes;
+  char *run; /* where a bulk store goes, which has no map */
+  bool adds;
 } gpu_store;
 
 /* A copy_async() that has not been waited for. */

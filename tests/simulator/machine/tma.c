@@ -87,20 +87,45 @@ void tma_multicast_3d(void *to, const tensor_map *map, mbarrier *barrier, int x,
 
 void async_proxy_fence(void) { gpu.thread->proxy_fences++; }
 
-/* A store owns its shared memory until it is waited for. Its data moves at once, or only then. */
-static void store(const tensor_map *encoded, const void *from, const int *at, int rank) {
+static void move_out(const gpu_store *issued) {
   gpu_block *block = gpu.thread->block;
+  const char *from = block->shared + issued->offset;
+  if (!issued->run)
+    move_box(fields_of(&issued->map), issued->at, block->shared, issued->offset, false);
+  else if (!issued->adds)
+    memcpy(issued->run, from, issued->bytes);
+  else
+    for (int i = 0; i < issued->bytes / 4; i++) ((float *)issued->run)[i] += ((const float *)from)[i];
+}
+
+/* A store owns its shared memory until it is waited for. Its data moves at once, or only then. */
+static void issue(gpu_store issued) {
+  gpu_block *block = gpu.thread->block;
+  if (block->store_count == MAX_STORES) fault("more than %d TMA stores are issued with no wait", MAX_STORES);
+  async_read_begin(block, issued.offset, issued.bytes, "TMA store");
+  issued.issuer = gpu.thread, issued.group = gpu.thread->store_groups;
+  block->stores[block->store_count++] = issued;
+  if (!block->cluster->late_waits) move_out(&issued);
+}
+
+static void store(const tensor_map *encoded, const void *from, const int *at, int rank) {
   const map_fields *map = fields_of(encoded);
-  int offset = check_copy(map, from, at, rank, "TMA store");
+  gpu_store issued = {.map = *encoded, .offset = check_copy(map, from, at, rank, "TMA store"), .bytes = box_bytes(map)};
   for (int axis = 0; axis < rank; axis++)
     if (at[axis] < 0) fault("a TMA store has the negative coordinate %d", at[axis]);
-  if (block->store_count == MAX_STORES) fault("more than %d TMA stores are issued with no wait", MAX_STORES);
-  async_read_begin(block, offset, box_bytes(map), "TMA store");
-  gpu_store *issued = &block->stores[block->store_count++];
-  *issued = (gpu_store){*encoded, gpu.thread, gpu.thread->store_groups, offset, {0}};
-  memcpy(issued->at, at, rank * sizeof *at);
-  if (!block->cluster->late_waits) move_box(map, at, block->shared, offset, false);
+  memcpy(issued.at, at, rank * sizeof *at);
+  issue(issued);
 }
+
+static void store_run(void *to, const void *from, int bytes, bool adds) {
+  if (bytes <= 0 || bytes % CHUNK) fault("a bulk store has %d bytes, which is no multiple of %d", bytes, CHUNK);
+  global_access(to, bytes, CHUNK, "bulk store");
+  issue(
+      (gpu_store){.offset = shared_offset(from, bytes, CHUNK, "bulk store"), .bytes = bytes, .run = to, .adds = adds});
+}
+
+void bulk_store(void *to, const void *from, int bytes) { store_run(to, from, bytes, false); }
+void bulk_add(float *to, const float *from, int bytes) { store_run(to, from, bytes, true); }
 
 void tma_store_3d(const tensor_map *map, const void *from, int x, int y, int z) {
   store(map, from, (int[]){x, y, z}, 3);
@@ -126,9 +151,10 @@ void tma_store_wait(int pending) {
       block->stores[kept++] = *issued;
       continue;
     }
-    const map_fields *map = fields_of(&issued->map);
-    if (late) move_box(map, issued->at, block->shared, issued->offset, false);
-    async_read_end(block, issued->offset, box_bytes(map));
+    if (late) move_out(issued);
+    async_read_end(block, issued->offset, issued->bytes);
   }
   block->store_count = kept;
 }
+
+void tma_store_finish(void) { tma_store_wait(0); }

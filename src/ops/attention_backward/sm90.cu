@@ -1,0 +1,294 @@
+/* The gradients of attention on Hopper's tensor cores, in one pass with five products:
+ *
+ *     weights = exp(scale * k @ q' - lse)                 grad_v += weights @ grad_out
+ *     slopes = weights * (v @ grad_out' - delta)          grad_k += slopes @ q          grad_q += slopes' @ k
+ *
+ * A persistent block holds a tile of keys, and takes it through the tiles of queries that see it. Each of two consumer
+ * warpgroups keeps the sums of grad_k and grad_v for 64 keys in registers. Heads above 128 would not fit, so there the
+ * two have the same keys, and HELD channels each.
+ *
+ * The product for grad_q needs both consumers' slopes, so it lags a step behind. That leaves them free to take turns at
+ * the tensor cores. Its results are added to global memory, in a fixed order if ORDERED. */
+#include "ops/attention_backward/sm90_tasks.cuh"
+
+enum {
+  SCORES = TILE_QUERIES / 2, /* for each thread */
+  SHARES_KEYS = TILE_KEYS == 64,
+  TURN_TAKERS = TURNS ? CONSUMERS : 1
+};
+
+typedef struct {
+  const backward_sm90_params *params;
+  storage *shared;
+  int warp;
+  u32 weighed, multiplied; /* steps whose slopes have been formed, and used for grad_q */
+  int key, position;       /* the warp's first key, and the last tile's column that it is level with */
+} consumer;
+
+/* The operands of a step's last products. */
+typedef struct {
+  u32 weights[SCORES / 2], slopes[SCORES / 2];
+} step_words;
+
+typedef struct {
+  float k[HELD / 2], v[HELD / 2];
+} key_sums;
+
+DEVICE int first_row(const consumer *c) { return SHARES_KEYS ? 0 : c->warp / 4 * 64; }
+DEVICE int first_channel(const consumer *c) { return SHARES_KEYS ? c->warp / 4 * HELD : 0; }
+
+/* The warp's rows in one box of the next stage of slopes. */
+DEVICE u8 *own_slopes(const consumer *c, int box) {
+  return c->shared->slopes[c->weighed % SLOPE_STAGES][box] + c->warp * WARP_ROWS * WIDTH;
+}
+
+DEVICE void apply_masks(const consumer *c, int step, float *scores) {
+  const attention_problem *p = &c->params->problem;
+  const task *t = &c->shared->task;
+  int query = step_query(t, step) + lane_column();
+  UNROLL for (int half = 0; half < 2; half++) {
+    int key = max_int(c->key + lane_row() + 8 * half, 0);
+    bool hidden = KEY_MASK && !key_shown(p, t->batch, key);
+    i64 row = offset_of(&p->score_mask, t->batch, 0, step_head(t, step)) + key * p->score_mask.channel;
+    UNROLL for (int i = 0; i < SCORES; i++) {
+      if (sum_half(i) != half) continue;
+      float bias =
+          SCORE_MASK ? bias_at(p, SCORE_MASK, row + max_int(query + sum_column(i), 0) * p->score_mask.token) : 0;
+      scores[i] = hidden ? -infinity() : add_bias(scores[i], bias);
+    }
+  }
+}
+
+/* Rows are keys here, and columns queries. Most tiles hide nothing from a warp. */
+DEVICE void hide_scores(const consumer *c, int step, float *scores) {
+  const attention_problem *p = &c->params->problem;
+  if (MASKED && step_notes(c->params, &c->shared->task, step) & ATTENTION_SOME_ALTERED) apply_masks(c, step, scores);
+  int level = c->position + step_tile(step) * TILE_QUERIES, own = level + lane_row(), key = c->key + lane_row();
+  if (level + WARP_ROWS - 1 - p->right > 0) hide_before(scores, SCORES, own - p->right, own + 8 - p->right);
+  if (level + p->left + 1 < TILE_QUERIES || c->key < 0)
+    hide_from(scores, SCORES, key < 0 ? 0 : own + p->left + 1, key + 8 < 0 ? 0 : own + p->left + 9);
+}
+
+/* Takes each query's delta from the gradients of its weights. */
+DEVICE void subtract_deltas(const float *deltas, float *slopes) {
+  wgmma_wait(0);
+  wgmma_pin(slopes, SCORES);
+  UNROLL for (int i = 0; i < SCORES; i += 4) {
+    float pair[2];
+    load_floats(pair, deltas, F32, lane_column() + sum_column(i), 2);
+    UNROLL for (int j = 0; j < 4; j++) slopes[i + j] -= pair[j % 2];
+  }
+}
+
+/* Follows the start of a step's first two products, and leaves its slopes in shared memory too. */
+DEVICE void weigh(consumer *c, int step, float *scores, float *slopes, step_words *words) {
+  const attention_problem *p = &c->params->problem;
+  const float *bases = c->shared->statistics[c->weighed % STAGES], *deltas = bases + TILE_QUERIES;
+  wgmma_wait(1);
+  wgmma_pin(scores, SCORES);
+  scale_scores(p, scores, SCORES);
+  if (SOFTCAP) {
+    subtract_deltas(deltas, slopes);
+    float inverse = fast_reciprocal(p->softcap);
+    UNROLL for (int i = 0; i < SCORES; i++) slopes[i] *= 1 - (scores[i] * inverse) * (scores[i] * inverse);
+  }
+  hide_scores(c, step, scores);
+  UNROLL for (int i = 0; i < SCORES; i += 4) {
+    float pair[2];
+    load_floats(pair, bases, F32, lane_column() + sum_column(i), 2);
+    UNROLL for (int j = 0; j < 4; j++) scores[i + j] = weight_of(p, scores[i + j], pair[j % 2]);
+  }
+  wgmma_pin(scores, SCORES);
+
+  /* Waiting here also stops ptxas from moving the next wgmma_wait() above the exponentials. */
+  ring_wait_empty(c->shared->slope_ring, nth_use(c->weighed, SLOPE_STAGES));
+  if (!SOFTCAP) subtract_deltas(deltas, slopes);
+  UNROLL for (int i = 0; i < SCORES; i++) slopes[i] *= scores[i];
+  pack_sums(words->weights, scores, SCORES, DTYPE);
+  pack_sums(words->slopes, slopes, SCORES, DTYPE);
+
+  int lane = thread_index() % WARP;
+  UNROLL for (int column = 0; column < TILE_QUERIES; column += 16) {
+    int offset = lane % 16 * WIDTH + column % 64 * 2 + lane / 16 * 16;
+    store_matrices(own_slopes(c, column / 64) + swizzle(offset, WIDTH), words->slopes + column / 4);
+  }
+  async_proxy_fence();
+  warp_sync();
+  if (lane == 0) barrier_arrive(&c->shared->slope_ring[c->weighed % SLOPE_STAGES].full);
+  c->weighed++;
+}
+
+/* Starts one of the consumer's pieces of slopes' @ k, for the oldest stage of slopes. */
+DEVICE void start_piece(const consumer *c, int own_piece, float *sums) {
+  int piece = c->warp / 4 * OWN_PIECES + own_piece;
+  const u8 *slopes = c->shared->slopes[c->multiplied % SLOPE_STAGES][piece / BOXES];
+  u64 left = describe(slopes + (SHARES_KEYS ? c->warp / 4 * 64 * WIDTH : 0), 0);
+  u64 right = describe(c->shared->k + piece % BOXES * TILE_KEYS * WIDTH, 0);
+  wgmma_fence();
+  UNROLL for (int key = 0; key < TILE_KEYS; key += 16) {
+    wgmma_shared(PIECE, DTYPE, sums, descriptor_plus(left, key * WIDTH), 1, descriptor_plus(right, key * WIDTH), 1,
+                 key > 0);
+  }
+  wgmma_commit();
+}
+
+DEVICE void stage_piece(const consumer *c, int own_piece, float *sums) {
+  float *staged = c->shared->sums[c->warp / 4] + own_piece * 64 * PIECE;
+  wgmma_pin(sums, PIECE / 2);
+  if (own_piece == OWN_PIECES - 1) ring_release(c->shared->slope_ring, c->multiplied % SLOPE_STAGES, 1);
+  if (own_piece == 0) ring_wait_empty(c->shared->sum_ring[c->warp / 4], nth_use(c->multiplied, 1));
+  UNROLL for (int i = 0; i < PIECE / 2; i += 4) {
+    store_floats(staged, F32, i * WARPGROUP + thread_index() % WARPGROUP * 4, sums + i, 4);
+  }
+}
+
+DEVICE void start_key_sums(const consumer *c, step_words *words, key_sums *sums) {
+  int stage = (int)((c->weighed - 1) % STAGES), offset = first_channel(c) * 2 * TILE_QUERIES;
+  start_mixing(HELD, sums->v, words->weights, c->shared->grad_out[stage] + offset, TILE_QUERIES);
+  start_mixing(HELD, sums->k, words->slopes, c->shared->q[stage] + offset, TILE_QUERIES);
+}
+
+/* Follows the wait for start_key_sums(). */
+DEVICE void release_queries(const consumer *c, step_words *words, key_sums *sums) {
+  wgmma_pin(sums->v, HELD / 2);
+  wgmma_pin(sums->k, HELD / 2);
+  wgmma_pin_words(words->weights, SCORES / 2);
+  wgmma_pin_words(words->slopes, SCORES / 2);
+  ring_release(c->shared->query_ring, (c->weighed - 1) % STAGES, 1);
+}
+
+/* Forms the oldest stage's pieces of grad_q and hands them on. With `words`, start_key_sums() runs meanwhile. */
+DEVICE void multiply_slopes(consumer *c, step_words *words, key_sums *sums) {
+  ring_wait(c->shared->slope_ring, nth_use(c->multiplied, SLOPE_STAGES));
+  UNROLL for (int piece = 0; piece < OWN_PIECES; piece++) {
+    float piece_sums[PIECE / 2];
+    start_piece(c, piece, piece_sums);
+    if (words && piece == OWN_PIECES - 1) {
+      start_key_sums(c, words, sums);
+      wgmma_wait(2);
+    } else {
+      wgmma_wait(0);
+    }
+    stage_piece(c, piece, piece_sums);
+  }
+  async_proxy_fence();
+  warp_sync();
+  if (thread_index() % WARP == 0) barrier_arrive(&c->shared->sum_ring[c->warp / 4][0].full);
+  c->multiplied++;
+}
+
+/* Forms a step's words. If it `follows` another, that one's key sums have been started, and the turn is ours. */
+DEVICE void take_step(consumer *c, int step, bool follows, step_words *words, key_sums *sums) {
+  float scores[SCORES], slopes[SCORES];
+  storage *shared = c->shared;
+  ring_position at = nth_use(c->weighed, STAGES);
+  if (follows && STAGES == 1) {
+    wgmma_wait(0);
+    release_queries(c, words, sums);
+  }
+  ring_wait(shared->query_ring, at);
+  start_scores(TILE_QUERIES, scores, shared->k + first_row(c) * WIDTH, TILE_KEYS, shared->q[at.stage]);
+  if (follows && STAGES > 1) {
+    wgmma_wait(1);
+    release_queries(c, words, sums);
+  }
+  start_scores(TILE_QUERIES, slopes, shared->v + first_row(c) * WIDTH, TILE_KEYS, shared->grad_out[at.stage]);
+  if (follows) pass_turn(c->warp / 4, TURN_TAKERS);
+  weigh(c, step, scores, slopes, words);
+}
+
+DEVICE int next_step(const consumer *c, int step) {
+  return MASKED ? warp_uniform(skip_hidden(c->params, &c->shared->task, step)) : step;
+}
+
+DEVICE void take_steps(consumer *c, int step, int end, key_sums *sums) {
+  step_words words;
+  take_step(c, step, false, &words, sums);
+  step = next_step(c, step + 1);
+  if (step < end) {
+    await_turn(c->warp / 4, TURN_TAKERS);
+    start_key_sums(c, &words, sums);
+    take_step(c, step, true, &words, sums);
+    ROLLED while ((step = next_step(c, step + 1)) < end) {
+      await_turn(c->warp / 4, TURN_TAKERS);
+      multiply_slopes(c, &words, sums);
+      take_step(c, step, true, &words, sums);
+    }
+    multiply_slopes(c, 0, sums);
+  }
+  multiply_slopes(c, &words, sums);
+  ring_release(c->shared->key_ring, 0, 1);
+  wgmma_wait(0);
+  release_queries(c, &words, sums);
+}
+
+/* The results pass through the warp's rows in the next stage of slopes. */
+DEVICE void store_key_sums(const consumer *c, int batch, int head, int start, key_sums *sums) {
+  const attention_problem *p = &c->params->problem;
+  const attention_tensor *k = &c->params->grad.k, *v = &c->params->grad.v;
+  int channel = first_channel(c), channels = p->head_size - channel;
+  destination to_k = {k, offset_of(k, batch, start + c->key, head) + channel * k->channel, -c->key, channels};
+  destination to_v = {v, offset_of(v, batch, start + c->key, head) + channel * v->channel, -c->key, channels};
+  UNROLL for (int i = 0; i < HELD / 2; i++) sums->k[i] *= p->scale;
+  ring_wait_empty(c->shared->slope_ring, nth_use(c->weighed, SLOPE_STAGES));
+  store_rows(to_v, V_DTYPE, own_slopes(c, 0), BOX_WIDTH(SIZE_OF(V_DTYPE) * HELD), sums->v, HELD);
+  store_rows(to_k, K_DTYPE, own_slopes(c, 0), BOX_WIDTH(SIZE_OF(K_DTYPE) * HELD), sums->k, HELD);
+  warp_sync();
+}
+
+DEVICE void consume(const backward_sm90_params *params, storage *shared, int warp) {
+  consumer c = {params, shared, warp, 0, 0, 0, 0};
+  const task *t = &shared->task;
+  if (warp / 4 == CONSUMERS - 1) pass_turn(CONSUMERS - 1, TURN_TAKERS);
+  ROLLED for (u32 tasks = 0;; tasks++) {
+    ring_wait(shared->key_ring, nth_use(tasks, 1));
+    int head = warp_uniform(t->head);
+    if (head < 0) break;
+    int batch = warp_uniform(t->batch), start = warp_uniform(t->keys.first);
+    c.key = warp_uniform(t->key) + first_row(&c) + warp % 4 * WARP_ROWS;
+    c.position = c.key - warp_uniform(length_of(t->keys)) + TILE_QUERIES;
+    int step = next_step(&c, warp_uniform(t->steps.first)), end = warp_uniform(t->steps.end);
+    c.weighed = c.multiplied = warp_uniform(c.weighed); /* so that they stay in uniform registers */
+    key_sums sums = {{0}, {0}};
+    if (step < end)
+      take_steps(&c, step, end, &sums);
+    else
+      ring_release(shared->key_ring, 0, 1);
+    store_key_sums(&c, batch, head, start, &sums);
+  }
+  if (warp / 4 == 0) await_turn(0, TURN_TAKERS); /* leaves no barrier half open */
+}
+
+DEVICE void init_warp_ring(stage_barriers *ring, int stages, int writers, int readers) {
+  for (int stage = 0; stage < stages; stage++) {
+    barrier_init(&ring[stage].full, writers);
+    barrier_init(&ring[stage].empty, readers);
+  }
+}
+
+KERNEL(attention_backward_sm90, backward_sm90_params) {
+  storage *shared = (storage *)shared_memory();
+  int warp = warp_uniform(thread_index() / WARP), helper = warp - CONSUMERS * 4;
+  if (thread_index() == 0) {
+    tma_prefetch_map(&params.q);
+    tma_prefetch_map(&params.k);
+    tma_prefetch_map(&params.v);
+    tma_prefetch_map(&params.grad_out);
+    ring_init(shared->key_ring, 1, CONSUMERS * 4 + CONSUMERS);
+    ring_init(shared->query_ring, STAGES, CONSUMERS * 4);
+    init_warp_ring(shared->slope_ring, SLOPE_STAGES, CONSUMERS * 4, CONSUMERS * 4);
+    for (int i = 0; i < CONSUMERS; i++) init_warp_ring(shared->sum_ring[i], 1, 4, 1);
+    barrier_init_fence();
+  }
+  block_sync();
+  await_previous_kernel();
+
+  if (helper >= 0) {
+    registers_release(40);
+    if (thread_index() % WARP == 0 && helper == CONSUMERS) load(&params, shared);
+    if (thread_index() % WARP == 0 && helper < CONSUMERS) add_sums(&params, shared, helper);
+  } else {
+    registers_claim(232);
+    consume(&params, shared, warp);
+  }
+}
