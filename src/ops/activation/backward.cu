@@ -8,7 +8,7 @@ KERNEL(activation_backward, row_params) {
   row_walk walk = {0};
   start_walk(&walk, &params);
   FOR_ROWS(&walk) {
-    FOR_PIECES(&walk, v) {
+    WRITE_PIECES(&walk, v) {
       float x[VECTOR], up[VECTOR], grad[VECTOR], grad_x[VECTOR];
       get(&walk, X, v, x);
       get(&walk, UP, v, up);

@@ -45,9 +45,9 @@ KERNEL(cross_entropy_backward, cross_entropy_params) {
   FOR_ROWS(&walk) {
     factors f = factors_of(&params, &walk);
     if (is_plain(&params)) {
-      FOR_PIECES(&walk, v) differentiate_piece(&params, &walk, f, v, true);
+      WRITE_PIECES(&walk, v) differentiate_piece(&params, &walk, f, v, true);
     } else {
-      FOR_PIECES(&walk, v) differentiate_piece(&params, &walk, f, v, false);
+      WRITE_PIECES(&walk, v) differentiate_piece(&params, &walk, f, v, false);
     }
   }
 }

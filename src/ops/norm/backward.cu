@@ -50,7 +50,7 @@ DEVICE void differentiate_row(const norm_params *params, row_walk *walk, moments
   float projection = totals[0] * walk->p->inverse_width;
   float average = PRESENT(MEAN) ? totals[1] * walk->p->inverse_width : 0;
 
-  FOR_PIECES(walk, v) {
+  WRITE_PIECES(walk, v) {
     get_terms(params, walk, m, v, &t);
     get(walk, GRAD_SUM, v, result);
     FOR_ELEMENTS(i, v) result[i] += (t.weighted[i] - t.normal[i] * projection - average) * m.rstd;

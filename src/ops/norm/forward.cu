@@ -42,7 +42,7 @@ DEVICE void normalize_row(const norm_params *params, row_walk *walk) {
   float lack = CENTRES ? totals[1] * p->inverse_width : 0, variance = totals[0] * p->inverse_width - lack * lack;
   float rstd = rsqrtf((variance < 0 ? 0 : variance) + params->eps);
 
-  FOR_PIECES(walk, v) {
+  WRITE_PIECES(walk, v) {
     float weight[VECTOR], bias[VECTOR];
     get(walk, WEIGHT, v, weight);
     get(walk, BIAS, v, bias);

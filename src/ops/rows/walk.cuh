@@ -4,7 +4,7 @@
  *     FOR_ROWS(&walk) {
  *       FOR_PIECES(&walk, v) { get(&walk, X, v, x); ... }
  *       row_sum(&walk, totals, 1);
- *       FOR_PIECES(&walk, v) { get(&walk, X, v, x); ... put(&walk, OUT, v, y); }
+ *       WRITE_PIECES(&walk, v) { get(&walk, X, v, x); ... put(&walk, OUT, v, y); }
  *     }
  *
  * A row belongs to a team (team.cuh), whose members take turns at its pieces of VECTOR elements, PIECES each. With
@@ -143,9 +143,9 @@ DEVICE void get(const row_walk *walk, int operand, int v, float *values) {
   unpack_piece(values, operand, packed, piece_length(v));
 }
 
-/* An absent output is skipped. */
+/* For the last pass. An absent output is skipped. */
 DEVICE void put(const row_walk *walk, int operand, int v, const float *values) {
-  if (!PRESENT(operand) || !row_is_real(walk)) return;
+  if (!PRESENT(operand)) return;
   char *to = address_of(walk->p, operand, walk->row, piece_column(&walk->mine, v));
   store_piece(walk->p, operand, to, values, piece_length(v));
 }
@@ -286,10 +286,15 @@ DEVICE bool enter_round(row_walk *walk, int round) {
 /* Runs once for each row of this thread's team, after start_walk(). */
 #define FOR_ROWS(walk) for (; enter_row(walk); leave_row(walk))
 
-/* One pass over this thread's pieces of the row, and over the elements of one. */
+/* One pass over this thread's pieces of the row. */
 #define FOR_PIECES(walk, v)                              \
   for (int round = 0; enter_round(walk, round); round++) \
   UNROLL for (int v = 0; v < SLOTS; v++) if (has_piece(&(walk)->mine, v))
+
+/* The last pass, which a team that only repeats a row leaves out. */
+#define WRITE_PIECES(walk, v) \
+  if (row_is_real(walk)) FOR_PIECES(walk, v)
+
 #define FOR_ELEMENTS(i, v) UNROLL for (int i = 0; i < piece_length(v); i++)
 
 #endif

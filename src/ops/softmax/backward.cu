@@ -16,7 +16,7 @@ KERNEL(softmax_backward, row_params) {
       dot += part;
     }
     row_sum(&walk, &dot, 1);
-    FOR_PIECES(&walk, v) {
+    WRITE_PIECES(&walk, v) {
       get(&walk, OUT, v, out);
       get(&walk, GRAD_OUT, v, grad);
       FOR_ELEMENTS(i, v) grad[i] = out[i] * (grad[i] - dot);

@@ -14,7 +14,7 @@ KERNEL(softmax_forward, row_params) {
     }
     row_sum_exponentials(&walk, totals, 2);
     float scale = PRECISE ? 1 / totals[1] : fast_reciprocal(totals[1]);
-    FOR_PIECES(&walk, v) {
+    WRITE_PIECES(&walk, v) {
       get(&walk, X, v, x);
       FOR_ELEMENTS(i, v) x[i] = exponential(x[i] - totals[0]) * scale;
       put(&walk, OUT, v, x);
