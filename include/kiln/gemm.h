@@ -25,7 +25,7 @@ typedef struct kiln_gemm_args {
   double alpha;       /* 1 */
   double beta;        /* 1 */
   int32_t activation; /* kiln_activation */
-  int32_t reserved;
+  int32_t k_varies;   /* if not 0, K counts tokens, as for a weight's gradient: nearby sizes share one tuning */
 
   kiln_tensor b_up;    /* optional: as b */
   kiln_tensor bias_up; /* optional: [N], float */

@@ -118,7 +118,15 @@ def gemm_add(
     **options: Unpack[Options],
 ) -> Array:
     """gemm(a, b, ...) + beta * c. `out` may be c."""
-    fields = {"a": a, "b": b, "c": c, "bias": bias, "alpha": alpha, "beta": beta, "activation": activation}
+    fields: dict[str, Any] = {
+        "a": a,
+        "b": b,
+        "c": c,
+        "bias": bias,
+        "alpha": alpha,
+        "beta": beta,
+        "activation": activation,
+    }
     fields |= {"scale_a": scale_a, "scale_b": scale_b, "epilogue": epilogue, "out": _output(out, out_dtype)}
     result: Array = _gemm(fields, operands, options)
     return result

@@ -1,5 +1,7 @@
 #include "measure/tolerance.h"
 
+#include "base/integer.h"
+
 #include <math.h>
 
 enum { PEAK_TO_RMS = 4 };
@@ -28,6 +30,15 @@ static double operand_noise(const kiln_call *call, const kiln_field *output) {
   return output == kiln_first_output(call->operation) || output->like_first ? (products - 1) * roundoff(used) : 0;
 }
 
+/* The reference rounds between steps too, but a value that is near a tie may go the other way. */
+static double stepwise_noise(const kiln_call *call) {
+  int64_t longest = 0;
+  for (int d = 1; d < call->operation->dimension_count; d++) longest = kiln_max(longest, call->size[d]);
+  kiln_dtype given = tensor_of(call, call->operation->fields)->dtype;
+  double sums = (16 + (double)longest / 4) * roundoff(KILN_FLOAT32) * call->operation->products;
+  return sums + (given == KILN_FLOAT32 ? operand_noise(call, kiln_first_output(call->operation)) : roundoff(given) / 2);
+}
+
 kiln_tolerance kiln_tolerance_for(const kiln_call *call, kiln_tier tier, const kiln_field *output,
                                   kiln_dtype reference_dtype, kiln_magnitude reference) {
   int dtype = tensor_of(call, output)->dtype;
@@ -46,6 +57,7 @@ kiln_tolerance kiln_tolerance_for(const kiln_call *call, kiln_tier tier, const k
   /* A few results can all be small by chance, while their terms are not. Samples are made so that results are about 1,
    * or, after two products, an average of such values. */
   double usual = products == 2 && (output == first || output->like_first) ? 1 / sqrt(fmax(1, length)) : 1;
+  if (call->operation->stepwise) noise = stepwise_noise(call), usual = 1;
   double largest = fmax(reference.largest, PEAK_TO_RMS * usual);
   double norm = rounding + 3 * noise * fmax(1, usual / reference.rms);
   return (kiln_tolerance){.atol = 3 * noise * largest, .rtol = 1.5 * rounding, .norm = norm};

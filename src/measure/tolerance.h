@@ -9,7 +9,8 @@
  * n is the length of a matrix product's sums; the term is linear because tensor cores truncate. Only a tuned operator
  * may round: float32 operands as far as the call's precision allows, and a product that feeds another to their dtype.
  * An element may be off by max(3 noise * the largest magnitude, 1.5 rounding * its own), and the whole by
- * rounding + 3 noise in the 2-norm. Integers must be exact. */
+ * rounding + 3 noise in the 2-norm. Integers and float8 must be exact. A stepwise operation has, in every tier, half a
+ * u of the dtype that it keeps between its steps. */
 #ifndef KILN_MEASURE_TOLERANCE_H
 #define KILN_MEASURE_TOLERANCE_H
 

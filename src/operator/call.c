@@ -84,6 +84,12 @@ static int64_t tensor_word(const kiln_field *field, const kiln_tensor *tensor) {
 
 static int64_t text_word(const char *text) { return text ? (int64_t)kiln_hash_bytes(text, strlen(text)).low : 0; }
 
+/* A batch-invariant choice must not depend on which size came first. */
+static bool varies(const kiln_call *call, const kiln_dimension *dimension) {
+  return dimension->varies_if && *(const int32_t *)kiln_member(&call->args.header, dimension->varies_if) &&
+         call->options.determinism != KILN_BATCH_INVARIANT;
+}
+
 static void add_contract(key_words *key, const kiln_call *call) {
   const kiln_operation *operation = call->operation;
   key->count = 0;
@@ -93,7 +99,9 @@ static void add_contract(key_words *key, const kiln_call *call) {
   memcpy(&key->words[key->count++], &call->options.atol, sizeof(double));
   memcpy(&key->words[key->count++], &call->options.rtol, sizeof(double));
   for (int i = 1; i < operation->dimension_count; i++) {
-    if (!operation->dimensions[i].run_time) add_word(key, call->size[i]);
+    const kiln_dimension *dimension = &operation->dimensions[i];
+    if (!dimension->run_time && !dimension->derive)
+      add_word(key, varies(call, dimension) ? kiln_bucket_of(call->size[i]) : call->size[i]);
   }
   for (const kiln_field *field = operation->fields; field < operation->fields + operation->field_count; field++) {
     const void *member = kiln_member(&call->args.header, field->offset);

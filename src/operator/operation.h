@@ -18,6 +18,8 @@ typedef struct {
   int divides;     /* a dimension that it must divide, if any */
   int at_least;    /* a dimension that it must not be smaller than, if any */
   bool run_time;   /* a count of tokens or the like: kernels are never specialised on it */
+  size_t
+      varies_if; /* a flag, if any, under which all sizes in a bucket are one contract; never specialised on either */
 
   /* Optional: its size follows from the arguments that are not tensors, and from the sizes that do not. */
   int64_t (*derive)(const kiln_header *args, const int64_t *size);
@@ -100,7 +102,9 @@ typedef struct {
    * outputs do, and may settle defaults in the call's arguments and set sizes that no input gives. */
   kiln_status (*check)(kiln_call *call);
 
-  int products; /* the matrix products that follow one another on the way to the first output */
+  int products;  /* the matrix products that follow one another on the way to the first output */
+  bool stepwise; /* it is made of child calls in every tier, and keeps what lies between them in its first input's dtype
+                  */
 
   double (*flops)(const kiln_call *call); /* optional: 0 */
   double (*bytes)(const kiln_call *call); /* optional: every tensor once */

@@ -210,6 +210,14 @@ void kiln_problem_describe(const kiln_problem *problem, kiln_text *text) {
   describe_options(&problem->options, text);
 }
 
+static int64_t contracted_size(const kiln_recipe *recipe, int dimension) {
+  const kiln_operation *operation = recipe->operation;
+  for (int i = 0; i < operation->field_count; i++)
+    if (operation->fields[i].offset == operation->dimensions[dimension].varies_if && recipe->fields[i].value != 0)
+      return kiln_bucket_of(recipe->size[dimension]);
+  return recipe->size[dimension];
+}
+
 /* Sizes of 0 are left out, so that an operation can gain optional tensors and keep its contracts. */
 void kiln_problem_contract(const kiln_problem *problem, kiln_text *text) {
   const kiln_recipe *recipe = &problem->recipe;
@@ -217,7 +225,7 @@ void kiln_problem_contract(const kiln_problem *problem, kiln_text *text) {
   kiln_text_add(text, "%s", operation->name);
   for (int d = 1; d < operation->dimension_count; d++)
     if (!operation->dimensions[d].run_time && recipe->size[d])
-      kiln_text_add(text, " %s=%" PRId64, operation->dimensions[d].name, recipe->size[d]);
+      kiln_text_add(text, " %s=%" PRId64, operation->dimensions[d].name, contracted_size(recipe, d));
   kiln_recipe_describe_fields(recipe, text);
   describe_options(&problem->options, text);
 }

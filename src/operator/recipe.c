@@ -241,6 +241,7 @@ static kiln_dtype usual_dtype(const reader *r, const kiln_field *field) {
   kiln_dtype dtype = r->dtype ? r->dtype : KILN_BFLOAT16;
   if (field->like && (!field->dtypes || !r->dtype))
     dtype = r->recipe->fields[field_at(r->recipe->operation, field->like)].dtype;
+  if (field->dtypes && kiln_dtype_in(dtype, KILN_FP8S & ~field->dtypes)) dtype = KILN_BFLOAT16;
   if (!field->dtypes || (field->dtypes & KILN_FLOATS) == KILN_FLOATS || kiln_dtype_in(dtype, field->dtypes))
     return dtype;
   return (kiln_dtype)__builtin_ctz(field->dtypes);

@@ -9,3 +9,12 @@ foreach(source IN LISTS sources)
 endforeach()
 
 kiln_simulated_test(test_op_context_on_two_gpus COMMAND test_op_context ENVIRONMENT KILN_SIMULATOR_GPUS=2)
+
+# Every build compiles the fuzz target; one with Clang and -fsanitize=fuzzer-no-link also links it.
+add_library(expression_target OBJECT fuzz_expression.c)
+target_include_directories(expression_target PRIVATE ..)
+target_link_libraries(expression_target PRIVATE kiln_objects)
+if(CMAKE_C_FLAGS MATCHES fuzzer-no-link)
+  add_executable(fuzz_expression)
+  target_link_libraries(fuzz_expression PRIVATE expression_target kiln_objects -fsanitize=fuzzer)
+endif()

@@ -70,6 +70,8 @@ const kiln_operation kiln_linear_operation = {
     .summary = "activation(x @ weight' + bias)",
     TABLES(kiln_linear_args, dimensions, fields),
     .check = check,
+    .products = 1,
+    .stepwise = true,
     .flops = flops,
 };
 
@@ -80,5 +82,7 @@ const kiln_operation kiln_linear_backward_operation = {
     TABLES(kiln_linear_backward_args, backward_dimensions, backward_fields),
     .variants = backward_variants,
     .check = check_backward,
+    .products = 1,
+    .stepwise = true,
     .flops = backward_flops,
 };

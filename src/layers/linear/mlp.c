@@ -77,6 +77,8 @@ const kiln_operation kiln_mlp_operation = {
     .summary = "two linear layers with an activation between them",
     TABLES(kiln_mlp_args, dimensions, fields),
     .check = check,
+    .products = 2,
+    .stepwise = true,
     .flops = flops,
 };
 
@@ -87,5 +89,7 @@ const kiln_operation kiln_mlp_backward_operation = {
     TABLES(kiln_mlp_backward_args, backward_dimensions, backward_fields),
     .variants = backward_variants,
     .check = check_backward,
+    .products = 2,
+    .stepwise = true,
     .flops = backward_flops,
 };

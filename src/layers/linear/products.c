@@ -88,10 +88,9 @@ static kiln_gemm_args product_of(kiln_tensor a, kiln_tensor b, kiln_tensor out) 
   return gemm;
 }
 
-/* Does nothing if `out` is absent. */
-static kiln_status multiply(kiln_job *job, kiln_tensor a, kiln_tensor b, kiln_tensor out) {
-  kiln_gemm_args gemm = product_of(a, b, out);
-  return kiln_tensor_present(&out) ? kiln_job_call(job, &kiln_gemm_operation, &gemm.header) : KILN_OK;
+/* Does nothing for a result that is not wanted. */
+static kiln_status multiply(kiln_job *job, const kiln_gemm_args *gemm) {
+  return kiln_tensor_present(&gemm->out) ? kiln_job_call(job, &kiln_gemm_operation, &gemm->header) : KILN_OK;
 }
 
 typedef struct {
@@ -110,18 +109,21 @@ static kiln_status apply(kiln_job *job, kiln_tensor x, layer own, int32_t activa
   } else {
     gemm.activation = activation;
   }
-  return kiln_job_call(job, &kiln_gemm_operation, &gemm.header);
+  return multiply(job, &gemm);
 }
 
 static kiln_status differentiate_layer(kiln_job *job, kiln_tensor x, kiln_tensor grad_pre, layer gradients) {
   if (kiln_tensor_present(&gradients.bias)) KILN_TRY(kiln_job_column_sum(job, grad_pre, gradients.bias));
-  return multiply(job, transposed(grad_pre), x, gradients.weight);
+  kiln_gemm_args gemm = product_of(transposed(grad_pre), x, gradients.weight);
+  gemm.k_varies = true;
+  return multiply(job, &gemm);
 }
 
 static kiln_status differentiate_input(kiln_job *job, const kiln_call *call, kiln_tensor grad_pre, kiln_tensor weight,
                                        const kiln_tensor *grad_x) {
   tokens out = tokens_of(job, call, grad_x);
-  KILN_TRY(multiply(job, grad_pre, weight, out.matrix));
+  kiln_gemm_args gemm = product_of(grad_pre, weight, out.matrix);
+  KILN_TRY(multiply(job, &gemm));
   return deliver(job, &out);
 }
 
@@ -196,7 +198,7 @@ static kiln_status run_mlp_backward(kiln_job *job, const kiln_call *call, const 
     for (int i = 0; i < 2; i++) gemm.operands[i] = half(pre, args->activation, i);
     gemm.stored[0] = half(grad_pre, args->activation, 1);
   }
-  KILN_TRY(kiln_job_call(job, &kiln_gemm_operation, &gemm.header));
+  KILN_TRY(multiply(job, &gemm));
   KILN_TRY(differentiate_layer(job, x, grad_pre, (layer){args->grad_weight1, args->grad_bias1}));
   return differentiate_input(job, call, grad_pre, args->weight1, &args->grad_x);
 }

@@ -17,6 +17,7 @@
 #include <string.h>
 
 enum { MAX_NESTING = 32, MAX_NAMES = 64, NO_VALUE = -1 };
+enum { LAST_STEPS = 6 }; /* to store a name, add c and store the result */
 
 typedef struct {
   const char *start;
@@ -266,8 +267,9 @@ static kiln_status read_assignment(parser *p) {
   int value = 0;
   KILN_TRY(expect(p, '='));
   KILN_TRY(read_sum(p, &value));
-  if (p->program->full) {
-    describe(p, name.start, "this passes the limit of %d steps or %d numbers", KILN_MAX_STEPS, GEMM_MAX_SCALARS);
+  if (p->program->full || p->program->step_count > KILN_MAX_STEPS - LAST_STEPS) {
+    describe(p, name.start, "this passes the limit of %d steps or %d numbers", KILN_MAX_STEPS - LAST_STEPS,
+             GEMM_MAX_SCALARS);
     return KILN_UNSUPPORTED;
   }
   if (!named) named = declare(p, name, COMPUTED, 0, value);

@@ -34,7 +34,7 @@ static const kiln_dimension dimensions[] = {
     [B] = {"B", .example = 1, .run_time = true},
     [M] = {"M", .example = 4096, .run_time = true},
     [N] = {"N", .example = 4096},
-    [K] = {"K", .example = 4096},
+    [K] = {"K", .example = 4096, .varies_if = AT(k_varies)},
     [K_BLOCKS] = {"KB", .derive = k_blocks},
     [N_BLOCKS] = {"NB", .derive = n_blocks},
 };
@@ -63,6 +63,7 @@ static const kiln_field fields[] = {
     {KILN_FIELD(kiln_gemm_args, alpha, KILN_FIELD_REAL), .initial = 1},
     {KILN_FIELD(kiln_gemm_args, beta, KILN_FIELD_REAL), .initial = 1},
     {KILN_FIELD(kiln_gemm_args, activation, KILN_FIELD_CHOICE), .choices = kiln_activation_and_gate_names},
+    {KILN_FIELD(kiln_gemm_args, k_varies, KILN_FIELD_FLAG)},
     {TEXT(epilogue)},
     {TEXT(operand_names)},
     {TEXT(stored_names)},
