@@ -30,6 +30,11 @@ typedef struct kiln_load_options {
   int32_t causal; /* 0 or 1; -1, the default: as config.json says, and GPT-2 is causal */
 
   void *stream; /* tensors on a GPU are read after the work that is queued on it */
+
+  /* A budget is checked as the model is made, which escalates to IEEE fp32, with a warning, the stages that miss it.
+   * The sample is x or ids, on any device, of which the first 8 x 512 tokens are used; if absent, one is made up. */
+  kiln_tensor sample;
+  kiln_context *context; /* for that check's kernels and its stored verdict; NULL: one with the default settings */
 } kiln_load_options;
 
 KILN_API void kiln_load_options_init(kiln_load_options *options, size_t size);
@@ -50,7 +55,8 @@ KILN_API kiln_status kiln_model_create(const char *const *names, const kiln_tens
 KILN_API void kiln_model_destroy(kiln_model *model);
 
 /* Reads one of "width", "layers", "heads", "ffn_width", "causal", "device", "vocabulary" and "positions". The last two
- * are 0 for a model that has no embeddings. */
+ * are 0 for a model that has no embeddings. "escalated" has a bit for each stage that its budget keeps in fp32: 1 for
+ * attention, 2 for the feed-forward networks and 4 for the head. */
 KILN_API kiln_status kiln_model_property(const kiln_model *model, const char *key, int64_t *value);
 
 /* Refuses token ids that are outside the model's vocabulary. For ids on a GPU it waits for `stream`, which is why

@@ -77,6 +77,24 @@ static kiln_status visit_kernels(const kiln_context *context, bool removes) {
   return status;
 }
 
+static kiln_status visit_verdict(void *data, const char *path, const char *name) {
+  tally *t = data;
+  if (!ends_with(name, ".json")) return KILN_OK;
+  t->count++;
+  return t->removes ? kiln_path_remove(path) : KILN_OK;
+}
+
+static kiln_status visit_verdicts(const kiln_context *context, bool removes) {
+  tally t = {.removes = removes};
+  char *folder = kiln_format("%s/precisions", context->cache_dir);
+  kiln_status status = folder ? kiln_folder_visit(folder, visit_verdict, &t) : KILN_NO_MEMORY();
+  if (status == KILN_OK && t.count)
+    printf("%s%" PRId64 " models' precisions %s %s\n", removes ? "Removed " : "", t.count, removes ? "from" : "in",
+           folder);
+  free(folder);
+  return status;
+}
+
 static kiln_status visit_winners(const kiln_context *context, bool removes, const char *operation) {
   tally t = {.removes = removes, .operation = operation};
   kiln_status status = kiln_winners_visit(&context->winners, visit_winner, &t);
@@ -84,7 +102,7 @@ static kiln_status visit_winners(const kiln_context *context, bool removes, cons
     printf("%s%" PRId64 " winners %s %s\n", removes ? "Removed " : "", t.count, removes ? "from" : "in",
            context->winners.folder);
   free(t.heading);
-  return status;
+  return status == KILN_OK && !operation ? visit_verdicts(context, removes) : status;
 }
 
 static kiln_status act(const kiln_context *context, int argc, char **argv) {

@@ -95,7 +95,10 @@ static kiln_status add_call(const char *line, json_t *cell) {
   const kiln_target *cpu = NULL;
   KILN_TRY(cli_read_problem(line, &problem));
   KILN_TRY(kiln_target_named("cpu", &cpu));
-  KILN_TRY(kiln_problem_bind(&problem, KILN_CPU, cpu, &call));
+  KILN_TRY(kiln_problem_furnish(&problem, 0, true));
+  kiln_status status = kiln_problem_bind(&problem, 0, cpu, &call);
+  kiln_problem_release(&problem);
+  KILN_TRY(status);
   if (call.empty) return KILN_FAIL(KILN_INVALID, "an empty call needs no kernel");
   kiln_text text = {0};
   kiln_problem_describe(&problem, &text);

@@ -175,10 +175,12 @@ kiln_status cli_explain(int argc, char **argv) {
   KILN_TRY(cli_parse_choice("--tune-mode", mode, kiln_tune_mode_names, &settings.mode));
   KILN_TRY(cli_find_operation(argc ? argv[0] : NULL, &operation));
   KILN_TRY(kiln_problem_parse(&problem, operation, argc - 1, argv + 1));
-  KILN_TRY(kiln_problem_bind(&problem, common.device, target, &call));
   KILN_TRY(kiln_context_create(NULL, &context));
   settings.mode = target ? KILN_TUNE_STATIC : settings.mode ? settings.mode : context->tune_mode;
-  kiln_status status = explain(context, &problem, &call, settings);
+  kiln_status status = kiln_problem_furnish(&problem, common.device, settings.mode == KILN_TUNE_STATIC);
+  if (status == KILN_OK) status = kiln_problem_bind(&problem, common.device, target, &call);
+  if (status == KILN_OK) status = explain(context, &problem, &call, settings);
+  kiln_problem_release(&problem);
   kiln_context_destroy(context);
   return status;
 }

@@ -39,8 +39,11 @@ static kiln_status resolve(kiln_chooser chooser, const char *line, int device, c
   kiln_problem problem;
   kiln_call call;
   KILN_TRY(cli_read_problem(line, &problem));
-  KILN_TRY(in_call(line, kiln_problem_bind(&problem, device, target, &call)));
-  return in_call(line, kiln_resolve(&chooser, &call, choice, artifact));
+  kiln_status status = kiln_problem_furnish(&problem, device, chooser.mode == KILN_TUNE_STATIC);
+  if (status == KILN_OK) status = kiln_problem_bind(&problem, device, target, &call);
+  if (status == KILN_OK) status = kiln_resolve(&chooser, &call, choice, artifact);
+  kiln_problem_release(&problem);
+  return in_call(line, status);
 }
 
 /* ---- production ---- */
@@ -173,7 +176,10 @@ static kiln_status study_call(const tuning *t, const char *call, const char *gpu
   kiln_problem problem;
   json_t *candidates = NULL;
   KILN_TRY(cli_read_problem(call, &problem));
-  KILN_TRY(in_call(call, kiln_study(t->context, &problem, t->device, &candidates)));
+  kiln_status status = kiln_problem_furnish(&problem, t->device, false);
+  if (status == KILN_OK) status = kiln_study(t->context, &problem, t->device, &candidates);
+  kiln_problem_release(&problem);
+  KILN_TRY(in_call(call, status));
   json_t *result =
       json_pack("{si ss ss so}", "version", STUDY_VERSION, "call", call, "gpu", gpu, "candidates", candidates);
   bool written = json_dumpf(result, file, JSON_COMPACT | JSON_REAL_PRECISION(6)) == 0 && fputc('\n', file) != EOF &&

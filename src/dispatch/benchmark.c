@@ -50,6 +50,7 @@ static void discover(const session *s) {
 /* The reference, the sample and each operator are made side by side. */
 static kiln_status make_part(session *s, int64_t index) {
   kiln_benchmark *benchmark = s->benchmark;
+  if (index == 0 && benchmark->recipe.handle) return KILN_OK;
   if (index == 0)
     return kiln_reference_create(s->context, &benchmark->recipe,
                                  kiln_reference_suits_cpu(&s->call) ? KILN_CPU : benchmark->device, benchmark->seed,
@@ -74,7 +75,7 @@ static kiln_status prepare(void *data, int64_t index) {
 static kiln_status judge(const session *s, kiln_entry *entry, kiln_artifact *artifact) {
   const kiln_family *family = entry->candidate.op.family;
   /* The reference agrees with itself, which shows nothing. */
-  if (family == s->benchmark->reference) return KILN_OK;
+  if (!s->reference || family == s->benchmark->reference) return KILN_OK;
   KILN_TRY(kiln_sample_reset(s->sample));
   KILN_TRY(kiln_sample_run(s->sample, artifact));
   KILN_TRY(kiln_reference_judge(s->reference, &s->sample->call, family->tier, &entry->verdict));
@@ -95,7 +96,7 @@ static kiln_status measure(session *s) {
   kiln_benchmark *benchmark = s->benchmark;
   discover(s);
   KILN_TRY(kiln_parallel_for(benchmark->entry_count + 2, kiln_cpu_count(), prepare, s));
-  benchmark->reference = kiln_reference_family(s->reference);
+  benchmark->reference = s->reference ? kiln_reference_family(s->reference) : NULL;
 
   int count = 0;
   uint64_t workspace = 0;

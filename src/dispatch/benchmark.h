@@ -25,8 +25,8 @@ typedef struct {
   int entry_count;
 
   /* Results, beside those in the entries. */
-  const kiln_family *reference;
-  bool cold; /* the calls rotated through more memory than L2 holds */
+  const kiln_family *reference; /* NULL for a call with a handle, which answers for its own accuracy */
+  bool cold;                    /* the calls rotated through more memory than L2 holds */
 } kiln_benchmark;
 
 /* An operator that fails to compile or gives wrong results does not stop the others. */

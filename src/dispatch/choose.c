@@ -39,7 +39,7 @@ static kiln_status rank_invariantly(const kiln_context *context, const kiln_call
   const kiln_operation *operation = call->operation;
   kiln_problem problem;
   kiln_call typical;
-  if (!kiln_problem_of(call, &problem)) return kiln_rank(context, call, candidates, count);
+  kiln_problem_of(call, &problem);
   for (int d = 1; d < operation->dimension_count; d++)
     if (operation->dimensions[d].run_time && call->size[d])
       problem.recipe.size[d] = kiln_min(kiln_max(operation->dimensions[d].example, 1), TYPICAL_SIZE);
@@ -148,11 +148,12 @@ static kiln_status choose_among(kiln_chooser *chooser, const kiln_call *call, co
   *choice = (kiln_choice){candidates[0].op, KILN_CHOSEN_ALONE, NULL};
   if (!call->target->arch) return KILN_OK;
 
-  bool described = kiln_problem_of(call, &problem), invariant = call->options.determinism == KILN_BATCH_INVARIANT;
-  if (described && chooser->for_user) kiln_recorder_add(&chooser->context->recorder, &problem);
+  kiln_problem_of(call, &problem);
+  bool invariant = call->options.determinism == KILN_BATCH_INVARIANT;
+  if (chooser->for_user && (!problem.recipe.handle || call->operation->make_handle))
+    kiln_recorder_add(&chooser->context->recorder, &problem);
   if (!invariant && !needs_measuring(&contest, call)) return KILN_OK;
-  if (!invariant && described && stands_in(&problem, call, candidates, count))
-    return hold_contest(chooser, &contest, call, choice);
+  if (!invariant && stands_in(&problem, call, candidates, count)) return hold_contest(chooser, &contest, call, choice);
   choice->basis = KILN_CHOSEN_FOR_GOOD;
   return choose_by_model(chooser->context, call, &choice->op);
 }

@@ -185,8 +185,7 @@ kiln_status kiln_operators_benchmark(const kiln_operator *const *ops, int32_t co
     KILN_TRY(bind(ops[i], args, options, NULL, &call));
     KILN_TRY(kiln_operator_check_call(*ops[i], &call));
   }
-  if (!kiln_problem_of(&call, &problem))
-    return KILN_FAIL(KILN_UNSUPPORTED, "%s: such a call cannot be made up", call.operation->name);
+  kiln_problem_of(&call, &problem);
   kiln_benchmark benchmark = {.recipe = problem.recipe,
                               .device = call.device,
                               .options = problem.options,

@@ -86,7 +86,7 @@ static kiln_status discover(const sweep *s) {
     else
       kiln_artifact_destroy(artifact);
   }
-  if (!chooser.backlog || kiln_reference_suits_cpu(&s->call)) return KILN_OK;
+  if (!chooser.backlog || s->benchmark.recipe.handle || kiln_reference_suits_cpu(&s->call)) return KILN_OK;
   kiln_artifact *reference = NULL;
   KILN_TRY(kiln_reference_discover(chooser.context, &s->benchmark.recipe, s->benchmark.device, &reference));
   return kiln_artifact_absorb(chooser.backlog, reference);

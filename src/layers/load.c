@@ -3,6 +3,7 @@
 #include "base/integer.h"
 #include "base/text.h"
 #include "layers/fused/tape.h"
+#include "layers/precision.h"
 #include "layers/weights.h"
 
 #include <inttypes.h>
@@ -217,14 +218,15 @@ static kiln_status find_source(const loader *load, const module_form *form, cons
   return KILN_OK;
 }
 
-static kiln_status visit_module(const loader *load, const module_form *form, const kiln_model *model,
-                                kiln_module *module) {
+static kiln_status visit_module(const loader *load, const module_form *form, kiln_model *model, kiln_module *module) {
   kiln_weight_source weight, bias;
   KILN_TRY(find_source(load, form, ".weight", form->columns ? 2 : 1, &weight));
   if (form->has_bias) KILN_TRY(find_source(load, form, ".bias", 1, &bias));
   if (!load->reading) return KILN_OK;
 
   void *stream = load->options.stream;
+  weight.digest = bias.digest = &model->digest;
+  weight.may_overflow = model->atol > 0 || model->rtol > 0; /* checking the budget finds it */
   KILN_TRY(kiln_weight_prepare(&weight, KILN_FLOAT32, model->device, stream, &module->weight));
   if (form->has_bias) KILN_TRY(kiln_weight_prepare(&bias, KILN_FLOAT32, model->device, stream, &module->bias));
   if (!form->multiplies || model->operand_dtype == KILN_FLOAT32) return KILN_OK;
@@ -322,6 +324,7 @@ static kiln_status begin(loader *load, const kiln_load_options *given, kiln_mode
 static kiln_status finish(loader *load, kiln_status opened, kiln_model **model) {
   kiln_status status = opened == KILN_OK ? build(load, model) : opened;
   kiln_state_close(&load->state);
+  if (status == KILN_OK) status = kiln_model_meet_budget(*model, &load->options);
   if (status != KILN_OK) {
     kiln_model_destroy(*model);
     *model = NULL;

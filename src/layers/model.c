@@ -56,9 +56,9 @@ kiln_status kiln_model_property(const kiln_model *model, const char *key, int64_
   const struct {
     const char *key;
     int64_t value;
-  } properties[] = {{"width", config->width},           {"layers", config->layers},      {"heads", config->heads},
-                    {"ffn_width", config->ffn_width},   {"causal", config->causal},      {"device", model->device},
-                    {"vocabulary", config->vocabulary}, {"positions", config->positions}};
+  } properties[] = {{"width", config->width},           {"layers", config->layers},       {"heads", config->heads},
+                    {"ffn_width", config->ffn_width},   {"causal", config->causal},       {"device", model->device},
+                    {"vocabulary", config->vocabulary}, {"positions", config->positions}, {"escalated", model->wide}};
   for (int i = 0; i < KILN_COUNT(properties); i++) {
     if (strcmp(key, properties[i].key) != 0) continue;
     *value = properties[i].value;

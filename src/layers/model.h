@@ -2,6 +2,7 @@
 #ifndef KILN_LAYERS_MODEL_H
 #define KILN_LAYERS_MODEL_H
 
+#include "base/map.h"
 #include "kiln/transformer.h"
 #include "layers/config.h"
 
@@ -21,11 +22,16 @@ typedef enum {
   KILN_LAYER_MODULES
 } kiln_layer_module;
 
+/* The parts of a model whose operands can be kept in fp32 on their own. */
+enum { KILN_ATTENTION_STAGE = 1, KILN_FFN_STAGE = 2, KILN_HEAD_STAGE = 4, KILN_ALL_STAGES = 7 };
+
 struct kiln_model {
   kiln_config config;
   int32_t device;
   int32_t precision;
   double atol, rtol;
+  unsigned wide;    /* the stages that its budget keeps in fp32 */
+  kiln_hash digest; /* of its weights, on a GPU */
   kiln_dtype operand_dtype;
   kiln_module tokens, positions, embedding_norm, final_norm;
   kiln_module head;          /* absent when `tokens` serves as the head */

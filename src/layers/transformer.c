@@ -1,6 +1,7 @@
 #include "layers/transformer.h"
 
 #include "base/integer.h"
+#include "layers/precision.h"
 
 #include <inttypes.h>
 
@@ -71,11 +72,7 @@ static kiln_status check(kiln_call *call) {
   call->size[CAUSAL] = config->causal;
   call->size[ACTIVATION] = config->activation;
   call->size[OPERAND_DTYPE] = model->operand_dtype;
-  if (!kiln_options_give_accuracy(&call->options)) {
-    call->options.precision = model->precision;
-    call->options.atol = model->atol;
-    call->options.rtol = model->rtol;
-  }
+  kiln_model_settle_precision(model, call);
   return KILN_OK;
 }
 

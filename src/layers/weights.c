@@ -12,6 +12,7 @@ enum { BAND_ROWS = 16, OPERATIONS_PER_ELEMENT = 16 };
 typedef struct {
   const kiln_entry *entry;
   kiln_tensor from, to; /* matrices of one shape on the CPU; `to` is dense */
+  bool may_overflow;
 } band_copy;
 
 static kiln_status copy_band(void *data, int64_t band) {
@@ -27,8 +28,9 @@ static kiln_status copy_band(void *data, int64_t band) {
       }
       double value = kiln_load(from->data, from->dtype, source);
       kiln_store(to->data, to->dtype, target, value);
-      if (isfinite(value) && isinf(kiln_load(to->data, to->dtype, target)))
-        return KILN_FAIL(KILN_UNSUPPORTED, "%s: %s holds %g, which overflows %s; ask for the precision ieee",
+      if (!copy->may_overflow && isfinite(value) && isinf(kiln_load(to->data, to->dtype, target)))
+        return KILN_FAIL(KILN_UNSUPPORTED,
+                         "%s: %s holds %g, which overflows %s; give a tolerance, or the precision ieee",
                          copy->entry->origin, copy->entry->name, value, kiln_dtype_name(to->dtype));
     }
   }
@@ -50,7 +52,7 @@ static kiln_status gather(const kiln_weight_source *source, void *stream, const 
     kiln_fetched fetched;
     KILN_TRY(kiln_entry_fetch(source->parts[i], stream, &fetched));
     band_copy copy = {source->parts[i], as_matrix(oriented(fetched.tensor, source->transposed)),
-                      as_matrix(kiln_tensor_slice(*to, 0, i * rows, rows))};
+                      as_matrix(kiln_tensor_slice(*to, 0, i * rows, rows)), source->may_overflow};
     int threads = kiln_threads_for(OPERATIONS_PER_ELEMENT * (double)kiln_tensor_elements(&copy.to));
     kiln_status status = kiln_parallel_for(kiln_ceil_div(rows, BAND_ROWS), threads, copy_band, &copy);
     free(fetched.memory);
@@ -71,6 +73,9 @@ kiln_status kiln_weight_prepare(const kiln_weight_source *source, kiln_dtype dty
   kiln_tensor staged = kiln_tensor_view(malloc(bytes), dtype, KILN_CPU, whole.rank, whole.shape);
   kiln_status status = staged.data ? gather(source, stream, &staged) : KILN_NO_MEMORY();
   if (status == KILN_OK) status = kiln_copy(weight->data, device, staged.data, KILN_CPU, bytes, stream);
+  if (status == KILN_OK && source->digest)
+    *source->digest =
+        kiln_hash_bytes((kiln_hash[]){*source->digest, kiln_hash_bytes(staged.data, bytes)}, 2 * sizeof(kiln_hash));
   free(staged.data);
   return status;
 }

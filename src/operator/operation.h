@@ -108,6 +108,11 @@ typedef struct {
 
   double (*flops)(const kiln_call *call); /* optional: 0 */
   double (*bytes)(const kiln_call *call); /* optional: every tensor once */
+
+  /* Optional, for an operation with a handle: makes one up for a call of these sizes. A hollow one touches no device,
+   * and is good only for choosing and compiling. */
+  kiln_status (*make_handle)(const int64_t *size, int device, bool hollow, void **handle);
+  void (*destroy_handle)(void *handle);
 } kiln_operation;
 
 /* Sets up an argument struct of `size` bytes with the defaults. */

@@ -91,7 +91,7 @@ static void name_layout(kiln_recipe *recipe, int index, const kiln_tensor *tenso
   ingredient->layout = best;
 }
 
-bool kiln_problem_of(const kiln_call *call, kiln_problem *problem) {
+void kiln_problem_of(const kiln_call *call, kiln_problem *problem) {
   const kiln_operation *operation = call->operation;
   kiln_recipe *recipe = &problem->recipe;
   *recipe = (kiln_recipe){.operation = operation};
@@ -100,11 +100,11 @@ bool kiln_problem_of(const kiln_call *call, kiln_problem *problem) {
   for (int i = 0; i < operation->field_count; i++) {
     const kiln_field *field = &operation->fields[i];
     const void *member = kiln_member(&call->args.header, field->offset);
-    if (field->type == KILN_FIELD_HANDLE) return false;
+    if (field->type == KILN_FIELD_HANDLE) recipe->handle = *(void *const *)member;
     bool baked = field->type == KILN_FIELD_FLAG || field->type == KILN_FIELD_CHOICE;
     recipe->fields[i].value = baked ? *(const int32_t *)member : field->initial;
-    if (field->type == KILN_FIELD_TEXT && kiln_recipe_set_text(recipe, i, *(const char *const *)member) != KILN_OK)
-      return false;
+    /* A checked call's texts fit. */
+    if (field->type == KILN_FIELD_TEXT) kiln_recipe_set_text(recipe, i, *(const char *const *)member);
   }
 
   bool flat = !keep_factors(call, recipe);
@@ -124,7 +124,17 @@ bool kiln_problem_of(const kiln_call *call, kiln_problem *problem) {
   options->determinism = call->options.determinism;
   options->num_sms = call->options.num_sms;
   options->atol = call->options.atol, options->rtol = call->options.rtol;
-  return true;
+}
+
+kiln_status kiln_problem_furnish(kiln_problem *problem, int device, bool hollow) {
+  kiln_recipe *recipe = &problem->recipe;
+  return recipe->operation->make_handle ? recipe->operation->make_handle(recipe->size, device, hollow, &recipe->handle)
+                                        : KILN_OK;
+}
+
+void kiln_problem_release(kiln_problem *problem) {
+  if (problem->recipe.handle) problem->recipe.operation->destroy_handle(problem->recipe.handle);
+  problem->recipe.handle = NULL;
 }
 
 /* ---- Text ---- */
@@ -179,7 +189,7 @@ kiln_status kiln_problem_parse(kiln_problem *problem, const kiln_operation *oper
     KILN_TRY(read_option(words[i], &problem->options, &taken));
     if (!taken) kept[count++] = words[i];
   }
-  return kiln_recipe_parse(&problem->recipe, operation, count, kept);
+  return kiln_recipe_parse_any(&problem->recipe, operation, count, kept);
 }
 
 kiln_status kiln_problem_parse_line(kiln_problem *problem, const kiln_operation *operation, const char *line) {

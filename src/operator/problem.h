@@ -14,9 +14,8 @@ typedef struct {
 } kiln_problem;
 
 /* The problem most like a call: its layouts are the nearest that a recipe can name, no output is an input, and scalars
- * that kernels are not specialised on are at their defaults. Says whether there is one; a call with a handle has none.
- */
-KILN_PRIVATE bool kiln_problem_of(const kiln_call *call, kiln_problem *problem);
+ * that kernels are not specialised on are at their defaults. It borrows the call's handle. */
+void kiln_problem_of(const kiln_call *call, kiln_problem *problem);
 
 /* Reads the words that follow the operation's name. Options that they do not give stay as they are in *problem. */
 kiln_status kiln_problem_parse(kiln_problem *problem, const kiln_operation *operation, int word_count,
@@ -24,6 +23,10 @@ kiln_status kiln_problem_parse(kiln_problem *problem, const kiln_operation *oper
 
 /* The same for words in one string, starting from the default options. */
 kiln_status kiln_problem_parse_line(kiln_problem *problem, const kiln_operation *operation, const char *line);
+
+/* Makes up the handle of a problem that was read from text, if it takes one, and destroys it again. */
+kiln_status kiln_problem_furnish(kiln_problem *problem, int device, bool hollow);
+void kiln_problem_release(kiln_problem *problem);
 
 /* Each adds to `text`. The contract is the text without its run-time sizes. */
 void kiln_problem_describe(const kiln_problem *problem, kiln_text *text);

@@ -74,6 +74,7 @@ kiln_status kiln_recipe_set_text(kiln_recipe *recipe, int field, const char *tex
 typedef struct {
   kiln_recipe *recipe;
   kiln_dtype dtype; /* for the tensors that name none */
+  bool takes_handles;
   bool sized[KILN_MAX_DIMENSIONS];
   bool wanted[KILN_MAX_FIELDS];
 } reader;
@@ -193,6 +194,7 @@ static kiln_status read_setting(reader *r, char *value) {
   }
   for (int i = 0; i < operation->field_count; i++) {
     const kiln_field *field = &operation->fields[i];
+    if (field->type == KILN_FIELD_HANDLE) continue;
     if (strcmp(name, field->name) == 0 && field->type == KILN_FIELD_TEXT) return read_text(r->recipe, i, value);
     if (strcmp(name, field->name) == 0)
       return kiln_field_is_tensor(field) ? read_tensor(r, i, value)
@@ -215,7 +217,7 @@ static kiln_status begin(reader *r, const kiln_operation *operation) {
   *r->recipe = (kiln_recipe){.operation = operation};
   for (int i = 0; i < operation->field_count; i++) {
     const kiln_field *field = &operation->fields[i];
-    if (field->type == KILN_FIELD_HANDLE)
+    if (field->type == KILN_FIELD_HANDLE && !(r->takes_handles && operation->make_handle))
       return KILN_FAIL(KILN_UNSUPPORTED, "%s takes a %s, which cannot be made up from sizes", operation->name,
                        field->name);
     r->recipe->fields[i] = (kiln_ingredient){.layout = usual_layout(field), .value = field->initial};
@@ -265,13 +267,21 @@ static void finish(const reader *r) {
   }
 }
 
-kiln_status kiln_recipe_parse(kiln_recipe *recipe, const kiln_operation *operation, int word_count,
-                              char *const *words) {
-  reader r = {.recipe = recipe};
+static kiln_status read_words(reader r, const kiln_operation *operation, int word_count, char *const *words) {
   KILN_TRY(begin(&r, operation));
   for (int i = 0; i < word_count; i++) KILN_TRY(read_word(&r, words[i], strlen(words[i])));
   finish(&r);
   return KILN_OK;
+}
+
+kiln_status kiln_recipe_parse(kiln_recipe *recipe, const kiln_operation *operation, int word_count,
+                              char *const *words) {
+  return read_words((reader){.recipe = recipe}, operation, word_count, words);
+}
+
+kiln_status kiln_recipe_parse_any(kiln_recipe *recipe, const kiln_operation *operation, int word_count,
+                                  char *const *words) {
+  return read_words((reader){.recipe = recipe, .takes_handles = true}, operation, word_count, words);
 }
 
 size_t kiln_recipe_word_length(const char *line) {
@@ -385,6 +395,8 @@ static void write_scalars(const kiln_recipe *recipe, kiln_header *args) {
       *(int64_t *)member = (int64_t)recipe->fields[i].value;
     else if (field->type == KILN_FIELD_TEXT)
       *(const char **)member = text_of(recipe, i);
+    else if (field->type == KILN_FIELD_HANDLE)
+      *(void **)member = recipe->handle;
     else if (!kiln_field_is_tensor(field))
       *(int32_t *)member = (int32_t)recipe->fields[i].value;
   }

@@ -34,14 +34,19 @@ typedef struct {
   int64_t size[KILN_MAX_DIMENSIONS];     /* but for derived dimensions */
   int64_t factors[KILN_MAX_FACTORS - 1]; /* up to the first 0: leading dimensions, split off one that stands for many */
   kiln_ingredient fields[KILN_MAX_FIELDS];
+  void *handle; /* borrowed, for an operation that takes one */
   char texts[1 + KILN_MAX_TEXT];
 } kiln_recipe;
 
 /* Reads NAME=VALUE words. What they leave unsaid is as in a typical call: the table's example sizes, bfloat16, no
- * optional tensors, and weights stored with their summed dimension last. An operation with a handle has no recipe. */
+ * optional tensors, and weights stored with their summed dimension last. An operation with a handle is refused. */
 kiln_status kiln_recipe_parse(kiln_recipe *recipe, const kiln_operation *operation, int word_count, char *const *words);
 
-/* The same, for words in one string with spaces between them. A text with spaces goes in single quotes. */
+/* The same, but a handle that the operation can make up is allowed, and left NULL. */
+kiln_status kiln_recipe_parse_any(kiln_recipe *recipe, const kiln_operation *operation, int word_count,
+                                  char *const *words);
+
+/* The first, for words in one string with spaces between them. A text with spaces goes in single quotes. */
 kiln_status kiln_recipe_parse_line(kiln_recipe *recipe, const kiln_operation *operation, const char *line);
 
 /* Adds the operation's name, and words that parse to this recipe, to `text`. */

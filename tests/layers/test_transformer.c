@@ -289,7 +289,9 @@ static void refuses_weights_that_overflow_fp16(void **state) {
   use_stack(t, SMALL);
   ((float *)stack_data(&t->stack, "layers.1.ffn_in.weight"))[5] = 70000;
   kiln_model *model = NULL;
-  REFUSED(stack_create(&t->stack, stack_options(&t->stack, t->device), &model), KILN_UNSUPPORTED,
+  kiln_load_options options = stack_options(&t->stack, t->device);
+  options.precision = KILN_PRECISION_FP16; /* a budget would escalate it */
+  REFUSED(stack_create(&t->stack, options, &model), KILN_UNSUPPORTED,
           "layers.1.ffn_in.weight holds 70000, which overflows float16");
 }
 

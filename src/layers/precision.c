@@ -1,0 +1,300 @@
+#include "layers/precision.h"
+
+#include "base/file.h"
+#include "base/integer.h"
+#include "base/random.h"
+#include "dispatch/sweep.h"
+#include "layers/state.h"
+#include "layers/transformer.h"
+#include "measure/compare.h"
+#include "measure/excerpt.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { FORMAT_VERSION = 1, MAX_FILE_BYTES = 1 << 16 };
+enum { MADE_UP_SEQUENCES = 3, MADE_UP_LENGTH = 32, MAX_SEQUENCES = 8, MAX_LENGTH = 512 };
+enum { OUTPUTS = 2 };
+
+static const char *const stage_names[] = {"attention", "ffn", "head"};
+
+/* The stages to widen, from the cheapest. */
+static const unsigned ladder[] = {0};
+
+void kiln_model_settle_precision(const kiln_model *model, kiln_call *call) {
+  kiln_options *options = &call->options;
+  if (!kiln_options_give_accuracy(options))
+    options->precision = model->precision, options->atol = model->atol, options->rtol = model->rtol;
+  bool narrow = kiln_call_operand_dtype(call, KILN_FLOAT32) == model->operand_dtype;
+  if (kiln_options_tolerant(options)) {
+    bool checked = (model->atol > 0 || model->rtol > 0) && options->atol >= model->atol && options->rtol >= model->rtol;
+    if (!checked || !narrow || model->operand_dtype == KILN_FLOAT32) options->precision = KILN_PRECISION_IEEE;
+    if (options->precision == KILN_PRECISION_AUTO) options->precision = KILN_PRECISION_FP16;
+    options->atol = options->rtol = 0;
+  }
+  if (narrow && model->wide == KILN_ALL_STAGES) options->precision = KILN_PRECISION_IEEE;
+}
+
+typedef struct {
+  kiln_model *model;
+  kiln_context *context;
+  void *stream;
+  kiln_tensor input; /* dense, on the host */
+  kiln_transformer_args args;
+  double *expected[OUTPUTS];
+  double used; /* the share of the budget that narrow operands take */
+} trial;
+
+/* ---- The sample ---- */
+
+static kiln_status allocate(kiln_tensor *tensor) {
+  return kiln_allocate(tensor->device, kiln_tensor_bytes(tensor), &tensor->data);
+}
+
+/* Each sequence has a seed of its own. */
+static kiln_status make_up_input(trial *t) {
+  const kiln_config *config = &t->model->config;
+  bool ids = config->vocabulary > 0;
+  int64_t shape[] = {MADE_UP_SEQUENCES, ids ? kiln_min(MADE_UP_LENGTH, config->positions) : MADE_UP_LENGTH,
+                     config->width};
+  t->input = kiln_tensor_view(NULL, ids ? KILN_INT64 : KILN_FLOAT32, KILN_CPU, ids ? 2 : 3, shape);
+  KILN_TRY(allocate(&t->input));
+  int64_t each = t->input.strides[0];
+  for (int sequence = 0; sequence < MADE_UP_SEQUENCES; sequence++) {
+    kiln_random random = kiln_random_start(sequence, 0);
+    for (int64_t i = 0; i < each; i++)
+      kiln_tensor_set(&t->input, sequence * each + i,
+                      ids ? (double)kiln_random_below(&random, config->vocabulary) : kiln_random_normal(&random));
+  }
+  return KILN_OK;
+}
+
+static kiln_status take_input(trial *t, kiln_tensor sample) {
+  bool ids = kiln_dtype_in(sample.dtype, KILN_INDICES);
+  KILN_TRY(kiln_borrowed_check(&sample, "sample", KILN_FLOATS | KILN_INDICES, "load options"));
+  if (sample.rank != (ids ? 2 : 3) || kiln_tensor_elements(&sample) == 0)
+    return KILN_FAIL(KILN_INVALID, "the sample is %s; it must be token ids [B, S] or floats [B, S, D], and not empty",
+                     kiln_tensor_shape_text(&sample).text);
+  sample = kiln_tensor_slice(sample, 0, 0, kiln_min(sample.shape[0], MAX_SEQUENCES));
+  sample = kiln_tensor_slice(sample, 1, 0, kiln_min(sample.shape[1], MAX_LENGTH));
+  if (ids) KILN_TRY(kiln_model_check_tokens(t->model, &sample, t->stream));
+  t->input = kiln_tensor_view(NULL, ids ? KILN_INT64 : KILN_FLOAT32, KILN_CPU, sample.rank, sample.shape);
+  KILN_TRY(allocate(&t->input));
+  kiln_fetched fetched;
+  KILN_TRY(kiln_entry_fetch(&(kiln_entry){.tensor = sample}, t->stream, &fetched));
+  for (int64_t i = 0; i < kiln_tensor_elements(&sample); i++)
+    kiln_tensor_set(&t->input, i,
+                    kiln_tensor_get(&fetched.tensor, kiln_tensor_offset(&fetched.tensor, sample.rank, i)));
+  free(fetched.memory);
+  return KILN_OK;
+}
+
+static kiln_tensor *input_of(trial *t) { return t->input.dtype == KILN_INT64 ? &t->args.ids : &t->args.x; }
+
+static kiln_tensor *output_of(trial *t, int index) { return index ? &t->args.last_logits : &t->args.out; }
+
+/* A model with a language head has that checked too. */
+static kiln_status shape_call(trial *t) {
+  kiln_operation_init(&kiln_transformer_operation, &t->args.header, sizeof t->args);
+  t->args.model = t->model;
+  *input_of(t) = kiln_tensor_view(NULL, t->input.dtype, t->model->device, t->input.rank, t->input.shape);
+  t->args.last_logits.dtype = KILN_FLOAT32;
+  if (kiln_call_shape_outputs(&kiln_transformer_operation, &t->args.header) == KILN_OK) return KILN_OK;
+  t->args.last_logits = (kiln_tensor){0};
+  kiln_status status = kiln_call_shape_outputs(&kiln_transformer_operation, &t->args.header);
+  return status == KILN_OK ? KILN_OK : KILN_FAIL(status, "the sample does not fit: %s", kiln_last_error());
+}
+
+/* ---- Running ---- */
+
+static kiln_status discover(trial *t, unsigned wide, kiln_call *call, kiln_artifact **artifact) {
+  kiln_options options;
+  kiln_choice choice;
+  kiln_options_init(&options, sizeof options);
+  options.stream = t->stream;
+  t->model->wide = wide;
+  KILN_TRY(kiln_call_bind(call, &kiln_transformer_operation, &t->args.header, &options, NULL));
+  return kiln_resolve(&(kiln_chooser){t->context, .mode = KILN_TUNE_STATIC}, call, &choice, artifact);
+}
+
+/* The two ends of the ladder are compiled side by side. */
+static kiln_status compile_ends(trial *t, kiln_artifact *batch) {
+  const unsigned ends[] = {0, KILN_ALL_STAGES};
+  for (int i = 0; i < KILN_COUNT(ends); i++) {
+    kiln_call call;
+    kiln_artifact *artifact = NULL;
+    KILN_TRY(discover(t, ends[i], &call, &artifact));
+    KILN_TRY(kiln_artifact_absorb(batch, artifact));
+  }
+  return kiln_artifact_compile(batch, t->context->kernels);
+}
+
+/* The caller frees `values`, even after a failure. */
+static kiln_status run(trial *t, unsigned wide, double **values) {
+  kiln_call call;
+  kiln_artifact *artifact = NULL;
+  KILN_TRY(discover(t, wide, &call, &artifact));
+  KILN_TRY(kiln_make_ready(t->context, &artifact, call.device));
+  kiln_status status = kiln_execute(artifact, &call);
+  if (status == KILN_OK) status = kiln_synchronize(call.device, t->stream);
+  kiln_artifact_destroy(artifact);
+  for (int i = 0; i < OUTPUTS && status == KILN_OK && kiln_tensor_present(output_of(t, i)); i++) {
+    kiln_excerpt all;
+    kiln_excerpt_choose(&all, output_of(t, i), INT64_MAX);
+    status = kiln_excerpt_read(&all, output_of(t, i), &values[i]);
+  }
+  return status;
+}
+
+static kiln_status measure_error(trial *t, unsigned wide, double *used) {
+  double *found[OUTPUTS] = {0};
+  kiln_tolerance budget = {.atol = t->model->atol, .rtol = t->model->rtol, .norm = INFINITY};
+  kiln_status status = run(t, wide, found);
+  *used = 0;
+  for (int i = 0; i < OUTPUTS; i++) {
+    if (status == KILN_OK && found[i])
+      *used = fmax(*used, kiln_compare(found[i], t->expected[i], kiln_tensor_elements(output_of(t, i)), budget).used);
+    free(found[i]);
+  }
+  return status;
+}
+
+static kiln_status climb(trial *t, unsigned *wide) {
+  kiln_artifact batch = {0};
+  kiln_status status = compile_ends(t, &batch);
+  free(batch.kernels);
+  KILN_TRY(status);
+  kiln_tensor *input = input_of(t);
+  KILN_TRY(allocate(input));
+  KILN_TRY(kiln_copy(input->data, input->device, t->input.data, KILN_CPU, kiln_tensor_bytes(input), t->stream));
+  for (int i = 0; i < OUTPUTS && kiln_tensor_present(output_of(t, i)); i++) KILN_TRY(allocate(output_of(t, i)));
+  KILN_TRY(run(t, KILN_ALL_STAGES, t->expected));
+  for (int rung = 0; rung < KILN_COUNT(ladder); rung++) {
+    double used = 0;
+    KILN_TRY(measure_error(t, *wide = ladder[rung], &used));
+    if (rung == 0) t->used = used;
+    if (used <= KILN_HEADROOM) return KILN_OK;
+  }
+  *wide = KILN_ALL_STAGES;
+  return KILN_OK;
+}
+
+/* ---- Stored verdicts ---- */
+
+/* NULL if there is nowhere to keep files. The name covers all that the verdict rests on. */
+static char *verdict_path(const trial *t) {
+  const kiln_model *model = t->model;
+  kiln_call call;
+  kiln_text facts = {0};
+  if (!t->context->cache_dir ||
+      kiln_call_bind(&call, &kiln_transformer_operation, &t->args.header, NULL, NULL) != KILN_OK)
+    return NULL;
+  kiln_call_describe(&call, &facts);
+  kiln_text_add(&facts, " %s %a %a %a", kiln_version(), model->atol, model->rtol, model->config.eps);
+  kiln_hash parts[] = {model->digest, kiln_hash_bytes(t->input.data, kiln_tensor_bytes(&t->input)),
+                       kiln_hash_bytes(kiln_text_get(&facts), facts.length)};
+  kiln_hash key = kiln_hash_bytes(parts, sizeof parts);
+  free(facts.data);
+  return facts.failed ? NULL
+                      : kiln_format("%s/precisions/sm_%d-%016" PRIx64 "%016" PRIx64 ".json", t->context->cache_dir,
+                                    call.target->arch, key.high, key.low);
+}
+
+static kiln_status unpack_verdict(trial *t, json_t *verdict, const char *path, unsigned *wide) {
+  KILN_TRY(kiln_json_check_version(verdict, path, FORMAT_VERSION));
+  *wide = 0;
+  for (int stage = 0; stage < KILN_COUNT(stage_names); stage++) {
+    const json_t *is_wide = json_object_get(json_object_get(verdict, "in_fp32"), stage_names[stage]);
+    if (!json_is_boolean(is_wide))
+      return KILN_FAIL(KILN_INVALID, "%s: it says nothing of %s", path, stage_names[stage]);
+    *wide |= (unsigned)json_is_true(is_wide) << stage;
+  }
+  const json_t *used = json_object_get(verdict, "budget_used_if_narrow");
+  t->used = json_is_number(used) ? json_number_value(used) : INFINITY;
+  return KILN_OK;
+}
+
+static kiln_status read_verdict(trial *t, const char *path, unsigned *wide) {
+  json_t *verdict = NULL;
+  KILN_TRY(kiln_json_read(path, MAX_FILE_BYTES, &verdict));
+  kiln_status status = unpack_verdict(t, verdict, path, wide);
+  json_decref(verdict);
+  return status;
+}
+
+static kiln_status write_verdict(const trial *t, char *path, unsigned wide) {
+  char *slash = strrchr(path, '/');
+  *slash = '\0';
+  kiln_status status = kiln_folder_create(path);
+  *slash = '/';
+  json_t *stages = json_object();
+  for (int stage = 0; stage < KILN_COUNT(stage_names); stage++)
+    json_object_set_new(stages, stage_names[stage], json_boolean(wide >> stage & 1));
+  json_t *verdict = json_pack("{si sf sf so so?}", "version", FORMAT_VERSION, "atol", t->model->atol, "rtol",
+                              t->model->rtol, "in_fp32", stages, "budget_used_if_narrow", json_real(t->used));
+  if (status == KILN_OK) status = kiln_json_write(path, verdict);
+  json_decref(verdict);
+  return status;
+}
+
+static kiln_status decide(trial *t, char *path, unsigned *wide) {
+  bool stored = path && kiln_file_exists(path), readable = stored && read_verdict(t, path, wide) == KILN_OK;
+  if (readable && !t->context->winners.ignores_disk) return KILN_OK;
+  if (stored && !readable) kiln_warn("%s; the file is left as it is, and not used", kiln_last_error());
+  int mode = kiln_capture_relax();
+  kiln_status status = climb(t, wide);
+  kiln_capture_restore(mode);
+  if (status == KILN_OK && path && stored == readable && write_verdict(t, path, *wide) != KILN_OK) {
+    kiln_kernel_cache_unsaved(t->context->kernels, kiln_last_error());
+    kiln_kernel_cache_warn(t->context->kernels);
+  }
+  return status;
+}
+
+/* ---- Deciding ---- */
+
+static void warn_of_escalation(const trial *t) {
+  const kiln_model *model = t->model;
+  kiln_text stages = {0}, error = {0};
+  for (int stage = 0; stage < KILN_COUNT(stage_names); stage++)
+    if (model->wide >> stage & 1) kiln_text_add(&stages, "%s%s", stages.length ? " and " : "", stage_names[stage]);
+  kiln_text_add(&error, isfinite(t->used) ? "use %.2g times" : "overflow, and so miss", t->used);
+  kiln_warn("transformer: %s operands %s the budget (atol %g, rtol %g), so %s is escalated to IEEE fp32",
+            kiln_dtype_name(model->operand_dtype), kiln_text_get(&error), model->atol, model->rtol,
+            model->wide == KILN_ALL_STAGES ? "the model" : kiln_text_get(&stages));
+  free(stages.data);
+  free(error.data);
+}
+
+static kiln_status settle(trial *t, const kiln_load_options *options) {
+  KILN_TRY(kiln_tensor_present(&options->sample) ? take_input(t, options->sample) : make_up_input(t));
+  KILN_TRY(shape_call(t));
+  char *path = verdict_path(t);
+  unsigned wide = 0;
+  kiln_status status = decide(t, path, &wide);
+  free(path);
+  if (status == KILN_DEVICE_ERROR) return status;
+  t->model->wide = status == KILN_OK ? wide : KILN_ALL_STAGES;
+  if (status != KILN_OK)
+    kiln_warn("transformer: the budget cannot be checked, so the model runs in IEEE fp32: %s", kiln_last_error());
+  else if (wide)
+    warn_of_escalation(t);
+  return KILN_OK;
+}
+
+kiln_status kiln_model_meet_budget(kiln_model *model, const kiln_load_options *options) {
+  if (model->operand_dtype == KILN_FLOAT32 || !(model->atol > 0 || model->rtol > 0)) return KILN_OK;
+  trial t = {.model = model, .context = options->context, .stream = options->stream};
+  if (!t.context) KILN_TRY(kiln_context_create(NULL, &t.context));
+  kiln_status status = settle(&t, options);
+  kiln_free(KILN_CPU, t.input.data);
+  kiln_free(model->device, input_of(&t)->data);
+  for (int i = 0; i < OUTPUTS; i++) {
+    kiln_free(model->device, output_of(&t, i)->data);
+    free(t.expected[i]);
+  }
+  if (!options->context) kiln_context_destroy(t.context);
+  return status;
+}
