@@ -67,6 +67,8 @@ if(KILN_PYTHON)
 endif()
 
 if(KILN_TESTS)
+  add_executable(bench_launch bench/launch.c)
+  target_link_libraries(bench_launch PRIVATE kiln_objects)
   enable_testing()
   add_subdirectory(tests)
 endif()

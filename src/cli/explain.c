@@ -109,7 +109,7 @@ static kiln_status choose(kiln_context *context, const kiln_call *call, explain_
   }
   if (choice.record) print_contest(choice.record);
   printf("\nChoice: %s\n  basis   %s\n", kiln_operator_name_of(choice.op).text, kiln_basis_text(choice.basis));
-  if (kiln_options_tolerant(&call->options) && choice.op.family->tier == KILN_TIER_GENERAL &&
+  if (kiln_options_tolerant(&call->options) && kiln_operator_is_exact(choice.op, call) && call->operation->products &&
       choice.basis != KILN_CHOSEN_ALONE)
     printf("          escalated to IEEE fp32, as nothing faster is known to meet the budget\n");
   return KILN_OK;

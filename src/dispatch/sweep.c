@@ -52,7 +52,14 @@ static kiln_status bind_bounded(sweep *s, const kiln_target *target) {
   return KILN_OK;
 }
 
-/* The general operator is timed only where no tuned family has a cost model to vouch for it. */
+static bool has_family(const kiln_benchmark *benchmark, const kiln_family *family) {
+  for (int i = 0; i < benchmark->entry_count; i++)
+    if (benchmark->entries[i].candidate.op.family == family) return true;
+  return false;
+}
+
+/* Under a tolerance each family has a place, since the slower may be the more exact. The general operator is timed only
+ * where no tuned family has a cost model to vouch for it. */
 static kiln_status set_up(sweep *s, const kiln_contest *contest, int device) {
   const kiln_candidate *candidates = contest->candidates;
   bool thorough = s->chooser->thorough;
@@ -66,6 +73,7 @@ static kiln_status set_up(sweep *s, const kiln_contest *contest, int device) {
   for (int i = 0; i < contest->count; i++) {
     const kiln_family *family = candidates[i].op.family;
     bool promising = i < SHORTLIST && candidates[i].estimate <= hopeless * candidates[0].estimate;
+    promising |= kiln_options_tolerant(&b->options) && !has_family(b, family);
     if (family->tier != KILN_TIER_TUNED && !s->fallback.family) s->fallback = candidates[i].op;
     if (family->tier == KILN_TIER_TUNED ? thorough || promising || kiln_family_unmodelled(family) : i == 0)
       b->entries[b->entry_count++].candidate = candidates[i];
@@ -181,21 +189,29 @@ static json_t *results_of(const sweep *s) {
   return results;
 }
 
+static kiln_operator winner_of(const sweep *s) { return s->best ? s->best->candidate.op : s->fallback; }
+
+/* A miss of the caller's budget is worth a warning only if it costs time. Any other failure always is. */
+static bool warn_of(const sweep *s, const kiln_entry *entry, const char *call) {
+  kiln_operator_name name = kiln_operator_name_of(entry->candidate.op);
+  if (!kiln_options_tolerant(&s->benchmark.options) || !entry->judged) {
+    kiln_warn("%s: %s is not used: %s", call, name.text, entry->verdict.fault);
+    return true;
+  }
+  if (s->best && s->best->seconds.median < entry->seconds.median) return false;
+  kiln_warn("%s: escalated to %s%s. For %s, %s", call, kiln_operator_name_of(winner_of(s)).text,
+            kiln_operator_is_exact(winner_of(s), &s->call) ? ", in IEEE fp32" : "", name.text, entry->verdict.fault);
+  return true;
+}
+
 static void report(const sweep *s, const char *call) {
   const kiln_benchmark *benchmark = &s->benchmark;
-  bool tolerant = kiln_options_tolerant(&benchmark->options), warned = false;
+  bool warned = false;
   for (const kiln_entry *e = benchmark->entries; e < benchmark->entries + benchmark->entry_count; e++) {
-    kiln_operator_name name = kiln_operator_name_of(e->candidate.op);
     if (s->chooser->context->trace)
-      fprintf(stderr, "kiln: %s: %s took %.2f us%s%s\n", call, name.text, e->seconds.median * 1e6,
-              passed(e) ? "" : ", but ", e->verdict.fault);
-    if (passed(e) || warned || (tolerant && s->best && e->judged)) continue;
-    warned = true;
-    if (tolerant && e->judged)
-      kiln_warn("%s: escalated to %s, in IEEE fp32. For %s, %s", call, s->fallback.family->name, name.text,
-                e->verdict.fault);
-    else
-      kiln_warn("%s: %s is not used: %s", call, name.text, e->verdict.fault);
+      fprintf(stderr, "kiln: %s: %s took %.2f us%s%s\n", call, kiln_operator_name_of(e->candidate.op).text,
+              e->seconds.median * 1e6, passed(e) ? "" : ", but ", e->verdict.fault);
+    if (!passed(e) && !warned) warned = warn_of(s, e, call);
   }
 }
 
@@ -204,8 +220,7 @@ static void report(const sweep *s, const char *call) {
 static kiln_status publish(const sweep *s, const kiln_contest *contest, const char *call, kiln_winner *winner) {
   if (!s->best && !s->fallback.family) return KILN_FAIL(KILN_UNSUPPORTED, "no operator gives right results");
   json_t *details = json_pack("{ss so}", "call", call, "candidates", results_of(s));
-  kiln_status status = kiln_winners_add(&s->chooser->context->winners, contest,
-                                        s->best ? s->best->candidate.op : s->fallback, details, winner);
+  kiln_status status = kiln_winners_add(&s->chooser->context->winners, contest, winner_of(s), details, winner);
   json_decref(details);
   return status;
 }

@@ -35,6 +35,16 @@ kiln_status kiln_operator_check_call(kiln_operator op, const kiln_call *call) {
   return KILN_FAIL(KILN_UNSUPPORTED, "%s declines the call: %s", kiln_operator_name_of(op).text, reason);
 }
 
+bool kiln_operator_is_exact(kiln_operator op, const kiln_call *call) {
+  const kiln_field *first = call->operation->fields;
+  if (op.family->tier != KILN_TIER_TUNED) return true;
+  if (first->type != KILN_FIELD_INPUT || op.family->definition) return false;
+  kiln_call exact = *call;
+  exact.options.precision = KILN_PRECISION_IEEE;
+  const kiln_tensor *operand = kiln_member(&call->args.header, first->offset);
+  return operand->dtype == KILN_FLOAT32 && !kiln_operator_declines(op, &exact);
+}
+
 json_t *kiln_operator_identity(kiln_operator op) {
   json_t *knobs = json_object();
   for (int i = 0; i < kiln_family_knob_count(op.family); i++)

@@ -76,6 +76,9 @@ const char *kiln_operator_declines(kiln_operator op, const kiln_call *call);
 /* The same, as KILN_UNSUPPORTED and a message. */
 kiln_status kiln_operator_check_call(kiln_operator op, const kiln_call *call);
 
+/* Whether it computes this call in IEEE fp32: it has fp32 operands, and would be accepted if none could be rounded. */
+bool kiln_operator_is_exact(kiln_operator op, const kiln_call *call);
+
 /* How files name an operator: its family, revision and knobs. Telling it by that name leaves out the revision. */
 json_t *kiln_operator_identity(kiln_operator op);
 bool kiln_operator_is(kiln_operator op, const json_t *identity);
