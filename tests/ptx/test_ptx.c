@@ -427,6 +427,17 @@ static void runs_of_bytes_are_loaded_shared_and_sent(void **state) {
   }
 }
 
+static void runs_of_floats_are_stored_and_added(void **state) {
+  (void)state;
+  probe_require(90);
+  float out[64];
+  for (int i = 0; i < 64; i++) out[i] = 100;
+  probe_params params = {.out = probe_upload(out, sizeof out)};
+  probe_run((kiln_kernel_spec){.file = "ptx/sums.cu", .entry = "sums", .threads = 32, .shared_bytes = 128}, 1, &params);
+  probe_download(out, params.out, sizeof out);
+  for (int i = 0; i < 64; i++) assert_int_equal((int)out[i], (i < 32 ? i : 100) + (i >= 16 && i < 48 ? i - 16 : 0));
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       PROBE_TEST(lanes_exchange_values),
@@ -445,6 +456,7 @@ int main(void) {
       PROBE_TEST(wgmma_mixes_the_float8_formats),
       PROBE_TEST(tf32_is_truncated_unless_tma_rounds_it),
       PROBE_TEST(blocks_reach_their_peers),
+      PROBE_TEST(runs_of_floats_are_stored_and_added),
       PROBE_TEST(runs_of_bytes_are_loaded_shared_and_sent),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
