@@ -14,6 +14,7 @@
 enum {
   SCORES = TILE_QUERIES / 2, /* for each thread */
   SHARES_KEYS = TILE_KEYS == 64,
+  DRAINS = STAGES == 1 || TILE_QUERIES > 64, /* a step needs the stage, or the registers, of the one before */
   TURN_TAKERS = TURNS ? CONSUMERS : 1
 };
 
@@ -182,13 +183,13 @@ DEVICE void take_step(consumer *c, int step, bool follows, step_words *words, ke
   float scores[SCORES], slopes[SCORES];
   storage *shared = c->shared;
   ring_position at = nth_use(c->weighed, STAGES);
-  if (follows && STAGES == 1) {
+  if (follows && DRAINS) {
     wgmma_wait(0);
     release_queries(c, words, sums);
   }
   ring_wait(shared->query_ring, at);
   start_scores(TILE_QUERIES, scores, shared->k + first_row(c) * WIDTH, TILE_KEYS, shared->q[at.stage]);
-  if (follows && STAGES > 1) {
+  if (follows && !DRAINS) {
     wgmma_wait(1);
     release_queries(c, words, sums);
   }
