@@ -1,17 +1,14 @@
 /* Viewing the caller's arrays through DLPack, and making new ones with the caller's library. */
 #include "extension.h"
 
-#include <dlpack/dlpack.h>
-
 /* Interned once, since every call looks them up. */
-static PyObject *exchange_name, *export_name, *empty_name, *stream_name;
+static PyObject *export_name, *empty_name, *stream_name;
 
 bool arrays_import(void) {
-  exchange_name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
   export_name = PyUnicode_InternFromString("export");
   empty_name = PyUnicode_InternFromString("empty");
   stream_name = PyUnicode_InternFromString("current_stream");
-  return exchange_name && export_name && empty_name && stream_name;
+  return export_name && empty_name && stream_name;
 }
 
 bool arrays_open(array_set *arrays, PyObject *library) {
@@ -46,13 +43,11 @@ static bool describe_capsule(PyObject *capsule, DLTensor *tensor) {
   return true;
 }
 
-static bool describe_by_exchange(PyObject *array, DLTensor *tensor) {
-  PyObject *capsule = PyObject_GetAttr((PyObject *)Py_TYPE(array), exchange_name);
-  if (!capsule) return false;
-  const DLPackExchangeAPI *exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
-  Py_DECREF(capsule); /* the table lasts as long as the process */
-  return exchange && check_version(exchange->header.version) &&
-         exchange->dltensor_from_py_object_no_sync(array, tensor) == 0;
+static bool describe(array_set *arrays, PyObject *array, PyObject *name, bool written, DLTensor *tensor) {
+  if (!written && torch_describe(arrays->library, array, tensor)) return hold(arrays, Py_NewRef(array));
+  PyObject *capsule =
+      PyObject_CallMethodObjArgs(arrays->library, export_name, array, name, written ? Py_True : Py_False, NULL);
+  return hold(arrays, capsule) && describe_capsule(capsule, tensor);
 }
 
 static kiln_dtype dtype_of(DLDataType type) {
@@ -78,12 +73,8 @@ static bool refuse(PyObject *type, const char *format, PyObject *name, PyObject 
 }
 
 bool arrays_view(array_set *arrays, PyObject *array, PyObject *name, bool written, kiln_tensor *view) {
-  PyObject *exported =
-      PyObject_CallMethodObjArgs(arrays->library, export_name, array, name, written ? Py_True : Py_False, NULL);
-  if (!hold(arrays, exported)) return false;
   DLTensor tensor;
-  if (!(PyCapsule_CheckExact(exported) ? describe_capsule(exported, &tensor) : describe_by_exchange(exported, &tensor)))
-    return false;
+  if (!describe(arrays, array, name, written, &tensor)) return false;
 
   kiln_dtype dtype = dtype_of(tensor.dtype);
   DLDeviceType place = tensor.device.device_type;
@@ -106,22 +97,17 @@ bool arrays_view(array_set *arrays, PyObject *array, PyObject *name, bool writte
   return true;
 }
 
-static PyObject *shape_of(const kiln_tensor *tensor) {
-  PyObject *shape = PyTuple_New(tensor->rank);
-  for (int axis = 0; shape && axis < tensor->rank; axis++) {
-    PyObject *size = PyLong_FromLongLong(tensor->shape[axis]);
-    if (!size || PyTuple_SetItem(shape, axis, size) < 0) Py_CLEAR(shape);
-  }
-  return shape;
-}
-
 static bool read_address(PyObject *number, void **address) {
   *address = PyLong_AsVoidPtr(number);
   return *address || !PyErr_Occurred();
 }
 
 PyObject *arrays_allocate(array_set *arrays, kiln_tensor *tensor) {
-  PyObject *shape = shape_of(tensor);
+  if (torch_allocates(arrays->library, tensor->device)) {
+    PyObject *array = torch_allocate(tensor);
+    return hold(arrays, array) ? array : NULL;
+  }
+  PyObject *shape = tuple_of(tensor->shape, tensor->rank);
   PyObject *dtype = shape ? PyUnicode_FromString(kiln_dtype_name(tensor->dtype)) : NULL;
   PyObject *device = dtype ? PyLong_FromLong(tensor->device) : NULL;
   PyObject *made = device ? PyObject_CallMethodObjArgs(arrays->library, empty_name, shape, dtype, device, NULL) : NULL;
@@ -135,7 +121,7 @@ PyObject *arrays_allocate(array_set *arrays, kiln_tensor *tensor) {
 
 bool arrays_stream(const array_set *arrays, int32_t device, void **stream) {
   *stream = NULL;
-  if (device == KILN_CPU) return true;
+  if (device == KILN_CPU || torch_stream(arrays->library, device, stream)) return true;
   PyObject *ordinal = PyLong_FromLong(device);
   PyObject *handle = ordinal ? PyObject_CallMethodObjArgs(arrays->library, stream_name, ordinal, NULL) : NULL;
   bool found = handle && read_address(handle, stream);

@@ -69,12 +69,24 @@ bool read_dtype(PyObject *value, const char *name, int32_t *dtype) {
   return false;
 }
 
+static bool read_sm_count(PyObject *value, int32_t *count) {
+  int64_t wide;
+  if (!read_integer(value, "num_sms", &wide)) return false;
+  *count = (int32_t)kiln_max(INT32_MIN, kiln_min(wide, INT32_MAX));
+  return true;
+}
+
 static bool read_option(PyObject *key, PyObject *value, kiln_options *options) {
   if (is_text(key, "atol")) return value == Py_None || read_real(value, "atol", &options->atol);
   if (is_text(key, "rtol")) return value == Py_None || read_real(value, "rtol", &options->rtol);
   if (is_text(key, "precision"))
     return value == Py_None || read_choice(value, "precision", kiln_precision_names, &options->precision);
-  if (is_text(key, "stream")) return true; /* the caller makes it the library's current one */
+  if (is_text(key, "tune_mode"))
+    return value == Py_None || read_choice(value, "tune_mode", kiln_tune_mode_names, &options->tune_mode);
+  if (is_text(key, "determinism"))
+    return value == Py_None || read_choice(value, "determinism", kiln_determinism_names, &options->determinism);
+  if (is_text(key, "num_sms")) return value == Py_None || read_sm_count(value, &options->num_sms);
+  if (is_text(key, "stream") || is_text(key, "rule")) return true; /* the Python side has acted on these */
   PyErr_Format(PyExc_TypeError, "unexpected keyword argument %R", key);
   return false;
 }
@@ -85,4 +97,13 @@ bool read_options(PyObject *given, kiln_options *options) {
   for (Py_ssize_t at = 0; PyDict_Next(given, &at, &key, &value);)
     if (!read_option(key, value, options)) return false;
   return true;
+}
+
+PyObject *tuple_of(const int64_t *numbers, int count) {
+  PyObject *tuple = PyTuple_New(count);
+  for (int i = 0; tuple && i < count; i++) {
+    PyObject *number = PyLong_FromLongLong(numbers[i]);
+    if (!number || PyTuple_SetItem(tuple, i, number) < 0) Py_CLEAR(tuple);
+  }
+  return tuple;
 }

@@ -1,11 +1,13 @@
 /* What the extension's files share. Each function needs the GIL, and fails by raising and giving false or NULL.
  *
- * A `library` is a kiln._arrays.Library: all that is particular to PyTorch or NumPy stays behind its methods. */
+ * A `library` is a kiln._arrays.Library: all that is particular to an array library stays behind its methods. */
 #ifndef KILN_EXTENSION_H
 #define KILN_EXTENSION_H
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+
+#include <dlpack/dlpack.h>
 
 #include "kiln/kiln.h"
 
@@ -23,15 +25,29 @@ bool succeeded(kiln_status status);
 bool read_real(PyObject *value, const char *name, double *real);
 bool read_integer(PyObject *value, const char *name, int64_t *integer);
 
-/* The index of a string among `choices`, which end with NULL. */
 bool read_text(PyObject *value, const char *name, const char **text); /* borrowed from `value` */
+
+/* The index of a string among `choices`, which end with NULL. */
 bool read_choice(PyObject *value, const char *name, const char *const *choices, int32_t *index);
 
 /* The dtype that has one of PyTorch's names. */
 bool read_dtype(PyObject *value, const char *name, int32_t *dtype);
 
-/* Reads precision, atol and rtol from a dict of a call's options. */
+/* Reads a dict of a call's options. */
 bool read_options(PyObject *given, kiln_options *options);
+
+PyObject *tuple_of(const int64_t *numbers, int count);
+
+static inline bool field_is_written(const kiln_field *field) {
+  return field->type == KILN_FIELD_OUTPUT || field->updated;
+}
+
+/* ---- torch.c. Those that give a bool do not raise: false means that the library's methods must be asked. ---- */
+
+bool torch_describe(PyObject *library, PyObject *array, DLTensor *tensor);
+bool torch_stream(PyObject *library, int32_t device, void **stream);
+bool torch_allocates(PyObject *library, int32_t device);
+PyObject *torch_allocate(kiln_tensor *tensor);
 
 /* ---- arrays.c ---- */
 
@@ -54,9 +70,13 @@ PyObject *arrays_allocate(array_set *arrays, kiln_tensor *tensor);
 /* The stream that the library is working on. */
 bool arrays_stream(const array_set *arrays, int32_t device, void **stream);
 
-/* ---- The module's functions, in run.c and model.c. kiln/_native.pyi describes them. ---- */
+/* ---- The module's functions. kiln/_native.pyi describes them. ---- */
 
 PyObject *native_run(PyObject *module, PyObject *args);
+PyObject *native_shape_outputs(PyObject *module, PyObject *args);
+PyObject *native_tables(PyObject *module, PyObject *unused);
+PyObject *native_adopt_torch(PyObject *module, PyObject *args);
+PyObject *native_torch_route(PyObject *module, PyObject *fields);
 PyObject *native_last_operators(PyObject *module, PyObject *unused);
 PyObject *native_compile_count(PyObject *module, PyObject *unused);
 

@@ -14,9 +14,24 @@ static PyObject *native_add_nvrtc_folder(PyObject *module, PyObject *args) {
   return Py_NewRef(Py_None);
 }
 
+static PyObject *native_synchronize(PyObject *module, PyObject *args) {
+  (void)module;
+  int device;
+  if (!PyArg_ParseTuple(args, "i", &device)) return NULL;
+  PyThreadState *thread = PyEval_SaveThread();
+  kiln_status status = kiln_synchronize(device, NULL);
+  PyEval_RestoreThread(thread);
+  return succeeded(status) ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyMethodDef functions[] = {{"version", native_version, METH_NOARGS, NULL},
                                   {"add_nvrtc_folder", native_add_nvrtc_folder, METH_VARARGS, NULL},
                                   {"run", native_run, METH_VARARGS, NULL},
+                                  {"shape_outputs", native_shape_outputs, METH_VARARGS, NULL},
+                                  {"tables", native_tables, METH_NOARGS, NULL},
+                                  {"synchronize", native_synchronize, METH_VARARGS, NULL},
+                                  {"adopt_torch", native_adopt_torch, METH_VARARGS, NULL},
+                                  {"torch_route", native_torch_route, METH_O, NULL},
                                   {"last_operators", native_last_operators, METH_NOARGS, NULL},
                                   {"compile_count", native_compile_count, METH_NOARGS, NULL},
                                   {"load_model", native_load_model, METH_VARARGS, NULL},

@@ -18,11 +18,24 @@ static kiln_context *shared_context(void) {
   return context || succeeded(kiln_context_create(NULL, &context)) ? context : NULL;
 }
 
+/* Reads a tensor that has no memory, from its dtype's name and its shape. */
+static bool read_outline(PyObject *value, const char *name, kiln_tensor *tensor) {
+  PyObject *dtype, *sizes;
+  int32_t code;
+  if (!PyArg_ParseTuple(value, "OO!", &dtype, &PyList_Type, &sizes) || !read_dtype(dtype, name, &code)) return false;
+  int64_t shape[KILN_MAX_RANK] = {0};
+  int rank = (int)PyList_Size(sizes);
+  for (int axis = 0; axis < rank && axis < KILN_MAX_RANK; axis++)
+    if (!read_integer(PyList_GetItem(sizes, axis), name, &shape[axis])) return false;
+  *tensor = kiln_tensor_view(NULL, (kiln_dtype)code, KILN_CPU, rank, shape);
+  return true;
+}
+
 static bool read_tensor(python_call *call, const kiln_field *field, PyObject *name, PyObject *value) {
   kiln_tensor *tensor = kiln_member(&call->args.header, field->offset);
-  bool output = field->type == KILN_FIELD_OUTPUT;
-  if (output && PyUnicode_Check(value)) return read_dtype(value, field->name, &tensor->dtype);
-  if (!arrays_view(&call->arrays, value, name, output, tensor)) return false;
+  if (field->type == KILN_FIELD_OUTPUT && PyUnicode_Check(value)) return read_dtype(value, field->name, &tensor->dtype);
+  if (!call->arrays.library) return read_outline(value, field->name, tensor);
+  if (!arrays_view(&call->arrays, value, name, field_is_written(field), tensor)) return false;
   call->given |= (uint64_t)1 << (field - call->operation->fields);
   call->device = tensor->device; /* the library refuses a mixture */
   return true;
@@ -45,7 +58,8 @@ static const kiln_field *field_named(const kiln_operation *operation, PyObject *
   const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
   if (!text) return NULL;
   for (int i = 0; i < operation->field_count; i++)
-    if (strcmp(operation->fields[i].name, text) == 0) return &operation->fields[i];
+    if (*operation->fields[i].name == *text && strcmp(operation->fields[i].name, text) == 0)
+      return &operation->fields[i];
   PyErr_Format(PyExc_TypeError, "%s has no field %R", operation->name, name);
   return NULL;
 }
@@ -105,19 +119,45 @@ static bool launch(python_call *call, kiln_options *options) {
   return succeeded(status);
 }
 
+static bool begin(python_call *call, const char *name) {
+  *call = (python_call){.operation = kiln_operation_named(name), .device = KILN_CPU};
+  if (!call->operation) PyErr_Format(PyExc_ValueError, "there is no operation named %s", name);
+  return call->operation;
+}
+
 PyObject *native_run(PyObject *module, PyObject *args) {
   (void)module;
   const char *name;
   PyObject *library, *fields, *given_options;
   if (!PyArg_ParseTuple(args, "sOO!O!", &name, &library, &PyDict_Type, &fields, &PyDict_Type, &given_options))
     return NULL;
-  python_call call = {.operation = kiln_operation_named(name), .device = KILN_CPU};
-  if (!call.operation) return PyErr_Format(PyExc_ValueError, "there is no operation named %s", name);
+  python_call call;
+  if (!begin(&call, name)) return NULL;
   kiln_options options;
   bool done = read_options(given_options, &options) && arrays_open(&call.arrays, library) &&
               read_fields(&call, fields) && allocate_outputs(&call, fields) && launch(&call, &options);
   arrays_close(&call.arrays);
   return done ? Py_NewRef(Py_None) : NULL;
+}
+
+PyObject *native_shape_outputs(PyObject *module, PyObject *args) {
+  (void)module;
+  const char *name;
+  PyObject *fields;
+  python_call call;
+  if (!PyArg_ParseTuple(args, "sO!", &name, &PyDict_Type, &fields) || !begin(&call, name) ||
+      !read_fields(&call, fields) || !succeeded(kiln_args_shape_outputs(&call.args.header)))
+    return NULL;
+  PyObject *outputs = PyDict_New();
+  for (int i = 0; outputs && i < call.operation->field_count; i++) {
+    const kiln_field *field = &call.operation->fields[i];
+    const kiln_tensor *tensor = kiln_member(&call.args.header, field->offset);
+    if (field->type != KILN_FIELD_OUTPUT || !kiln_tensor_present(tensor)) continue;
+    PyObject *outline = Py_BuildValue("sN", kiln_dtype_name(tensor->dtype), tuple_of(tensor->shape, tensor->rank));
+    if (!outline || PyDict_SetItemString(outputs, field->name, outline) < 0) Py_CLEAR(outputs);
+    Py_XDECREF(outline);
+  }
+  return outputs;
 }
 
 PyObject *native_last_operators(PyObject *module, PyObject *unused) {

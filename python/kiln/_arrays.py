@@ -1,9 +1,13 @@
 """What Kiln needs from an array library. A library is imported only once one of its arrays has been seen."""
 
-import functools
+import importlib
 import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar
+
+from kiln import _native
 
 CPU = -1  # any other device is a CUDA ordinal
 
@@ -18,27 +22,43 @@ class SupportsDLPack(Protocol):
 Array = TypeVar("Array", bound=SupportsDLPack)
 
 
-class Library(Protocol):
-    def export(self, array: Any, name: str, written: bool, /) -> object:
-        """Checks an argument, and gives a DLPack capsule or an array whose type has DLPack's C exchange API."""
+# A call's arguments, by the names in its operation's table. None leaves one at its default. An output is an array to
+# write to, or the name of the dtype to make one with.
+Fields = dict[str, Any]
 
+
+class Library(ABC):
+    def run(self, operation: str, fields: Fields, options: Mapping[str, Any], /) -> None:
+        """Runs an operation on the current stream, and stores its outputs in `fields`."""
+        _native.run(operation, self, fields, options)
+
+    @abstractmethod
+    def export(self, array: Any, name: str, written: bool, /) -> object:
+        """Checks an argument, and gives its DLPack capsule."""
+
+    @abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: str, device: int, /) -> tuple[Any, int]:
         """A dense array, and its address."""
 
+    @abstractmethod
     def device(self, array: Any, /) -> int: ...
 
     def detach(self, array: Any, /) -> Any:
         """The same values, cut off from any gradient."""
+        return array
 
 
-class GpuLibrary(Library, Protocol):
+class GpuLibrary(Library):
     """What else is asked of a library once one of its arrays is on a GPU."""
 
+    @abstractmethod
     def current_stream(self, device: int, /) -> int: ...
 
+    @abstractmethod
     def on_stream(self, stream: Any, device: int, /) -> AbstractContextManager[object]:
         """Makes a stream, or the stream with this handle, the current one."""
 
+    @abstractmethod
     def capturing(self) -> bool:
         """Whether the current stream is being captured into a CUDA graph."""
 
@@ -47,16 +67,15 @@ def type_name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
 
 
-def _find_library(kind: type) -> Library:
-    if "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor):
-        from kiln._torch import Torch
+_ARRAY_TYPES = {"torch": "Tensor", "numpy": "ndarray", "cupy": "ndarray", "jax": "Array"}
 
-        return Torch()
-    if "numpy" in sys.modules and issubclass(kind, sys.modules["numpy"].ndarray):
-        from kiln._numpy import NumPy
 
-        return NumPy()
-    raise TypeError(f"Kiln takes PyTorch tensors and NumPy arrays, not {type_name(kind)}")
+def _find_library(array: object) -> Library:
+    for module, kind in _ARRAY_TYPES.items():
+        if isinstance(array, getattr(sys.modules.get(module), kind, ())):
+            library: Library = importlib.import_module(f"kiln._{module}").LIBRARY
+            return library
+    raise TypeError(f"Kiln takes the arrays of PyTorch, NumPy, CuPy and JAX, not {type_name(type(array))}")
 
 
 _libraries: dict[type, Library] = {}
@@ -64,12 +83,11 @@ _libraries: dict[type, Library] = {}
 
 def library_of(array: object) -> Library:
     kind = type(array)
-    return _libraries.get(kind) or _libraries.setdefault(kind, _find_library(kind))
+    return _libraries.get(kind) or _libraries.setdefault(kind, _find_library(array))
 
 
-@functools.cache
 def dtype_name(dtype: object) -> str | None:
-    """Such as "float16", from either library's dtype or scalar type, or from the name itself."""
+    """Such as "float16", from any library's dtype or scalar type, or from the name itself."""
     if dtype is None:
         return None
     return dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")

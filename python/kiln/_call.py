@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import sys
+import threading
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
 
-from kiln import _native
-from kiln._arrays import CPU, GpuLibrary, library_of
+from kiln._arrays import CPU, Fields, GpuLibrary, library_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -22,31 +22,48 @@ class Accuracy(TypedDict, total=False):
 
 class Options(Accuracy, total=False):
     stream: object
+    tune_mode: str | None
+    determinism: Literal["repeatable", "batch_invariant", "free"] | None
+    num_sms: int | None
 
 
-_defaults: ContextVar[Options | None] = ContextVar("kiln.options", default=None)
+class _Block(threading.local):
+    """Not a context variable, which torch.compile could neither trace nor guard on."""
+
+    def __init__(self) -> None:
+        self.options: Options = {}
+
+
+_block = _Block()
+_NO_OPTIONS = dict.fromkeys(sorted(Options.__optional_keys__))
 
 
 @contextmanager
 def options(**given: Unpack[Options]) -> Iterator[None]:
-    """Sets the options of the calls in a block, for this thread or task. A call's own options come first.
+    """Sets the options of the calls in a block, for this thread. A call's own options come first.
 
-    stream: a torch.cuda.Stream or a stream's handle; by default, PyTorch's current stream.
+    stream: a stream of the arrays' library, or a stream's handle; by default, the library's current stream.
     precision: the coarsest format that the float32 operands of a matrix product may be rounded to.
     atol, rtol: each element may be off by max(atol, rtol * |exact|), which lets Kiln choose that format.
     """
-    for name in given.keys() - Options.__optional_keys__:
-        raise TypeError(f"unexpected keyword argument {name!r}")
-    token = _defaults.set(with_defaults(given))
+    for name in given:
+        if name not in _NO_OPTIONS:
+            raise TypeError(f"unexpected keyword argument {name!r}")
+    outer = _block.options
+    _block.options = {**outer, **given}
     try:
         yield
     finally:
-        _defaults.reset(token)
+        _block.options = outer
 
 
 def with_defaults(given: Options) -> Options:
-    defaults = _defaults.get()
-    return {**defaults, **given} if defaults else given
+    return {**_block.options, **given}
+
+
+def for_backward(forward: Mapping[str, Any]) -> Options:
+    """A forward call's options, with none left open to a block. Autograd makes the call's stream current by itself."""
+    return cast("Options", {**_NO_OPTIONS, **forward, "stream": None, "rule": None})
 
 
 def on_stream(array: object, stream: object) -> AbstractContextManager[object]:
@@ -56,12 +73,19 @@ def on_stream(array: object, stream: object) -> AbstractContextManager[object]:
     return nullcontext() if stream is None or device == CPU else cast(GpuLibrary, library).on_stream(stream, device)
 
 
-def run(operation: str, first: object, fields: dict[str, Any], given: Options) -> dict[str, Any]:
+def run(operation: str, first: object, fields: Fields, given: Options) -> Fields:
     """Runs an operation on arrays of `first`'s library, and gives back `fields` with the outputs in it."""
-    library, given = library_of(first), with_defaults(given)
-    if "stream" in given:
+    if _block.options:
+        given = with_defaults(given)
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.compiler.is_dynamo_compiling():
+        from kiln.torch_ops import trace
+
+        if trace(operation, first, fields, given):
+            return fields
+    if given.get("stream") is not None:
         with on_stream(first, given["stream"]):
-            _native.run(operation, library, fields, given)
+            library_of(first).run(operation, fields, given)
     else:
-        _native.run(operation, library, fields, given)
+        library_of(first).run(operation, fields, given)
     return fields

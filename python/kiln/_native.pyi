@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NewType, TypeAlias
 
 from kiln._arrays import Library
@@ -15,6 +15,30 @@ def run(operation: str, library: Library, fields: dict[str, Any], options: Mappi
 
     None leaves a field at its default. An output is an array to write to, or the name of the dtype to make one with.
     """
+
+def shape_outputs(operation: str, fields: dict[str, Any], /) -> dict[str, tuple[str, tuple[int, ...]]]:
+    """Checks a call whose inputs are each a dtype's name and a list of sizes, and outlines its outputs likewise."""
+
+def tables() -> dict[str, list[tuple[Any, ...]]]: ...
+def synchronize(device: int, /) -> None:
+    """Waits for a GPU's default stream."""
+
+def adopt_torch(
+    library: Library,
+    tensor_type: type,
+    parameter_type: type,
+    dtypes: dict[str, Any],
+    grad_enabled: Callable[[], bool],
+    current_gpu: Callable[[], int] | None,
+    empty_on_cpu: Callable[..., Any] | None,
+    empty_on_current_gpu: Callable[..., Any] | None,
+    exchange_api: object,
+    /,
+) -> None:
+    """Lets run() read and make this library's ordinary tensors by itself. The `empty`s take shape, strides, dtype."""
+
+def torch_route(fields: dict[str, Any], /) -> int:
+    """2 if a tensor has a __torch_dispatch__ of its own, else 1 if autograd must record the call, else 0."""
 
 def last_operators() -> list[str]:
     """The operator that this thread's latest call ran, then its children: each a family's name and its knobs."""

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from kiln._arrays import CPU, type_name
+from kiln._arrays import CPU, Library, type_name
 
 _EXPORTS_READ_ONLY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
-class NumPy:
+class NumPy(Library):
     def export(self, array: Any, name: str, written: bool, /) -> object:
         if not isinstance(array, np.ndarray) or isinstance(array, np.ma.MaskedArray):
             raise TypeError(f"{name} must be a plain NumPy array in this call, not {type_name(type(array))}")
@@ -31,5 +31,5 @@ class NumPy:
     def device(self, array: Any, /) -> int:
         return CPU
 
-    def detach(self, array: Any, /) -> Any:
-        return array
+
+LIBRARY = NumPy()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from kiln._arrays import Array, dtype_name
+from kiln._arrays import Array, Fields, dtype_name
 from kiln._call import Options, run
+from kiln._rules import Rule, rule_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -25,6 +26,14 @@ def add(a: Array, b: Array, out: Array | None = None, **options: Unpack[Options]
     return result
 
 
+@rule_of("add")
+class _Add(Rule):
+    inputs, outputs = ("a", "b"), ("out",)
+
+    def backward(self, saved: Fields, grads: Fields, wanted: Fields, options: Options) -> Fields:
+        return dict.fromkeys(wanted, grads["out"])
+
+
 def embedding(
     ids: Array,
     weight: Array,
@@ -39,54 +48,28 @@ def embedding(
     return result
 
 
-@overload
-def layernorm(
-    x: Array,
-    weight: Array | None = ...,
-    bias: Array | None = ...,
-    residual: Array | None = ...,
-    *,
-    eps: float = ...,
-    prenorm: Literal[False] = ...,
-    out_dtype: object = ...,
-    residual_dtype: object = ...,
-    **options: Unpack[Options],
-) -> Array: ...
-@overload
-def layernorm(
-    x: Array,
-    weight: Array | None = ...,
-    bias: Array | None = ...,
-    residual: Array | None = ...,
-    *,
-    eps: float = ...,
-    prenorm: Literal[True],
-    out_dtype: object = ...,
-    residual_dtype: object = ...,
-    **options: Unpack[Options],
-) -> tuple[Array, Array]: ...
-def layernorm(
-    x: Array,
-    weight: Array | None = None,
-    bias: Array | None = None,
-    residual: Array | None = None,
-    *,
-    eps: float = 1e-5,
-    prenorm: bool = False,
-    out_dtype: object = None,
-    residual_dtype: object = None,
-    **options: Unpack[Options],
-) -> Any:
-    """Normalises x + residual along the last dimension.
+@rule_of("embedding")
+class _Embedding(Rule):
+    inputs, outputs = ("weight", "position_weight"), ("out",)
 
-    With `prenorm` it also returns that sum, as `residual_dtype`: by default the dtype of residual, or else of x.
-    """
-    fields = {"x": x, "weight": weight, "bias": bias, "residual": residual, "eps": eps, "out": dtype_name(out_dtype)}
-    if prenorm:
-        like = getattr(x if residual is None else residual, "dtype", None)  # run() names what is not an array
-        fields["sum"] = dtype_name(like if residual_dtype is None else residual_dtype)
-    run("layernorm", x, fields, options)
-    return (fields["out"], fields["sum"]) if prenorm else fields["out"]
+    def save(self, fields: Fields) -> Fields:
+        return {"ids": fields["ids"]} | {
+            name: fields[name].shape[0] for name in self.inputs if fields.get(name) is not None
+        }
+
+    def backward(self, saved: Fields, grads: Fields, wanted: Fields, options: Options) -> Fields:
+        import torch
+
+        grad, found = grads["out"], {}
+        if "weight" in wanted:
+            scatter = torch.ops.aten.embedding_dense_backward
+            found["weight"] = scatter(grad, saved["ids"], saved["weight"], -1, False)
+        if "position_weight" in wanted:
+            used = grad.sum_to_size(grad.shape[-2:])
+            found["position_weight"] = torch.nn.functional.pad(
+                used, (0, 0, 0, saved["position_weight"] - used.shape[0])
+            )
+        return found
 
 
 @overload

@@ -1,15 +1,26 @@
-"""PyTorch as a GpuLibrary."""
+"""PyTorch as a GpuLibrary. python/extension/torch.c handles the usual tensors without calling these methods."""
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
-from kiln._arrays import type_name
+from kiln import _native
+from kiln._arrays import Fields, GpuLibrary, type_name
+from kiln._autograd import autocast, record
+from kiln._rules import RULES
 
-_HAS_EXCHANGE_API = type(getattr(Tensor, "__dlpack_c_exchange_api__", None)).__name__ == "PyCapsule"
 _CPU = torch.device("cpu")
+_AUTOGRAD, _DISPATCHER = 1, 2  # what torch_route() may say
+_DTYPES = ("float32", "float16", "bfloat16", "int32", "int64", "bool", "float8_e4m3fn", "float8_e5m2")
+_AUTOCASTING, _MODES, _TRACING = (
+    torch._C._is_any_autocast_enabled,
+    torch._C._len_torch_dispatch_stack,
+    torch._C._is_tracing,
+)
 
 
 def _check_type(kind: type, name: str) -> None:
@@ -19,15 +30,36 @@ def _check_type(kind: type, name: str) -> None:
         raise TypeError(f"{name} is a {kind.__name__}, whose memory Kiln cannot read; pass a plain tensor")
 
 
-class Torch:
+def _refuse_tangents(fields: Fields) -> None:
+    for name, value in fields.items():
+        if isinstance(value, Tensor) and forward_ad.unpack_dual(value).tangent is not None:
+            raise NotImplementedError(f"{name} has a tangent, and Kiln has no forward-mode gradients")
+
+
+class Torch(GpuLibrary):
+    def run(self, operation: str, fields: Fields, options: Mapping[str, Any], /) -> None:
+        if RULES[operation].autocast and _AUTOCASTING():
+            autocast(operation, fields)
+        route = _native.torch_route(fields)
+        if route == _DISPATCHER or _MODES() or _TRACING():
+            from kiln.torch_ops import OPERATORS
+
+            if operation in OPERATORS:
+                OPERATORS[operation].dispatch(fields, options)
+                return
+        if forward_ad._current_level >= 0:
+            _refuse_tangents(fields)
+        if route == _AUTOGRAD:
+            record(operation, fields, options, self.run_directly)
+        else:
+            _native.run(operation, self, fields, options)
+
+    def run_directly(self, operation: str, fields: Fields, options: Mapping[str, Any], /) -> None:
+        _native.run(operation, self, fields, options)
+
     def export(self, tensor: Any, name: str, written: bool, /) -> object:
-        # DLPack's C exchange API checks for none of these.
         if type(tensor) is not Tensor:
             _check_type(type(tensor), name)
-        if tensor.requires_grad and torch.is_grad_enabled():
-            raise RuntimeError(
-                f"{name} requires a gradient, which Kiln does not compute; detach it, or call under torch.no_grad()"
-            )
         if not (tensor.is_cuda or tensor.is_cpu):
             raise ValueError(f"{name} is on the device {tensor.device}; Kiln runs on the CPU and on CUDA")
         if tensor.layout is not torch.strided or tensor.is_nested:
@@ -38,10 +70,9 @@ class Torch:
             tensor = tensor.resolve_neg()
         if written:
             torch.autograd.graph.increment_version(tensor)  # so that a backward pass which saved it notices
-        return tensor if _HAS_EXCHANGE_API else torch.utils.dlpack.to_dlpack(tensor)  # type: ignore[attr-defined]
+        return torch._C._to_dlpack(tensor)
 
     def empty(self, shape: tuple[int, ...], dtype: str, device: int, /) -> tuple[Any, int]:
-        # The exchange API has an allocator too, but record_stream() and resize_() do not work on what it makes.
         tensor = torch.empty(size=shape, dtype=getattr(torch, dtype), device=device if device >= 0 else _CPU)
         return tensor, tensor.data_ptr()
 
@@ -65,3 +96,25 @@ class Torch:
 
     def capturing(self) -> bool:
         return torch.cuda.is_current_stream_capturing()
+
+
+def adopt(exchange_api: object) -> None:
+    # These allocate as torch.compile's code does, without the dispatcher. DLPack's exchange API has an allocator too,
+    # but record_stream() and resize_() do not work on what it makes.
+    allocators = torch._C._dynamo.guards
+    on_cpu, on_gpu = getattr(allocators, "_empty_strided_cpu", None), getattr(allocators, "_empty_strided_cuda", None)
+    _native.adopt_torch(
+        LIBRARY,
+        Tensor,
+        torch.nn.Parameter,
+        {name: getattr(torch, name) for name in _DTYPES},
+        torch.is_grad_enabled,
+        getattr(torch._C, "_cuda_getDevice", None),
+        on_cpu,
+        on_gpu,
+        exchange_api if on_cpu and on_gpu else None,
+    )
+
+
+LIBRARY = Torch()
+adopt(getattr(Tensor, "__dlpack_c_exchange_api__", None))

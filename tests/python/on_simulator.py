@@ -38,7 +38,7 @@ def on_gpu(tensor):
     return array
 
 
-class Library:
+class Library(_arrays.Library):
     def __init__(self):
         self.allocation_limit = math.inf
         self.allocated = []

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 from checks import assert_close, assert_ran, needs_gpu
-from torch._subclasses import FakeTensorMode
 
 import kiln
 from kiln import _torch
@@ -47,20 +46,12 @@ def test_scalars():
     assert kiln.add(np.array(1, np.int32), np.array(2, np.int32)).shape == ()
 
 
-def test_torch_without_the_exchange_api(monkeypatch, device):
-    monkeypatch.setattr(_torch, "_HAS_EXCHANGE_API", False)
+def test_torch_without_the_exchange_api(request, device):
+    _torch.adopt(None)
+    request.addfinalizer(lambda: _torch.adopt(torch.Tensor.__dlpack_c_exchange_api__))
     a = torch.nn.Parameter(torch.randn(4, 6, device=device))
     with torch.no_grad():
         assert torch.equal(kiln.add(a[1:, ::2], a[:3, 3:]), a[1:, ::2] + a[:3, 3:])
-
-
-def test_gradients_are_refused_not_dropped():
-    x, weight = torch.randn(2, 8), torch.nn.Parameter(torch.ones(8))
-    with pytest.raises(RuntimeError, match="weight requires a gradient"):
-        kiln.layernorm(x, weight)
-    for mode in (torch.no_grad, torch.inference_mode):
-        with mode():
-            assert torch.equal(kiln.layernorm(x, weight), kiln.layernorm(x))
 
 
 def test_autograd_notices_a_write():
@@ -97,10 +88,9 @@ REFUSALS = [
     (TypeError, "a, of dtype >f4, cannot be read", lambda: kiln.add(*[np.ones(2, ">f4")] * 2)),
     (TypeError, "out cannot have the dtype float64", lambda: kiln.layernorm(X, out_dtype=torch.float64)),
     (TypeError, "NumPy has no bfloat16", lambda: kiln.layernorm(X.numpy(), out_dtype="bfloat16")),
-    (TypeError, "PyTorch tensors and NumPy arrays, not list", lambda: kiln.add([1.0], [2.0])),
+    (TypeError, "PyTorch, NumPy, CuPy and JAX, not list", lambda: kiln.add([1.0], [2.0])),
     (TypeError, "b must be a PyTorch tensor in this call, not numpy.ndarray", lambda: kiln.add(X, X.numpy())),
     (TypeError, "b must be a plain NumPy array in this call, not torch.Tensor", lambda: kiln.add(X.numpy(), X)),
-    (TypeError, "b is a FakeTensor", lambda: kiln.add(X, FakeTensorMode().from_tensor(X))),
     (TypeError, "eps must be a number, not 'small'", lambda: kiln.layernorm(X, eps="small")),
     (TypeError, "unexpected keyword argument 'tol'", lambda: kiln.add(X, X, tol=1)),
     (TypeError, "unexpected keyword argument 'tol'", lambda: kiln.options(tol=1).__enter__()),

@@ -1,0 +1,117 @@
+"""Modules that take the place of PyTorch's. Each is a subclass of the one it replaces, with the same state dict."""
+
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from kiln._operations import embedding
+from kiln._rows import Activation as ActivationName
+from kiln._rows import Reduction, activation, cross_entropy, layernorm, rmsnorm, softmax
+
+__all__ = ["GELU", "Activation", "CrossEntropyLoss", "Embedding", "LayerNorm", "RMSNorm", "SiLU", "Softmax"]
+
+
+def _normalise(
+    norm: Any,
+    shape: tuple[int, ...],
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    eps: float,
+    prenorm: bool,
+) -> Any:
+    rank = len(shape)
+    if x.shape[-rank:] != shape:
+        raise ValueError(f"x is {tuple(x.shape)}; it must end with the normalized_shape, {shape}")
+    if rank == 1:
+        return norm(x, weight, bias, residual, eps=eps, prenorm=prenorm)
+    flat = [None if tensor is None else tensor.flatten(-rank) for tensor in (x, weight, bias, residual)]
+    result = norm(*flat, eps=eps, prenorm=prenorm)
+    return tuple(tensor.view(x.shape) for tensor in result) if prenorm else result.view(x.shape)
+
+
+class RMSNorm(torch.nn.RMSNorm):
+    def forward(self, x: Tensor, residual: Tensor | None = None, *, prenorm: bool = False) -> Any:
+        """Normalises x + residual. With `prenorm` it also returns that sum."""
+        eps = torch.finfo(torch.float32).eps if self.eps is None else self.eps  # PyTorch's choice, for halves too
+        return _normalise(rmsnorm, self.normalized_shape, x, self.weight, None, residual, eps, prenorm)
+
+
+class LayerNorm(torch.nn.LayerNorm):
+    def forward(self, input: Tensor, residual: Tensor | None = None, *, prenorm: bool = False) -> Any:
+        """Normalises input + residual. With `prenorm` it also returns that sum."""
+        return _normalise(layernorm, self.normalized_shape, input, self.weight, self.bias, residual, self.eps, prenorm)
+
+
+class Softmax(torch.nn.Softmax):
+    def forward(self, input: Tensor) -> Tensor:
+        dim = self.dim
+        if dim is None:
+            dim = 0 if input.ndim in (0, 1, 3) else 1  # as PyTorch has it
+        return softmax(input) if dim == -1 else softmax(input.transpose(dim, -1)).transpose(dim, -1)
+
+
+class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
+    """For class indices, not probabilities. As in PyTorch, the classes are dimension 1. The loss is float32."""
+
+    def __init__(
+        self,
+        *args: Any,
+        z_loss: float = 0.0,
+        softcap: float | None = None,
+        inplace_backward: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.z_loss, self.softcap, self.inplace_backward = z_loss, softcap, inplace_backward
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return cross_entropy(
+            input.movedim(1, -1) if input.ndim > 2 else input,
+            target,
+            weight=self.weight,
+            ignore_index=self.ignore_index,
+            reduction=cast(Reduction, self.reduction),
+            label_smoothing=self.label_smoothing,
+            z_loss=self.z_loss,
+            softcap=self.softcap,
+            inplace_backward=self.inplace_backward,
+        )
+
+
+class Embedding(torch.nn.Embedding):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.padding_idx is not None or self.max_norm is not None or self.scale_grad_by_freq or self.sparse:
+            raise NotImplementedError("Kiln's Embedding has no padding_idx, max_norm, scale_grad_by_freq or sparse")
+
+    def forward(self, input: Tensor) -> Tensor:
+        return embedding(input, self.weight) if input.ndim else embedding(input[None], self.weight)[0]
+
+
+class GELU(torch.nn.GELU):
+    def forward(self, input: Tensor) -> Tensor:
+        return activation(input, "gelu_tanh" if self.approximate == "tanh" else "gelu")
+
+
+class SiLU(torch.nn.SiLU):
+    """It never works in place."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activation(input, "silu")
+
+
+class Activation(torch.nn.Module):
+    """Any of kiln.activation()'s."""
+
+    def __init__(self, name: ActivationName) -> None:
+        super().__init__()
+        self.name: ActivationName = name
+
+    def forward(self, x: Tensor, up: Tensor | None = None) -> Tensor:
+        return activation(x, self.name, up)
+
+    def extra_repr(self) -> str:
+        return self.name
