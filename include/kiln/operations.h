@@ -15,6 +15,7 @@ typedef enum kiln_op {
   KILN_OP_GEMM = 5,
   KILN_OP_ATTENTION = 6,
   KILN_OP_TRANSFORMER = 7,
+  KILN_OP_POOL = 8,
   KILN_OP_RMSNORM = 10,
   KILN_OP_LAYERNORM_BACKWARD = 11,
   KILN_OP_RMSNORM_BACKWARD = 12,
@@ -61,11 +62,12 @@ typedef struct kiln_add_args {
 /* out = x, in another float dtype or layout, rounded to nearest. */
 typedef struct kiln_convert_args {
   kiln_header header;
-  kiln_tensor x;   /* [...], float or float8 */
-  kiln_tensor out; /* [...], float or float8 */
+  kiln_tensor x;    /* [...], float or float8 */
+  kiln_tensor out;  /* [...], float or float8 */
+  kiln_tensor mask; /* optional: [...], bool. Where it is false, out is 0 whatever x holds. */
 } kiln_convert_args;
 
-/* out[b, s] = weight[ids[b, s]] + position_weight[s].
+/* out[b, s] = weight[ids[b, s]] + position_weight[s] + type_weight[type_ids[b, s]].
  * An id outside the table is refused on the CPU. On a GPU, where refusing would stall the stream, its row is NaN. */
 typedef struct kiln_embedding_args {
   kiln_header header;
@@ -73,6 +75,25 @@ typedef struct kiln_embedding_args {
   kiln_tensor weight;          /* [V, D], float */
   kiln_tensor position_weight; /* optional: [P, D] with P >= S, weight's dtype */
   kiln_tensor out;             /* [..., S, D], float */
+  kiln_tensor type_weight;     /* optional: [T, D], weight's dtype */
+  kiln_tensor type_ids;        /* optional: as ids. Without them every token has type 0. */
 } kiln_embedding_args;
+
+typedef enum kiln_pooling {
+  KILN_POOL_MEAN = 0,
+  KILN_POOL_MAX = 1,
+  KILN_POOL_FIRST = 2,
+  KILN_POOL_LAST = 3
+} kiln_pooling;
+
+/* out[b] = the mean or the maximum of a sequence's valid tokens, or the first or last of them; 0 if it has none. */
+typedef struct kiln_pool_args {
+  kiln_header header;
+  kiln_tensor x;     /* [B, S, D], float */
+  kiln_tensor mask;  /* optional: [B, S], bool; true for a valid token */
+  kiln_tensor out;   /* [B, D], float */
+  int32_t pooling;   /* kiln_pooling */
+  int32_t normalize; /* if not 0, each row of out is divided by its Euclidean length, or by 1e-12 if that is more */
+} kiln_pool_args;
 
 #endif

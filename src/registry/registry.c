@@ -14,6 +14,7 @@
 #include "ops/embedding/embedding.h"
 #include "ops/gemm/gemm.h"
 #include "ops/norm/norm.h"
+#include "ops/pool/pool.h"
 #include "ops/quantize/quantize.h"
 #include "ops/rotary/rotary.h"
 #include "ops/softmax/softmax.h"
@@ -35,6 +36,7 @@ static const kiln_operation *const operations[] = {
     &kiln_attention_operation,
     &kiln_attention_backward_operation,
     &kiln_attention_decode_operation,
+    &kiln_pool_operation,
     &kiln_transformer_operation,
     &kiln_rmsnorm_operation,
     &kiln_layernorm_backward_operation,
@@ -56,6 +58,7 @@ static const kiln_family *const families[] = {
     &kiln_quantize_cpu,  &kiln_quantize_general,  &kiln_quantize_vector,
     &kiln_column_sum_cpu, &kiln_column_sum_general, &kiln_column_sum_vector,
     &kiln_embedding_cpu, &kiln_embedding_general,
+    &kiln_pool_cpu,      &kiln_pool_general,
     &kiln_layernorm_cpu, &kiln_layernorm_general, &kiln_layernorm_vector,
     &kiln_gemm_cpu,      &kiln_gemm_general,      &kiln_gemm_sm90,      &kiln_gemm_repack, &kiln_gemm_fp32,
     &kiln_linear_cpu,    &kiln_linear_products,   &kiln_linear_backward_cpu, &kiln_linear_backward_products,

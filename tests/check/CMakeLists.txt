@@ -1,5 +1,5 @@
 # The case harness on the simulator, a run for each operation: `ctest -R check_gemm`.
-foreach(operation add convert embedding gemm quantize column_sum linear mlp attention attention_backward attention_decode)
+foreach(operation add convert embedding pool gemm quantize column_sum linear mlp attention attention_backward attention_decode)
   kiln_simulated_test(check_${operation} COMMAND kiln_command check --family ${operation})
 endforeach()
 

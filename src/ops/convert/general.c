@@ -7,6 +7,8 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
   (void)config;
   const kiln_convert_args *args = kiln_call_args(call);
   convert_general_params params = {.flat = {args->x.data, args->out.data, call->size[CONVERT_N]},
+                                   .flags = args->mask.data,
+                                   .mask = kiln_strided(&args->mask, args->mask.rank),
                                    .x = kiln_strided(&args->x, args->x.rank),
                                    .out = kiln_strided(&args->out, args->out.rank)};
   kiln_kernel_spec kernel = {.file = "ops/convert/general.cu",

@@ -14,7 +14,8 @@ typedef struct {
 
 typedef struct {
   convert_vector_params flat;
-  strided x, out;
+  const u8 *flags; /* the mask's, or null */
+  strided x, out, mask;
 } convert_general_params;
 
 enum { CONVERT_SIDE = 64 };

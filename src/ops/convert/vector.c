@@ -8,6 +8,11 @@ static int64_t tile(const void *config, int dimension) {
   return dimension == CONVERT_N ? CONVERT_TILE : 0;
 }
 
+static const char *declines(const kiln_call *call, const void *config) {
+  const kiln_convert_args *args = kiln_call_args(call);
+  return kiln_tensor_present(&args->mask) ? "it takes no mask" : kiln_declines_unless_flat(call, config);
+}
+
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
   (void)config;
   const kiln_convert_args *args = kiln_call_args(call);
@@ -24,7 +29,7 @@ const kiln_family kiln_convert_vector = {
     .name = "convert_vector",
     .operation = &kiln_convert_operation,
     .tier = KILN_TIER_TUNED,
-    .declines = kiln_declines_unless_flat,
+    .declines = declines,
     .estimate = kiln_estimate_streaming,
     .tile = tile,
     .run = run,

@@ -6,7 +6,7 @@
 #define OUTPUT(member) KILN_FIELD(kiln_embedding_args, member, KILN_FIELD_OUTPUT)
 #define AT(member) offsetof(kiln_embedding_args, member)
 
-enum { B = EMBEDDING_B, S, D, V, P };
+enum { B = EMBEDDING_B, S, D, V, P, T };
 
 static const kiln_dimension dimensions[] = {
     [B] = {"B", .example = 64, .run_time = true},
@@ -14,6 +14,7 @@ static const kiln_dimension dimensions[] = {
     [D] = {"D", .example = 768},
     [V] = {"V", .example = 50257},
     [P] = {"P", .example = 1024, .at_least = S},
+    [T] = {"T", .example = 2},
 };
 
 static const kiln_field fields[] = {
@@ -22,7 +23,17 @@ static const kiln_field fields[] = {
     {INPUT(weight), .shape = {V, D}, .dtypes = KILN_FLOATS},
     {INPUT(position_weight), .optional = true, .shape = {P, D}, .like = AT(weight)},
     {OUTPUT(out), .first = KILN_FIRST_MANY, .shape = {B, S, D}, .dtypes = KILN_FLOATS, .like = AT(weight)},
+    {INPUT(type_weight), .optional = true, .shape = {T, D}, .like = AT(weight)},
+    {INPUT(type_ids), .optional = true, .first = KILN_FIRST_MANY, .shape = {B, S}, .dtypes = KILN_INDICES,
+     .any_layout = true, .fill = KILN_FILL_INDEX, .fill_by = T},
 };
+
+static kiln_status check(kiln_call *call) {
+  const kiln_embedding_args *args = kiln_call_args(call);
+  bool needs_rows = kiln_tensor_present(&args->type_ids) || kiln_tensor_present(&args->type_weight);
+  if (needs_rows && call->size[T] == 0) return KILN_FAIL(KILN_INVALID, "token types need a type_weight with rows");
+  return KILN_OK;
+}
 
 /* Only the rows that are looked up are read. */
 static double bytes(const kiln_call *call) {
@@ -34,11 +45,12 @@ static double bytes(const kiln_call *call) {
 const kiln_operation kiln_embedding_operation = {
     .id = KILN_OP_EMBEDDING,
     .name = "embedding",
-    .summary = "weight[ids] + position_weight",
+    .summary = "weight[ids] + position_weight + type_weight[type_ids]",
     .args_size = sizeof(kiln_embedding_args),
     .dimensions = dimensions,
     .dimension_count = KILN_COUNT(dimensions),
     .fields = fields,
     .field_count = KILN_COUNT(fields),
+    .check = check,
     .bytes = bytes,
 };

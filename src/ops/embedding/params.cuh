@@ -5,10 +5,10 @@
 #include "ptx/types.cuh"
 
 typedef struct {
-  const void *ids;
-  strided id_layout;
-  strided_rows weight, position_weight, out;
-  i64 tokens, length, width, vocabulary;
+  const void *ids, *type_ids;
+  strided id_layout, type_layout;
+  strided_rows weight, position_weight, type_weight, out;
+  i64 tokens, length, width, vocabulary, types;
 } embedding_params;
 
 #endif
