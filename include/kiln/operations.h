@@ -63,7 +63,7 @@ typedef struct kiln_add_args {
 typedef struct kiln_convert_args {
   kiln_header header;
   kiln_tensor x;    /* [...], float or float8 */
-  kiln_tensor out;  /* [...], float or float8 */
+  kiln_tensor out;  /* [...], float or float8; may be x */
   kiln_tensor mask; /* optional: [...], bool. Where it is false, out is 0 whatever x holds. */
 } kiln_convert_args;
 

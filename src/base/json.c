@@ -6,26 +6,38 @@
 #include <stdlib.h>
 #include <string.h>
 
-kiln_status kiln_json_parse(const char *text, size_t size, const char *origin, json_t **object) {
+static kiln_status parse(const char *text, size_t size, const char *origin, json_type type, json_t **object) {
   static const char mark[] = "\xEF\xBB\xBF";
   size_t start = size >= strlen(mark) && memcmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
   json_error_t error;
   *object = json_loadb(text + start, size - start, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
   if (!*object) return KILN_FAIL(KILN_INVALID, "%s: line %d is not valid JSON: %s", origin, error.line, error.text);
-  if (json_is_object(*object)) return KILN_OK;
+  if (json_typeof(*object) == type) return KILN_OK;
   json_decref(*object);
   *object = NULL;
-  return KILN_FAIL(KILN_INVALID, "%s: must hold a JSON object", origin);
+  return KILN_FAIL(KILN_INVALID, "%s: must hold a JSON %s", origin, type == JSON_ARRAY ? "list" : "object");
 }
 
-kiln_status kiln_json_read(const char *path, size_t limit, json_t **object) {
+kiln_status kiln_json_parse(const char *text, size_t size, const char *origin, json_t **object) {
+  return parse(text, size, origin, JSON_OBJECT, object);
+}
+
+static kiln_status read_file(const char *path, size_t limit, json_type type, json_t **object) {
   char *text = NULL;
   size_t size = 0;
   *object = NULL;
   KILN_TRY(kiln_file_read(path, limit, &text, &size));
-  kiln_status status = kiln_json_parse(text, size, path, object);
+  kiln_status status = parse(text, size, path, type, object);
   free(text);
   return status;
+}
+
+kiln_status kiln_json_read(const char *path, size_t limit, json_t **object) {
+  return read_file(path, limit, JSON_OBJECT, object);
+}
+
+kiln_status kiln_json_read_list(const char *path, size_t limit, json_t **list) {
+  return read_file(path, limit, JSON_ARRAY, list);
 }
 
 kiln_status kiln_json_check_version(const json_t *object, const char *origin, int version) {

@@ -12,6 +12,7 @@ kiln_status kiln_json_parse(const char *text, size_t size, const char *origin, j
 
 /* The same for a file of at most `limit` bytes. */
 kiln_status kiln_json_read(const char *path, size_t limit, json_t **object);
+kiln_status kiln_json_read_list(const char *path, size_t limit, json_t **list);
 
 /* Refuses an object whose "version" is another. */
 kiln_status kiln_json_check_version(const json_t *object, const char *origin, int version);

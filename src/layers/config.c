@@ -9,12 +9,14 @@
 enum { MAX_CONFIG_BYTES = 4 << 20, CONFIG_VERSION = 1 };
 
 kiln_config kiln_config_of(kiln_model_type type) {
-  bool gpt2 = type == KILN_MODEL_GPT2;
-  return (kiln_config){.type = type,
-                       .causal = gpt2 ? 1 : -1,
-                       .activation = gpt2 ? KILN_GELU_TANH : KILN_GELU,
-                       .eps = 1e-5,
-                       .final_norm = true};
+  static const kiln_config defaults[KILN_MODEL_TYPES] = {
+      [KILN_MODEL_KILN] = {.causal = -1, .activation = KILN_GELU, .eps = 1e-5, .final_norm = true},
+      [KILN_MODEL_GPT2] = {.causal = 1, .activation = KILN_GELU_TANH, .eps = 1e-5, .final_norm = true},
+      [KILN_MODEL_BERT] = {.activation = KILN_GELU, .eps = 1e-12, .post_norm = 1},
+      [KILN_MODEL_TORCH] = {.causal = -1, .eps = 1e-5, .post_norm = -1}};
+  kiln_config config = defaults[type];
+  config.type = type;
+  return config;
 }
 
 /* ---- Values. A key that is missing or null leaves the default. ---- */
@@ -79,6 +81,16 @@ static kiln_status require_flag(const json_t *object, const char *key, bool supp
   return KILN_FAIL(KILN_UNSUPPORTED, "%s is %s, which Kiln does not support", key, flag ? "true" : "false");
 }
 
+/* What any of Hugging Face's models may ask for. */
+static kiln_status require_plain(const json_t *object) {
+  KILN_TRY(require_flag(object, "add_cross_attention", false));
+  if (json_object_size(given(object, "pruned_heads")))
+    return KILN_FAIL(KILN_UNSUPPORTED, "pruned_heads is not empty, which Kiln does not support");
+  if (given(object, "quantization_config"))
+    return KILN_FAIL(KILN_UNSUPPORTED, "quantization_config is set, which Kiln does not support");
+  return KILN_OK;
+}
+
 /* ---- Model types ---- */
 
 static kiln_status read_kiln(const json_t *object, kiln_config *config) {
@@ -95,11 +107,7 @@ static kiln_status read_gpt2(const json_t *object, kiln_config *config) {
   *config = kiln_config_of(KILN_MODEL_GPT2);
   KILN_TRY(require_flag(object, "scale_attn_weights", true));
   KILN_TRY(require_flag(object, "scale_attn_by_inverse_layer_idx", false));
-  KILN_TRY(require_flag(object, "add_cross_attention", false));
-  if (json_object_size(given(object, "pruned_heads")))
-    return KILN_FAIL(KILN_UNSUPPORTED, "pruned_heads is not empty, which Kiln does not support");
-  if (given(object, "quantization_config"))
-    return KILN_FAIL(KILN_UNSUPPORTED, "quantization_config is set, which Kiln does not support");
+  KILN_TRY(require_plain(object));
 
   KILN_TRY(read_size(object, "n_embd", KILN_MAX_MODEL_SIZE, &config->width));
   KILN_TRY(read_size(object, "n_layer", KILN_MAX_LAYERS, &config->layers));
@@ -116,11 +124,38 @@ static kiln_status read_gpt2(const json_t *object, kiln_config *config) {
   return KILN_OK;
 }
 
+static kiln_status read_bert(const json_t *object, kiln_config *config) {
+  *config = kiln_config_of(KILN_MODEL_BERT);
+  KILN_TRY(require_plain(object));
+  const json_t *positions = given(object, "position_embedding_type");
+  if (positions && !is_text(positions, "absolute"))
+    return KILN_FAIL(KILN_UNSUPPORTED, "position_embedding_type is %s, which Kiln does not support",
+                     kiln_json_text_of(positions).text);
+
+  /* Their heads have the names of a sequence classifier's. */
+  const json_t *architecture = json_array_get(given(object, "architectures"), 0);
+  if (is_text(architecture, "BertForTokenClassification") || is_text(architecture, "BertForMultipleChoice"))
+    return KILN_FAIL(KILN_UNSUPPORTED, "architectures has %s, which Kiln does not support",
+                     kiln_json_text_of(architecture).text);
+
+  KILN_TRY(read_size(object, "hidden_size", KILN_MAX_MODEL_SIZE, &config->width));
+  KILN_TRY(read_size(object, "num_hidden_layers", KILN_MAX_LAYERS, &config->layers));
+  KILN_TRY(read_size(object, "num_attention_heads", KILN_MAX_MODEL_SIZE, &config->heads));
+  KILN_TRY(read_size(object, "intermediate_size", KILN_MAX_MODEL_SIZE, &config->ffn_width));
+  KILN_TRY(read_size(object, "vocab_size", KILN_MAX_MODEL_SIZE, &config->vocabulary));
+  KILN_TRY(read_size(object, "max_position_embeddings", KILN_MAX_MODEL_SIZE, &config->positions));
+  KILN_TRY(read_size(object, "type_vocab_size", KILN_MAX_MODEL_SIZE, &config->token_types));
+  KILN_TRY(read_eps(object, "layer_norm_eps", &config->eps));
+  KILN_TRY(read_flag(object, "is_decoder", &config->causal));
+  return read_activation(object, "hidden_act", &config->activation);
+}
+
 static kiln_status read_any(const json_t *object, kiln_config *config) {
   const json_t *type = json_object_get(object, "model_type");
   if (is_text(type, "kiln")) return read_kiln(object, config);
   if (is_text(type, "gpt2")) return read_gpt2(object, config);
-  return KILN_FAIL(KILN_UNSUPPORTED, "model_type is %s, but Kiln knows only \"gpt2\" and \"kiln\"",
+  if (is_text(type, "bert")) return read_bert(object, config);
+  return KILN_FAIL(KILN_UNSUPPORTED, "model_type is %s, but Kiln knows only \"bert\", \"gpt2\" and \"kiln\"",
                    kiln_json_text_of(type).text);
 }
 

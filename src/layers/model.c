@@ -32,6 +32,16 @@ kiln_status kiln_model_allocate(const kiln_config *config, const kiln_load_optio
   return KILN_OK;
 }
 
+kiln_module_shape kiln_layer_module_shape(const kiln_config *config, kiln_layer_module module) {
+  switch (module) {
+  case KILN_QKV: return (kiln_module_shape){3 * config->width, config->width};
+  case KILN_OUT_PROJ: return (kiln_module_shape){config->width, config->width};
+  case KILN_FFN_IN: return (kiln_module_shape){config->ffn_width, config->width};
+  case KILN_FFN_OUT: return (kiln_module_shape){config->width, config->ffn_width};
+  default: return (kiln_module_shape){config->width, 0};
+  }
+}
+
 static void free_module(const kiln_model *model, const kiln_module *module) {
   kiln_free(model->device, module->weight.data);
   kiln_free(model->device, module->bias.data);
@@ -46,6 +56,10 @@ void kiln_model_destroy(kiln_model *model) {
   free_module(model, &model->positions);
   free_module(model, &model->final_norm);
   free_module(model, &model->head);
+  free_module(model, &model->token_types);
+  free_module(model, &model->embedding_norm);
+  free_module(model, &model->pooler);
+  free_module(model, &model->classifier);
   kiln_free(model->device, model->tape);
   free(model);
 }
@@ -56,9 +70,11 @@ kiln_status kiln_model_property(const kiln_model *model, const char *key, int64_
   const struct {
     const char *key;
     int64_t value;
-  } properties[] = {{"width", config->width},           {"layers", config->layers},       {"heads", config->heads},
-                    {"ffn_width", config->ffn_width},   {"causal", config->causal},       {"device", model->device},
-                    {"vocabulary", config->vocabulary}, {"positions", config->positions}, {"escalated", model->wide}};
+  } properties[] = {
+      {"width", config->width},           {"layers", config->layers},       {"heads", config->heads},
+      {"ffn_width", config->ffn_width},   {"causal", config->causal},       {"device", model->device},
+      {"vocabulary", config->vocabulary}, {"positions", config->positions}, {"token_types", config->token_types},
+      {"labels", config->labels},         {"post_norm", config->post_norm}, {"escalated", model->wide}};
   for (int i = 0; i < KILN_COUNT(properties); i++) {
     if (strcmp(key, properties[i].key) != 0) continue;
     *value = properties[i].value;
@@ -67,27 +83,37 @@ kiln_status kiln_model_property(const kiln_model *model, const char *key, int64_
   return KILN_FAIL(KILN_INVALID, "a model has no property \"%s\"", key);
 }
 
-static kiln_status check_ids(const kiln_tensor *ids, int64_t vocabulary) {
+static kiln_status check_ids(const kiln_tensor *ids, const char *kind, int64_t vocabulary) {
   int64_t count = kiln_tensor_elements(ids);
   for (int64_t i = 0; i < count; i++) {
     int64_t at = kiln_tensor_offset(ids, ids->rank, i);
     int64_t id = ids->dtype == KILN_INT32 ? ((const int32_t *)ids->data)[at] : ((const int64_t *)ids->data)[at];
     if (id < 0 || id >= vocabulary)
       return KILN_FAIL(KILN_INVALID,
-                       "token id %" PRId64 " at index %" PRId64 " is out of range: the model's ids are 0 to %" PRId64,
-                       id, i, vocabulary - 1);
+                       "%s id %" PRId64 " at index %" PRId64 " is out of range: the model's ids are 0 to %" PRId64,
+                       kind, id, i, vocabulary - 1);
   }
   return KILN_OK;
+}
+
+static kiln_status fetch_and_check(const kiln_tensor *ids, const char *kind, int64_t count, void *stream) {
+  KILN_TRY(kiln_borrowed_check(ids, "ids", KILN_INDICES, "tokens"));
+  kiln_fetched fetched;
+  KILN_TRY(kiln_entry_fetch(&(kiln_entry){.tensor = *ids}, stream, &fetched));
+  kiln_status status = check_ids(&fetched.tensor, kind, count);
+  free(fetched.memory);
+  return status;
 }
 
 kiln_status kiln_model_check_tokens(const kiln_model *model, const kiln_tensor *ids, void *stream) {
   if (!model || !ids) return KILN_FAIL(KILN_INVALID, "kiln_model_check_tokens: an argument is NULL");
   if (!model->config.vocabulary)
     return KILN_FAIL(KILN_INVALID, "the model has no embeddings, so it takes no token ids");
-  KILN_TRY(kiln_borrowed_check(ids, "ids", KILN_INDICES, "tokens"));
-  kiln_fetched fetched;
-  KILN_TRY(kiln_entry_fetch(&(kiln_entry){.tensor = *ids}, stream, &fetched));
-  kiln_status status = check_ids(&fetched.tensor, model->config.vocabulary);
-  free(fetched.memory);
-  return status;
+  return fetch_and_check(ids, "token", model->config.vocabulary, stream);
+}
+
+kiln_status kiln_model_check_types(const kiln_model *model, const kiln_tensor *type_ids, void *stream) {
+  if (!model || !type_ids) return KILN_FAIL(KILN_INVALID, "kiln_model_check_types: an argument is NULL");
+  if (!model->config.token_types) return KILN_FAIL(KILN_INVALID, "the model has no token types");
+  return fetch_and_check(type_ids, "type", model->config.token_types, stream);
 }

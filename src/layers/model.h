@@ -22,6 +22,12 @@ typedef enum {
   KILN_LAYER_MODULES
 } kiln_layer_module;
 
+typedef struct {
+  int64_t rows, columns; /* a norm has no columns */
+} kiln_module_shape;
+
+kiln_module_shape kiln_layer_module_shape(const kiln_config *config, kiln_layer_module module);
+
 /* The parts of a model whose operands can be kept in fp32 on their own. */
 enum { KILN_ATTENTION_STAGE = 1, KILN_FFN_STAGE = 2, KILN_HEAD_STAGE = 4, KILN_ALL_STAGES = 7 };
 
@@ -33,10 +39,11 @@ struct kiln_model {
   unsigned wide;    /* the stages that its budget keeps in fp32 */
   kiln_hash digest; /* of its weights, on a GPU */
   kiln_dtype operand_dtype;
-  kiln_module tokens, positions, embedding_norm, final_norm;
-  kiln_module head;          /* absent when `tokens` serves as the head */
-  void *tape;                /* see fused/tape.h; NULL if no fused plan could run the model */
-  const float *tape_vectors; /* inside the tape */
+  kiln_module tokens, positions, token_types, embedding_norm, final_norm;
+  kiln_module head;               /* absent when `tokens` serves as the head */
+  kiln_module pooler, classifier; /* the classification head: classifier(tanh(pooler(first token))) */
+  void *tape;                     /* see fused/tape.h; NULL if no fused plan could run the model */
+  const float *tape_vectors;      /* inside the tape */
   kiln_module layers[][KILN_LAYER_MODULES];
 };
 

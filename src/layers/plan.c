@@ -5,6 +5,7 @@
 #include "ops/convert/convert.h"
 #include "ops/embedding/embedding.h"
 #include "ops/gemm/gemm.h"
+#include "ops/pool/pool.h"
 
 #include <math.h>
 
@@ -26,22 +27,26 @@ static bool flatten(kiln_tensor *tensor) {
   return true;
 }
 
+static void start_linear(kiln_gemm_args *args, const kiln_module *module, kiln_tensor x, kiln_tensor out) {
+  kiln_operation_init(&kiln_gemm_operation, &args->header, sizeof *args);
+  args->a = x;
+  args->b = kiln_tensor_transpose(x.dtype == KILN_FLOAT32 ? module->weight : module->narrow, 0, 1);
+  args->bias = module->bias;
+  args->out = out;
+}
+
 kiln_status kiln_piece_linear(const kiln_piece *piece, const kiln_module *module, kiln_tensor x, int32_t activation,
                               const kiln_tensor *residual, kiln_tensor out) {
-  kiln_gemm_args batched;
-  kiln_operation_init(&kiln_gemm_operation, &batched.header, sizeof batched);
-  batched.a = x;
-  batched.b = kiln_tensor_transpose(x.dtype == KILN_FLOAT32 ? module->weight : module->narrow, 0, 1);
-  batched.bias = module->bias;
-  if (residual) batched.c = *residual;
-  batched.out = out;
-  batched.activation = activation;
-
-  kiln_gemm_args flat = batched;
-  if (flatten(&flat.a) && flatten(&flat.c) && flatten(&flat.out))
-    return kiln_job_call(piece->job, &kiln_gemm_operation, &flat.header);
-  batched.b = kiln_tensor_insert_axis(batched.b, 0, x.shape[0]);
-  return kiln_job_call(piece->job, &kiln_gemm_operation, &batched.header);
+  kiln_gemm_args args;
+  start_linear(&args, module, x, out);
+  args.activation = activation;
+  kiln_tensor c = residual ? *residual : args.c;
+  args.c = c;
+  if (flatten(&x) && flatten(&c) && flatten(&out))
+    args.a = x, args.c = c, args.out = out;
+  else
+    args.b = kiln_tensor_insert_axis(args.b, 0, args.a.shape[0]);
+  return kiln_job_call(piece->job, &kiln_gemm_operation, &args.header);
 }
 
 /* The `index`th run of the model's width in a tensor's rows, as [B, S, heads, head size]. */
@@ -77,6 +82,8 @@ static kiln_status embed(const kiln_piece *piece) {
   args.ids = piece->args.ids;
   args.weight = piece->model->tokens.weight;
   args.position_weight = piece->model->positions.weight;
+  args.type_ids = piece->args.type_ids;
+  args.type_weight = piece->model->token_types.weight;
   args.out = piece->residual;
   return kiln_job_call(piece->job, &kiln_embedding_operation, &args.header);
 }
@@ -98,6 +105,29 @@ static kiln_status run_language_head(const kiln_piece *piece) {
                            kiln_tensor_insert_axis(args->last_logits, 1, 1));
 }
 
+static kiln_status run_classifier(const kiln_piece *piece) {
+  kiln_tensor first = kiln_tensor_slice(piece->operand, 1, 0, 1), summary = piece->summary;
+  KILN_TRY(kiln_job_convert(piece->job, kiln_tensor_slice(piece->output, 1, 0, 1), first));
+  flatten(&first);
+  kiln_gemm_args args;
+  start_linear(&args, &piece->model->pooler, first, summary);
+  args.epilogue = "D = tanh(accum)";
+  KILN_TRY(kiln_job_call(piece->job, &kiln_gemm_operation, &args.header));
+  return kiln_piece_linear(piece, &piece->model->classifier, summary, KILN_NO_ACTIVATION, NULL,
+                           piece->args.class_logits);
+}
+
+static kiln_status pool(const kiln_piece *piece) {
+  kiln_pool_args args;
+  kiln_operation_init(&kiln_pool_operation, &args.header, sizeof args);
+  args.x = piece->output;
+  args.mask = piece->args.mask;
+  args.out = piece->args.pooled;
+  args.pooling = piece->model->config.pooling;
+  args.normalize = piece->model->config.normalizes;
+  return kiln_job_call(piece->job, &kiln_pool_operation, &args.header);
+}
+
 /* ---- Pieces ---- */
 
 /* One copy costs less than slower kernels in the first layer and the last. */
@@ -107,10 +137,11 @@ static bool usable(const kiln_tensor *tensor) {
 
 /* A head reads the final states before they are rounded. */
 static bool writes_out(const kiln_transformer_args *args) {
-  return usable(&args->out) && (args->out.dtype == KILN_FLOAT32 || !wants_logits(args));
+  bool heads = wants_logits(args) || kiln_tensor_present(&args->class_logits) || kiln_tensor_present(&args->pooled);
+  return usable(&args->out) && (args->out.dtype == KILN_FLOAT32 || !heads);
 }
 
-static kiln_status run_piece(kiln_piece *piece, const kiln_plan *plan) {
+static kiln_status run_piece(kiln_piece *piece, const kiln_piece_plan *plan) {
   const kiln_transformer_args *args = &piece->args, *whole = kiln_call_args(piece->call);
   piece->input = usable(&whole->x) ? args->x : piece->residual;
   piece->output = writes_out(whole) ? args->out : piece->residual;
@@ -120,15 +151,19 @@ static kiln_status run_piece(kiln_piece *piece, const kiln_plan *plan) {
     KILN_TRY(kiln_job_convert(piece->job, args->x, piece->residual));
   KILN_TRY(plan->run_layers(piece));
   if (!writes_out(whole)) KILN_TRY(kiln_job_convert(piece->job, piece->output, args->out));
+  if (kiln_tensor_present(&args->pooled)) KILN_TRY(pool(piece));
+  if (kiln_tensor_present(&args->class_logits)) KILN_TRY(run_classifier(piece));
   return wants_logits(args) ? run_language_head(piece) : KILN_OK;
 }
 
 static kiln_piece slice_piece(kiln_piece piece, int64_t first, int64_t count) {
   kiln_transformer_args *args = &piece.args;
-  kiln_tensor *given[] = {&args->x, &args->ids, &args->mask, &args->out, &args->logits, &args->last_logits, NULL};
+  kiln_tensor *given[] = {&args->x,           &args->ids,      &args->mask,   &args->out,          &args->logits,
+                          &args->last_logits, &args->type_ids, &args->pooled, &args->class_logits, NULL};
   for (int i = 0; given[i]; i++) *given[i] = kiln_tensor_slice(*given[i], 0, first, count);
   piece.residual = kiln_tensor_slice(piece.residual, 0, 0, count);
   piece.operand = kiln_tensor_slice(piece.operand, 0, 0, count);
+  piece.summary = kiln_tensor_slice(piece.summary, 0, 0, count);
   return piece;
 }
 
@@ -150,12 +185,12 @@ kiln_tensor kiln_piece_extra(const kiln_piece *piece, int64_t offset, int64_t co
   return kiln_tensor_view(data, piece->operand.dtype, piece->call->device, 3, shape);
 }
 
-kiln_status kiln_plan_run(kiln_job *job, const kiln_call *call, const void *knobs, kiln_plan plan) {
+kiln_status kiln_plan_run(kiln_job *job, const kiln_call *call, const void *knobs, kiln_piece_plan plan) {
   const kiln_transformer_args *args = kiln_call_args(call);
   int64_t batch = args->out.shape[0], length = args->out.shape[1], width = args->out.shape[2];
   kiln_dtype dtype = kiln_plan_dtype(call);
   plan.residual |= !usable(&args->x) || !writes_out(args);
-  plan.operand |= wants_logits(args);
+  plan.operand |= wants_logits(args) || kiln_tensor_present(&args->class_logits);
 
   int64_t token_bytes = width * (plan.residual ? 4 : 0) + width * (plan.operand ? kiln_dtype_size(dtype) : 0);
   int64_t tokens = ((int64_t)plan.piece_kib << 10) / kiln_max(1, token_bytes + plan.extra_bytes);
@@ -165,6 +200,8 @@ kiln_status kiln_plan_run(kiln_job *job, const kiln_call *call, const void *knob
   kiln_piece whole = {.job = job, .call = call, .knobs = knobs, .model = args->model, .args = *args};
   if (plan.residual) whole.residual = kiln_job_scratch(job, KILN_FLOAT32, 3, shape);
   if (plan.operand) whole.operand = kiln_job_scratch(job, dtype, 3, shape);
+  if (kiln_tensor_present(&args->class_logits))
+    whole.summary = kiln_job_scratch(job, dtype, 2, (int64_t[]){sequences, width});
   if (plan.extra_bytes) {
     int64_t bytes = kiln_round_up(sequences * length, kiln_max(1, plan.extra_tokens)) * plan.extra_bytes;
     whole.extra = kiln_job_scratch(job, KILN_BOOL, 1, &bytes).data;

@@ -20,6 +20,7 @@ typedef struct {
   /* Scratch memory, where the plan asks for it. */
   kiln_tensor residual; /* float32; `input` and `output` may be it */
   kiln_tensor operand;  /* of the width, in the operands' dtype */
+  kiln_tensor summary;  /* the same for one token of each sequence */
   void *extra;
 } kiln_piece;
 
@@ -28,9 +29,9 @@ typedef struct {
   bool residual, operand;
   int64_t extra_bytes, extra_tokens; /* for each token; and it may round the tokens up to a multiple of this */
   kiln_status (*run_layers)(const kiln_piece *piece);
-} kiln_plan;
+} kiln_piece_plan;
 
-kiln_status kiln_plan_run(kiln_job *job, const kiln_call *call, const void *knobs, kiln_plan plan);
+kiln_status kiln_plan_run(kiln_job *job, const kiln_call *call, const void *knobs, kiln_piece_plan plan);
 
 /* The dtype of the call's matrix operands. Under another precision than the model's they stay in fp32, and each
  * operation rounds them as it may. */

@@ -4,6 +4,7 @@
  * an invalid token and attention hides its key, so whatever its row of the residual holds reaches no other row. */
 #include "base/integer.h"
 #include "layers/plan.h"
+#include "ops/convert/convert.h"
 #include "ops/norm/norm.h"
 
 #include <math.h>
@@ -14,7 +15,9 @@ typedef struct {
 
 static const knobs configs[] = {{.piece_kib = KILN_PIECE_KIB}};
 
-static kiln_status normalize(const kiln_piece *p, const kiln_module *norm, kiln_tensor x, kiln_tensor out) {
+/* `copy` may be NULL. */
+static kiln_status normalize(const kiln_piece *p, const kiln_module *norm, kiln_tensor x, kiln_tensor out,
+                             const kiln_tensor *copy) {
   kiln_layernorm_args args;
   kiln_operation_init(&kiln_layernorm_operation, &args.header, sizeof args);
   args.x = x;
@@ -22,37 +25,69 @@ static kiln_status normalize(const kiln_piece *p, const kiln_module *norm, kiln_
   args.bias = norm->bias;
   args.mask = p->args.mask;
   args.out = out;
+  if (copy) args.copy = *copy;
   args.eps = p->model->config.eps;
   return kiln_job_call(p->job, &kiln_layernorm_operation, &args.header);
 }
 
+/* What stands in for a norm that the model lacks. */
+static kiln_status clear_padding(const kiln_piece *p, kiln_tensor x, kiln_tensor out) {
+  kiln_convert_args args;
+  kiln_operation_init(&kiln_convert_operation, &args.header, sizeof args);
+  args.x = x;
+  args.mask = kiln_tensor_insert_axis(p->args.mask, 2, x.shape[2]);
+  args.out = out;
+  return kiln_job_call(p->job, &kiln_convert_operation, &args.header);
+}
+
+/* Gives a sublayer its operand, from the stream `*x`. A post-norm also replaces the stream. */
+static kiln_status open_sublayer(const kiln_piece *p, const kiln_module *norm, kiln_tensor *x) {
+  kiln_tensor from = *x;
+  if (!norm) return clear_padding(p, from, p->operand);
+  if (!p->model->config.post_norm) return normalize(p, norm, from, p->operand, NULL);
+  *x = p->residual;
+  return normalize(p, norm, from, p->residual, &p->operand);
+}
+
 /* Leaves its result in the residual, which `x` may be. */
-static kiln_status run_layer(const kiln_piece *p, const kiln_module *modules, const kiln_tensor *x) {
+static kiln_status run_layer(const kiln_piece *p, const kiln_module *modules, const kiln_module *opening,
+                             kiln_tensor x) {
   const kiln_config *config = &p->model->config;
   kiln_tensor qkv = kiln_piece_extra(p, 0, 3 * config->width), hidden = kiln_piece_extra(p, 0, config->ffn_width);
-  KILN_TRY(normalize(p, &modules[KILN_NORM1], *x, p->operand));
+  KILN_TRY(open_sublayer(p, opening, &x));
   KILN_TRY(kiln_piece_linear(p, &modules[KILN_QKV], p->operand, KILN_NO_ACTIVATION, NULL, qkv));
   KILN_TRY(kiln_piece_attend(p, qkv));
-  KILN_TRY(kiln_piece_linear(p, &modules[KILN_OUT_PROJ], p->operand, KILN_NO_ACTIVATION, x, p->residual));
-  KILN_TRY(normalize(p, &modules[KILN_NORM2], p->residual, p->operand));
+  KILN_TRY(kiln_piece_linear(p, &modules[KILN_OUT_PROJ], p->operand, KILN_NO_ACTIVATION, &x, p->residual));
+  x = p->residual;
+  KILN_TRY(open_sublayer(p, &modules[config->post_norm ? KILN_NORM1 : KILN_NORM2], &x));
   KILN_TRY(kiln_piece_linear(p, &modules[KILN_FFN_IN], p->operand, config->activation, NULL, hidden));
   return kiln_piece_linear(p, &modules[KILN_FFN_OUT], hidden, KILN_NO_ACTIVATION, &p->residual, p->residual);
 }
 
+/* A post-norm layer's last norm is run as the opening of the next. */
 static kiln_status run_layers(const kiln_piece *p) {
-  for (int64_t layer = 0; layer < p->model->config.layers; layer++)
-    KILN_TRY(run_layer(p, p->model->layers[layer], layer ? &p->residual : &p->input));
-  return normalize(p, &p->model->final_norm, p->residual, p->output);
+  const kiln_model *model = p->model;
+  const kiln_config *config = &model->config;
+  const kiln_module *pending = kiln_plan_embedding_norm(p->call);
+  for (int64_t layer = 0; layer < config->layers; layer++) {
+    const kiln_module *modules = model->layers[layer];
+    KILN_TRY(run_layer(p, modules, config->post_norm ? pending : &modules[KILN_NORM1], layer ? p->residual : p->input));
+    pending = &modules[KILN_NORM2];
+  }
+  if (config->post_norm)
+    KILN_TRY(normalize(p, pending, p->residual, config->final_norm ? p->residual : p->output, NULL));
+  if (config->final_norm) return normalize(p, &model->final_norm, p->residual, p->output, NULL);
+  return config->post_norm ? KILN_OK : clear_padding(p, p->residual, p->output);
 }
 
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
   const kiln_config *model = kiln_call_config(call);
   int64_t widest = kiln_max(3 * model->width, model->ffn_width);
-  kiln_plan plan = {.piece_kib = ((const knobs *)config)->piece_kib,
-                    .residual = true,
-                    .operand = true,
-                    .extra_bytes = widest * kiln_dtype_size(kiln_plan_dtype(call)),
-                    .run_layers = run_layers};
+  kiln_piece_plan plan = {.piece_kib = ((const knobs *)config)->piece_kib,
+                          .residual = true,
+                          .operand = true,
+                          .extra_bytes = widest * kiln_dtype_size(kiln_plan_dtype(call)),
+                          .run_layers = run_layers};
   return kiln_plan_run(job, call, config, plan);
 }
 

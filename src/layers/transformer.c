@@ -1,38 +1,65 @@
 #include "layers/transformer.h"
 
 #include "base/integer.h"
+#include "layers/invent.h"
 #include "layers/precision.h"
 
 #include <inttypes.h>
 
 /* From V on they are the model's. They are sizes of the call because they decide which kernels run. */
-enum { B = TRANSFORMER_B, S, D, V, POSITIONS, HEADS, FFN_WIDTH, LAYERS, CAUSAL, ACTIVATION, OPERAND_DTYPE };
+enum {
+  B = TRANSFORMER_B,
+  S,
+  D,
+  V,
+  POSITIONS,
+  HEADS,
+  FFN_WIDTH,
+  LAYERS,
+  CAUSAL,
+  ACTIVATION,
+  OPERAND_DTYPE,
+  LABELS,
+  POST_NORM
+};
 
 static const kiln_dimension dimensions[] = {
-    [B] = {.name = "B", .run_time = true},
-    [S] = {.name = "S", .run_time = true},
-    [D] = {.name = "D"},
-    [V] = {.name = "V"},
-    [POSITIONS] = {.name = "P"},
-    [HEADS] = {.name = "H"},
-    [FFN_WIDTH] = {.name = "F"},
-    [LAYERS] = {.name = "layers"},
-    [CAUSAL] = {.name = "causal"},
-    [ACTIVATION] = {.name = "activation"},
-    [OPERAND_DTYPE] = {.name = "operand_dtype"},
+    [B] = {.name = "B", .example = 64, .run_time = true},
+    [S] = {.name = "S", .example = 128, .run_time = true},
+    [D] = {.name = "D", .example = 128, .max = KILN_MAX_MODEL_SIZE},
+    [V] = {.name = "V", .max = KILN_MAX_MODEL_SIZE},
+    [POSITIONS] = {.name = "P", .max = KILN_MAX_MODEL_SIZE},
+    [HEADS] = {.name = "H", .example = 4},
+    [FFN_WIDTH] = {.name = "F", .example = 512, .max = KILN_MAX_MODEL_SIZE},
+    [LAYERS] = {.name = "layers", .example = 4, .max = KILN_MAX_LAYERS},
+    [CAUSAL] = {.name = "causal", .max = 1},
+    [ACTIVATION] = {.name = "activation", .example = KILN_GELU, .max = KILN_GELU_TANH},
+    [OPERAND_DTYPE] = {.name = "operand_dtype", .example = KILN_FLOAT16},
+    [LABELS] = {.name = "C", .max = KILN_MAX_MODEL_SIZE},
+    [POST_NORM] = {.name = "post_norm", .max = 1},
 };
 
 #define FIELD(member, type) KILN_FIELD(kiln_transformer_args, member, KILN_FIELD_##type)
 #define X offsetof(kiln_transformer_args, x)
 
+static double first_type(const int64_t *size, int64_t index, kiln_random *random) {
+  (void)size, (void)index, (void)random;
+  return 0;
+}
+
 static const kiln_field fields[] = {
     {FIELD(model, HANDLE)},
     {FIELD(x, INPUT), .optional = true, .shape = {B, S, D}, .dtypes = KILN_FLOATS},
-    {FIELD(ids, INPUT), .optional = true, .shape = {B, S}, .dtypes = KILN_INDICES, .any_layout = true},
+    {FIELD(ids, INPUT), .optional = true, .shape = {B, S}, .dtypes = KILN_INDICES, .any_layout = true,
+     .fill = KILN_FILL_INDEX, .fill_by = V},
     {FIELD(mask, INPUT), .optional = true, .shape = {B, S}, .dtypes = KILN_DTYPE_BIT(KILN_BOOL), .any_layout = true},
     {FIELD(out, OUTPUT), .shape = {B, S, D}, .dtypes = KILN_FLOATS, .like = X, .may_be = {X}},
     {FIELD(logits, OUTPUT), .optional = true, .shape = {B, S, V}, .dtypes = KILN_FLOATS},
     {FIELD(last_logits, OUTPUT), .optional = true, .shape = {B, V}, .dtypes = KILN_FLOATS},
+    {FIELD(type_ids, INPUT), .optional = true, .shape = {B, S}, .dtypes = KILN_INDICES, .any_layout = true,
+     .make = first_type},
+    {FIELD(pooled, OUTPUT), .optional = true, .shape = {B, D}, .dtypes = KILN_FLOATS, .any_layout = true},
+    {FIELD(class_logits, OUTPUT), .optional = true, .shape = {B, LABELS}, .dtypes = KILN_FLOATS},
 };
 
 static kiln_status check_inputs(const kiln_call *call, const kiln_transformer_args *args) {
@@ -51,9 +78,18 @@ static kiln_status check_inputs(const kiln_call *call, const kiln_transformer_ar
   if (from_ids && call->size[S] > config->positions)
     return KILN_FAIL(KILN_INVALID, "ids is %s but the model has only %" PRId64 " positions",
                      kiln_tensor_shape_text(&args->ids).text, config->positions);
-  if ((wants_last || kiln_tensor_present(&args->logits)) && !config->vocabulary)
+  if ((wants_last || kiln_tensor_present(&args->logits)) && !kiln_config_has_language_head(config))
     return KILN_FAIL(KILN_INVALID, "the model has no language head, so it gives no logits");
-  if (wants_last && call->size[S] == 0) return KILN_FAIL(KILN_INVALID, "last_logits needs at least one token");
+  if (kiln_tensor_present(&args->type_ids) && !(from_ids && config->token_types))
+    return KILN_FAIL(KILN_INVALID, "type_ids are given, but %s",
+                     from_ids ? "the model has no token types" : "ids are not");
+  if (kiln_tensor_present(&args->class_logits) && !config->labels)
+    return KILN_FAIL(KILN_INVALID, "the model has no classification head, so it gives no class_logits");
+  const char *per_sequence = wants_last                                 ? "last_logits"
+                             : kiln_tensor_present(&args->pooled)       ? "pooled"
+                             : kiln_tensor_present(&args->class_logits) ? "class_logits"
+                                                                        : NULL;
+  if (per_sequence && call->size[S] == 0) return KILN_FAIL(KILN_INVALID, "%s needs at least one token", per_sequence);
   return KILN_OK;
 }
 
@@ -71,6 +107,8 @@ static kiln_status check(kiln_call *call) {
   call->size[LAYERS] = config->layers;
   call->size[CAUSAL] = config->causal;
   call->size[ACTIVATION] = config->activation;
+  call->size[LABELS] = config->labels;
+  call->size[POST_NORM] = config->post_norm;
   call->size[OPERAND_DTYPE] = model->operand_dtype;
   kiln_model_settle_precision(model, call);
   return KILN_OK;
@@ -85,6 +123,35 @@ static double flops(const kiln_call *call) {
   return batch * (length * (double)call->size[LAYERS] * token_in_layer + head_rows * 2 * width * (double)call->size[V]);
 }
 
+/* With post-norm it is a BERT. */
+static kiln_status make_handle(const int64_t *size, int device, bool hollow, void **handle) {
+  for (int d = D; d < KILN_COUNT(dimensions); d++) {
+    if (size[d] < (dimensions[d].example > 0) || (dimensions[d].max && size[d] > dimensions[d].max))
+      return KILN_FAIL(KILN_INVALID, "transformer: no model has %s=%" PRId64, dimensions[d].name, size[d]);
+  }
+  if (size[D] % size[HEADS] || size[OPERAND_DTYPE] > KILN_BFLOAT16)
+    return KILN_FAIL(KILN_INVALID,
+                     "transformer: H must divide D, and operand_dtype must be 1 (fp32), 2 (fp16) or 3 (bf16)");
+  kiln_config config = kiln_config_of(size[POST_NORM] ? KILN_MODEL_BERT : KILN_MODEL_KILN);
+  config.width = size[D];
+  config.vocabulary = size[V];
+  config.positions = size[POSITIONS];
+  config.token_types = size[POST_NORM] && size[V];
+  config.labels = size[LABELS];
+  config.heads = size[HEADS];
+  config.ffn_width = size[FFN_WIDTH];
+  config.layers = size[LAYERS];
+  config.causal = (int32_t)size[CAUSAL];
+  config.activation = (int32_t)size[ACTIVATION];
+  kiln_model *model = NULL;
+  KILN_TRY(kiln_model_invent(&config, device == KILN_CPU ? KILN_FLOAT32 : (kiln_dtype)size[OPERAND_DTYPE], device,
+                             hollow, &model));
+  *handle = model;
+  return KILN_OK;
+}
+
+static void destroy_handle(void *handle) { kiln_model_destroy(handle); }
+
 const kiln_operation kiln_transformer_operation = {
     .id = KILN_OP_TRANSFORMER,
     .name = "transformer",
@@ -96,4 +163,6 @@ const kiln_operation kiln_transformer_operation = {
     .field_count = KILN_COUNT(fields),
     .check = check,
     .flops = flops,
+    .make_handle = make_handle,
+    .destroy_handle = destroy_handle,
 };

@@ -86,11 +86,11 @@ static kiln_status run_layers(const kiln_piece *piece) {
 }
 
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
-  kiln_plan plan = {.piece_kib = KILN_PIECE_KIB,
-                    .operand = true,
-                    .extra_bytes = (QKV_BYTES + RESIDUAL_BYTES) * kiln_call_config(call)->width,
-                    .extra_tokens = round_tokens(config),
-                    .run_layers = run_layers};
+  kiln_piece_plan plan = {.piece_kib = KILN_PIECE_KIB,
+                          .operand = true,
+                          .extra_bytes = (QKV_BYTES + RESIDUAL_BYTES) * kiln_call_config(call)->width,
+                          .extra_tokens = round_tokens(config),
+                          .run_layers = run_layers};
   return kiln_plan_run(job, call, config, plan);
 }
 

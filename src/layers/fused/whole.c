@@ -99,7 +99,7 @@ static kiln_status run_layers(const kiln_piece *piece) {
 }
 
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
-  return kiln_plan_run(job, call, config, (kiln_plan){.piece_kib = KILN_PIECE_KIB, .run_layers = run_layers});
+  return kiln_plan_run(job, call, config, (kiln_piece_plan){.piece_kib = KILN_PIECE_KIB, .run_layers = run_layers});
 }
 
 const kiln_family kiln_transformer_whole = {.name = "transformer_whole",

@@ -10,7 +10,8 @@ static const kiln_dimension dimensions[] = {[CONVERT_N] = {"N", .example = 10000
 
 static const kiln_field fields[] = {
     {INPUT(x), .first = KILN_FIRST_MANY, .shape = {CONVERT_N}, .dtypes = KILN_FLOATS | KILN_FP8S},
-    {OUTPUT(out), .first = KILN_FIRST_MANY, .shape = {CONVERT_N}, .dtypes = KILN_FLOATS | KILN_FP8S, .like = AT(x)},
+    {OUTPUT(out), .first = KILN_FIRST_MANY, .shape = {CONVERT_N}, .dtypes = KILN_FLOATS | KILN_FP8S, .like = AT(x),
+     .may_be = {AT(x)}},
     {INPUT(mask), .optional = true, .first = KILN_FIRST_MANY, .shape = {CONVERT_N}, .dtypes = KILN_DTYPE_BIT(KILN_BOOL),
      .any_layout = true, .fill = KILN_FILL_MASK},
 };

@@ -14,6 +14,7 @@ static double fullness(const kiln_tensor *x) {
 static const char *declines(const kiln_call *call, const void *config) {
   (void)config;
   const kiln_convert_args *args = kiln_call_args(call);
+  if (kiln_tensor_present(&args->mask)) return "it takes no mask";
   return args->x.rank >= 2 && fullness(&args->x) >= 0.125 ? NULL : "its tiles would be nearly empty";
 }
 
