@@ -10,12 +10,12 @@ from pathlib import Path
 
 import torch
 
-from bench import accuracy, add, compiling, gemm, stack, transformer
+from bench import accuracy, add, compiling, gemm, mlp, stack, transformer
 from bench.part import Setup
 from bench.report import Report
 from bench.workers import run_jobs
 
-PARTS = {part.name: part for part in (accuracy.PART, add.PART, *gemm.PARTS, transformer.PART, compiling.PART)}
+PARTS = {part.name: part for part in (accuracy.PART, add.PART, *gemm.PARTS, mlp.PART, transformer.PART, compiling.PART)}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -24,7 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     option("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
     option("-o", "--output", type=Path, default=Path("build/bench.json"), help="the JSON file (%(default)s)")
     option("--cases", type=int, nargs="+", choices=stack.CASES, metavar="N", help="Transformer cases; by default all")
-    option("--no-peer", action="store_true", help="leave out the Transformer's compiled peer, which is slow to make")
+    option("--no-peer", action="store_true", help="leave out the peers from torch.compile, which are slow to make")
     option("--sample", type=Path, metavar="FILE", help="read the trained blocks from FILE rather than the Hub")
     option("--save-sample", type=Path, metavar="FILE", help="only write that file, for a machine with no network")
     option("--rehearse", action="store_true", help="run on the CPU with tiny shapes, to check the benchmark itself")

@@ -6,7 +6,7 @@ from kiln import _native
 from kiln._call import options
 from kiln._nvrtc import wheel_folders as _wheel_folders
 from kiln._operations import add, attention, embedding
-from kiln._products import gemm, gemm_add, quantize
+from kiln._products import gemm, gemm_add, linear, mlp, quantize
 from kiln._rows import activation, cross_entropy, layernorm, rmsnorm, rotary, softmax
 from kiln._transformer import Transformer
 
@@ -20,6 +20,8 @@ __all__ = [
     "gemm",
     "gemm_add",
     "layernorm",
+    "linear",
+    "mlp",
     "options",
     "quantize",
     "rmsnorm",

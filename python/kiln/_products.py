@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import math
-import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from kiln._arrays import Array, dtype_name
+from kiln._arrays import Array, Fields, dtype_name
 from kiln._call import Options, run
 from kiln._operations import _output
+from kiln._rows import GATED, Activation
+from kiln._rules import Rule, rule_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-Activation = Literal["relu", "relu_sq", "silu", "gelu", "gelu_tanh", "swiglu", "geglu", "reglu"]
 Granularity = Literal["tensor", "row", "1x128", "128x128"]
 
-_GATED = ("swiglu", "geglu", "reglu")
+_GATE_OF = {"swiglu": "silu", "geglu": "gelu", "reglu": "relu"}
 _ROOM = {"operand": 4, "stored": 2, "scalar": 4}
 
 
@@ -38,7 +37,8 @@ def _scale_fields(b: Any, scale_a: Any, scale_b: Any) -> dict[str, Any]:
 
 
 def _epilogue_fields(epilogue: str | None, operands: Mapping[str, Any]) -> dict[str, Any]:
-    assigned = re.findall(r"(\w+)\s*=", epilogue) if isinstance(epilogue, str) else []
+    statements = epilogue.replace("\n", ";").split(";") if isinstance(epilogue, str) else []
+    assigned = [statement.split("=")[0].strip() for statement in statements if "=" in statement]
     names: dict[str, list[str]] = {kind: [] for kind in _ROOM}
     fields: dict[str, Any] = {}
     for name, value in operands.items():
@@ -54,10 +54,10 @@ def _epilogue_fields(epilogue: str | None, operands: Mapping[str, Any]) -> dict[
 
 def _split_gates(fields: dict[str, Any]) -> None:
     b, bias = fields["b"], fields["bias"]
-    half, odd = divmod(b.shape[-1], 2)
-    if odd:
+    half = b.shape[-1] // 2
+    if b.shape[-1] % 2:
         raise ValueError(f"{fields['activation']} is gated, so b needs an even number of columns, not {b.shape[-1]}")
-    if fields["scale_b"] is not None and math.prod(fields["scale_b"].shape) != 1:
+    if fields["scale_b"] is not None and any(size != 1 for size in fields["scale_b"].shape):
         raise NotImplementedError("under a gated activation, scale_b must be one number")
     fields |= {"b": b[..., :half], "b_up": b[..., half:]}
     if bias is not None:
@@ -65,9 +65,11 @@ def _split_gates(fields: dict[str, Any]) -> None:
 
 
 def _gemm(fields: dict[str, Any], operands: Mapping[str, Any] | None, options: Options) -> Any:
-    if fields["activation"] in _GATED:
+    if fields["activation"] in GATED:
         _split_gates(fields)
-    fields |= _scale_fields(fields["b"], fields.pop("scale_a"), fields.pop("scale_b"))
+    scale_a, scale_b = fields.pop("scale_a"), fields.pop("scale_b")
+    if scale_a is not None or scale_b is not None:
+        fields |= _scale_fields(fields["b"], scale_a, scale_b)
     if operands:
         fields |= _epilogue_fields(fields["epilogue"], operands)
     return run("gemm", fields["a"], fields, options)["out"]
@@ -132,6 +134,67 @@ def gemm_add(
     return result
 
 
+@rule_of("gemm")
+class _Gemm(Rule):
+    """An activation's input is computed again, in the product whose epilogue applies its derivative."""
+
+    autocast = ("a", "b", "b_up")
+    inputs, outputs = ("a", "b", "b_up", "bias", "bias_up", "c"), ("out",)
+
+    def keep(self, fields: Fields) -> None:
+        for name in ("epilogue", "scale_a", "scale_b", "block_scale_a", "block_scale_b"):
+            if fields.get(name) is not None:
+                raise NotImplementedError(f"gemm has no gradient with {name}; call it under torch.no_grad()")
+        if fields["a"].element_size() == 1:
+            raise NotImplementedError("gemm has no gradient in float8; call it under torch.no_grad()")
+
+    def save(self, fields: Fields) -> Fields:
+        saved = {
+            name: fields.get(name) for name in ("a", "b", "b_up", "bias", "bias_up", "alpha", "beta", "activation")
+        }
+        return saved | {"c_shape": getattr(fields.get("c"), "shape", None)}
+
+    @staticmethod
+    def _before_activation(saved: Fields, grad: Any, options: Options) -> Fields:
+        """The gradient of each product, by the name of its right operand."""
+        a, activation = saved["a"], saved["activation"]
+        if activation in (None, "none"):
+            return {"b": grad.to(a.dtype)}
+        fields = {name: saved[name] for name in ("a", "b", "b_up", "bias", "bias_up", "alpha")}
+        fields |= {"operand_names": "g", "operand0": grad, "epilogue": f"D = g * {activation}_slope(accum)"}
+        if activation in GATED:
+            gate = _GATE_OF[activation]
+            fields |= {"stored_names": "up", "stored0": dtype_name(a.dtype)}
+            fields["epilogue"] = f"D = g * accum_up * {gate}_slope(accum); up = g * {gate}(accum)"
+        if grad.ndim > max(a.ndim, saved["b"].ndim):  # only c had a batch
+            fields["a"] = a.expand(grad.shape[0], -1, -1)
+        run("gemm", a, fields, options)
+        return {"b": fields["out"], "b_up": fields["stored0"]} if activation in GATED else {"b": fields["out"]}
+
+    def backward(self, saved: Fields, grads: Fields, wanted: Fields, options: Options) -> Fields:
+        def product(left: Any, right: Any, **more: Any) -> Any:
+            return run("gemm", left, {"a": left, "b": right, "alpha": saved["alpha"], **more}, options)["out"]
+
+        a, found = saved["a"], {}
+        if "c" in wanted:
+            beta = 1 if saved["beta"] is None else saved["beta"]
+            found["c"] = (grads["out"] if beta == 1 else grads["out"] * beta).sum_to_size(saved["c_shape"])
+        for name, grad in self._before_activation(saved, grads["out"], options).items():
+            b, bias = saved[name], name.replace("b", "bias")
+            if "a" in wanted:
+                found["a"] = product(grad, b.mT, c=found.get("a"))
+            if name in wanted:  # in b's own layout, which spares a transposed weight's gradient a copy
+                whole = (
+                    product(grad.mT, a, k_varies=True).mT if b.stride(-2) == 1 else product(a.mT, grad, k_varies=True)
+                )
+                found[name] = whole.sum_to_size(b.shape)
+            if bias in wanted:
+                found[bias] = run("column_sum", grad, {"x": grad, "out": wanted[bias]}, options)["out"]
+        if "a" in wanted:
+            found["a"] = found["a"].sum_to_size(a.shape)
+        return found
+
+
 def quantize(
     x: Array, dtype: object = "float8_e4m3fn", *, granularity: Granularity = "tensor", **options: Unpack[Options]
 ) -> tuple[Array, Array]:
@@ -141,3 +204,54 @@ def quantize(
     """
     fields = run("quantize", x, {"x": x, "out": dtype_name(dtype), "scale": None, "granularity": granularity}, options)
     return fields["out"], fields["scale"]
+
+
+@rule_of("quantize")
+class _Quantize(Rule):
+    def derive(self, fields: Fields, sizes: dict[str, Any]) -> None:
+        rows, columns, granularity = sizes["M"], sizes["K"], fields.get("granularity")
+        sizes["scale_rows"] = {"row": rows, "1x128": rows, "128x128": (rows + 127) // 128}.get(granularity or "", 1)
+        sizes["scale_columns"] = (columns + 127) // 128 if granularity in ("1x128", "128x128") else 1
+
+
+def linear(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    activation: Activation | None = None,
+    **options: Unpack[Options],
+) -> Array:
+    """activation(x @ weight.T + bias), for x [..., K]. Under a gated activation, weight holds the gates first."""
+    result: Array = run("linear", x, {"x": x, "weight": weight, "bias": bias, "activation": activation}, options)["out"]
+    return result
+
+
+@rule_of("linear")
+class _Linear(Rule):
+    autocast = ("x", "weight")
+
+    def keep(self, fields: Fields) -> None:
+        if fields.get("activation") not in (None, "none"):
+            super().keep(fields)
+
+
+def mlp(
+    x: Array,
+    weight1: Array,
+    weight2: Array,
+    *,
+    activation: Activation | None,
+    bias1: Array | None = None,
+    bias2: Array | None = None,
+    **options: Unpack[Options],
+) -> Array:
+    """linear(linear(x, weight1, bias1, activation=activation), weight2, bias2), with the activation fused both ways."""
+    fields = {"x": x, "weight1": weight1, "weight2": weight2, "bias1": bias1, "bias2": bias2, "activation": activation}
+    result: Array = run("mlp", x, fields, options)["out"]
+    return result
+
+
+@rule_of("mlp")
+class _Mlp(Rule):
+    autocast = ("x", "weight1", "weight2")

@@ -6,10 +6,22 @@ import torch
 from torch import Tensor
 
 from kiln._operations import embedding
+from kiln._products import linear, mlp
+from kiln._rows import GATED, Reduction, activation, cross_entropy, layernorm, rmsnorm, softmax
 from kiln._rows import Activation as ActivationName
-from kiln._rows import Reduction, activation, cross_entropy, layernorm, rmsnorm, softmax
 
-__all__ = ["GELU", "Activation", "CrossEntropyLoss", "Embedding", "LayerNorm", "RMSNorm", "SiLU", "Softmax"]
+__all__ = [
+    "GELU",
+    "MLP",
+    "Activation",
+    "CrossEntropyLoss",
+    "Embedding",
+    "LayerNorm",
+    "Linear",
+    "RMSNorm",
+    "SiLU",
+    "Softmax",
+]
 
 
 def _normalise(
@@ -115,3 +127,41 @@ class Activation(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return self.name
+
+
+class Linear(torch.nn.Linear):
+    """With an activation fused in, if one is named. A gated one gives out_features / 2 values."""
+
+    def __init__(self, *args: Any, activation: ActivationName | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.activation = activation
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias, activation=self.activation)
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + (f", activation={self.activation}" if self.activation else "")
+
+
+class MLP(torch.nn.Module):
+    """fc2(activation(fc1(x))). Under a gated activation, fc1 has twice hidden_features rows, the gates first."""
+
+    def __init__(
+        self,
+        in_features: int,
+        hidden_features: int,
+        out_features: int | None = None,
+        *,
+        activation: ActivationName = "gelu",
+        bias: bool = True,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        rows = 2 * hidden_features if activation in GATED else hidden_features
+        self.fc1 = Linear(in_features, rows, bias, device, dtype, activation=activation)
+        self.fc2 = Linear(hidden_features, in_features if out_features is None else out_features, bias, device, dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, second = self.fc1, self.fc2
+        return mlp(x, first.weight, second.weight, activation=first.activation, bias1=first.bias, bias2=second.bias)

@@ -109,11 +109,11 @@ static void float8_rounds_to_nearest_even_and_saturates(void **state) {
     assert_true(out[2].unpacked[1] == kiln_fp8_largest(dtype) && isnan(out[1].unpacked[0]));
     for (int i = 0; i < COUNT; i++) {
       if (isnan(in[i])) continue;
-      u8 expected = 0;
+      u8 expected = 0, packed = out[i / 4].packed[i % 4];
+      float unpacked = out[i / 4].unpacked[i % 4];
       kiln_store(&expected, dtype, 0, in[i]);
-      assert_same(out[i / 4].packed[i % 4], expected, "%a packed as %s", in[i], kiln_dtype_name(dtype));
-      assert_same(out[i / 4].unpacked[i % 4], kiln_load(&expected, dtype, 0), "%a as %s", in[i],
-                  kiln_dtype_name(dtype));
+      assert_same(packed, expected, "%a packed as %s", in[i], kiln_dtype_name(dtype));
+      assert_same(unpacked, kiln_load(&expected, dtype, 0), "%a as %s", in[i], kiln_dtype_name(dtype));
     }
   }
 }

@@ -1,12 +1,17 @@
 """The GEMM's formats, scales and epilogues, and the layers made of it."""
 
+import importlib
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from checks import assert_close, assert_ran, families, needs_gpu, on_hopper
+from torch._dynamo.testing import CompileCounterWithBackend
 
 import kiln
+import kiln.nn
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 GATES = {"swiglu": F.silu, "geglu": F.gelu, "reglu": F.relu}
@@ -107,6 +112,149 @@ MISTAKES = [
 def test_mistakes_are_named(kind, message, arguments):
     with pytest.raises(kind, match=message):
         kiln.gemm(X, X, **arguments)
+
+
+def results(function, inputs):
+    """The output, and the inputs' gradients under an upstream one that varies."""
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    out = function(*inputs)
+    upstream = (torch.arange(out.numel(), device=out.device) % 7 - 3).view(out.shape).to(out.dtype)
+    return out.detach(), *torch.autograd.grad(out, inputs, upstream)
+
+
+def assert_gradients(ours, reference, inputs):
+    for got, exact in zip(results(ours, inputs), results(reference, [x.double() for x in inputs]), strict=True):
+        assert got.dtype == inputs[0].dtype
+        assert_close(got, exact)
+
+
+def mlp_inputs(device, name, tokens=(3, 9), dtype=torch.float32):
+    rows = 144 if name in GATES else 72
+    shapes = [(*tokens, 64), (rows, 64), (40, 72), (rows,), (40,)]
+    return [normal(device, *shape, dtype=dtype) * (0.125 if 0 < i < 3 else 1) for i, shape in enumerate(shapes)]
+
+
+def mlp_with(name):
+    return lambda x, weight1, weight2, bias1, bias2: kiln.mlp(
+        x, weight1, weight2, activation=name, bias1=bias1, bias2=bias2
+    )
+
+
+def mlp_reference(name):
+    return lambda x, weight1, weight2, bias1, bias2: F.linear(
+        activate(name, F.linear(x, weight1, bias1)), weight2, bias2
+    )
+
+
+@pytest.mark.parametrize("name", [None, "gelu", "swiglu"])
+@pytest.mark.parametrize("batches", [((), (), ()), ((2,), (), ()), ((), (2,), (2,)), ((), (), (2,))])
+def test_gemm_gradients(device, name, batches):
+    shapes = [(*batches[0], 9, 16), (*batches[1], 48 if name in GATES else 24, 16), (*batches[2], 9, 24)]
+    a, weight, c = (normal(device, *shape, dtype=torch.float32) for shape in shapes)
+    bias = normal(device, weight.shape[-2], dtype=torch.float32)
+    for b in (weight.mT, weight.mT.contiguous()):
+        assert_gradients(
+            lambda a, b, c, bias: kiln.gemm_add(a, b, c, bias=bias, alpha=0.25, beta=-2, activation=name),
+            lambda a, b, c, bias: activate(name, 0.25 * a @ b + bias) - 2 * c,
+            [a, b, c, bias],
+        )
+
+
+def test_an_epilogue_refuses_to_drop_a_gradient():
+    with pytest.raises(NotImplementedError, match="no gradient with epilogue"):
+        kiln.gemm(X.clone().requires_grad_(), X, epilogue="D = accum")
+
+
+@pytest.mark.parametrize("name", [*PLAIN, *GATES])
+def test_linear_and_mlp(device, name):
+    inputs = x, weight, _, bias, _ = mlp_inputs(device, name)
+    assert_gradients(mlp_with(name), mlp_reference(name), inputs)
+    assert_gradients(
+        partial(kiln.linear, activation=name), lambda *given: activate(name, F.linear(*given)), [x, weight, bias]
+    )
+    assert_close(mlp_with(name)(*inputs), mlp_reference(name)(*(x.double() for x in inputs)))
+
+
+@pytest.mark.parametrize("name", ["gelu", "swiglu"])
+def test_an_mlp_in_bfloat16_is_fused_repeatable_and_accurate(device, name):
+    inputs = mlp_inputs(device, name, (4, 80), torch.bfloat16)
+    ours, peer = results(mlp_with(name), inputs), results(mlp_reference(name), inputs)
+    exact = results(mlp_reference(name), [x.double() for x in inputs])
+    for got, again, theirs, wanted in zip(ours, results(mlp_with(name), inputs), peer, exact, strict=True):
+        assert torch.equal(got, again)
+        assert relative_error(got, wanted) <= 2 * relative_error(theirs, wanted)
+    mlp_with(name)(*inputs)
+    assert set(families()) == {"mlp_products", "gemm_sm90"} or not on_hopper(device)
+
+
+def test_a_sum_as_the_loss_and_no_tokens(device):
+    module = kiln.nn.MLP(16, 24, activation="swiglu", device=device)
+    x = normal(device, 5, 16, dtype=torch.float32)
+    parameters = list(module.parameters())
+    summed = torch.autograd.grad(module(x).sum(), parameters)
+    torch.testing.assert_close(summed, torch.autograd.grad(module(x), parameters, torch.ones_like(x)))
+    empty = module(torch.empty(3, 0, 16, device=device))
+    assert empty.shape == (3, 0, 16)
+    assert not any(grad.any() for grad in torch.autograd.grad(empty.sum(), parameters))
+
+
+def test_linear_takes_the_place_of_pytorchs_under_autocast(device):
+    theirs, ours = torch.nn.Linear(64, 32, device=device), kiln.nn.Linear(64, 32, device=device)
+    ours.load_state_dict(theirs.state_dict())
+    x = normal(device, 2, 8, 64, dtype=torch.float32)
+    with torch.autocast(device, torch.bfloat16):
+        out, expected = ours(x), theirs(x)
+    assert out.dtype == torch.bfloat16
+    assert_close(out.detach(), expected.detach().double())
+    out.sum().backward()
+    expected.sum().backward()
+    assert ours.weight.grad.dtype == torch.float32
+    assert_close(ours.weight.grad, theirs.weight.grad.double(), like=torch.bfloat16)
+
+
+def products(x, weight1, weight2, bias1, bias2):
+    gated = kiln.gemm(x, weight1.T, bias=bias1, activation="geglu")
+    hidden = gated + kiln.linear(x, weight1, activation="swiglu")
+    return kiln.gemm_add(hidden, weight2.T, mlp_with("swiglu")(x, weight1, weight2, bias1, bias2))
+
+
+def test_one_compiled_graph_serves_every_token_count(device):
+    torch.compiler.reset()
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(products, fullgraph=True, dynamic=True, backend=counter)
+    graphs = []
+    for tokens in (5, 11):
+        inputs = mlp_inputs(device, "swiglu", (tokens,))
+        torch.testing.assert_close(results(compiled, inputs), results(products, inputs))
+        graphs.append(counter.frame_count)
+    assert graphs[0] == graphs[1]
+
+
+def test_compiled_code_quantizes_and_stores(device):
+    def scaled(x, weight, pre):
+        x8, scale_a = kiln.quantize(x, E4M3, granularity="1x128")
+        weight8, scale_b = kiln.quantize(weight, E4M3, granularity="row")
+        operands = {"s": 0.125, "r": x[:, :1], "pre": pre}
+        epilogue = "pre = accum * s; D = silu(pre) + r"
+        return kiln.gemm(x8, weight8.T, scale_a=scale_a, scale_b=scale_b.T, epilogue=epilogue, operands=operands)
+
+    torch.compiler.reset()
+    compiled = torch.compile(scaled, fullgraph=True, dynamic=True, backend="aot_eager")
+    for tokens in (5, 11):
+        x, weight, pre = normal(device, tokens, 256), normal(device, 32, 256), torch.zeros(2, tokens, 32, device=device)
+        stored = [pre[0].clone(), pre[1].clone()]
+        assert torch.equal(compiled(x, weight, stored[0]), scaled(x, weight, stored[1]))
+        assert torch.equal(*stored)
+        assert stored[0].any()
+
+
+def test_opcheck(device):
+    importlib.import_module("kiln.torch_ops")
+    x, weight1, weight2, bias1, _ = (x.requires_grad_() for x in mlp_inputs(device, "swiglu", (5,)))
+    operators = torch.ops.kiln
+    torch.library.opcheck(operators.gemm.default, (x, weight1.detach().T.requires_grad_(), bias1))
+    torch.library.opcheck(operators.linear.default, (x, weight1, bias1, "gelu"))
+    torch.library.opcheck(operators.mlp.default, (x, weight1, weight2, bias1, None, "swiglu"))
 
 
 def relative_error(out, exact):
