@@ -10,12 +10,24 @@ from pathlib import Path
 
 import torch
 
-from bench import accuracy, add, compiling, gemm, mlp, stack, transformer
+from bench import accuracy, add, compiling, eager, gemm, mlp, rows, stack, transformer
 from bench.part import Setup
 from bench.report import Report
 from bench.workers import run_jobs
 
-PARTS = {part.name: part for part in (accuracy.PART, add.PART, *gemm.PARTS, mlp.PART, transformer.PART, compiling.PART)}
+PARTS = {
+    part.name: part
+    for part in (
+        accuracy.PART,
+        add.PART,
+        rows.PART,
+        eager.PART,
+        *gemm.PARTS,
+        mlp.PART,
+        transformer.PART,
+        compiling.PART,
+    )
+}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -25,6 +37,10 @@ def parse_arguments() -> argparse.Namespace:
     option("-o", "--output", type=Path, default=Path("build/bench.json"), help="the JSON file (%(default)s)")
     option("--cases", type=int, nargs="+", choices=stack.CASES, metavar="N", help="Transformer cases; by default all")
     option("--no-peer", action="store_true", help="leave out the peers from torch.compile, which are slow to make")
+    option(
+        "--match", nargs="+", default=[""], metavar="TEXT", help="only the rows cases with one of these in their name"
+    )
+    option("--every-peer", action="store_true", help="compile the peer of every rows case, not of a sample")
     option("--sample", type=Path, metavar="FILE", help="read the trained blocks from FILE rather than the Hub")
     option("--save-sample", type=Path, metavar="FILE", help="only write that file, for a machine with no network")
     option("--rehearse", action="store_true", help="run on the CPU with tiny shapes, to check the benchmark itself")
@@ -45,12 +61,19 @@ def main() -> int:
         accuracy.save_sample(arguments.save_sample)
         return 0
     cases = arguments.cases or list(stack.CASES)
-    setup = Setup("cpu" if arguments.rehearse else "cuda", cases, not arguments.no_peer, arguments.sample)
+    setup = Setup(
+        "cpu" if arguments.rehearse else "cuda",
+        cases,
+        not arguments.no_peer,
+        arguments.sample,
+        arguments.match,
+        arguments.every_peer,
+    )
     report = Report(setup, arguments.output)
     parts = [PARTS[name] for name in dict.fromkeys(arguments.parts or PARTS)]
     jobs = [(part, job) for part in parts for job in part.jobs(setup).items()]
-    rows = run_jobs([job for _, job in jobs], setup, arguments.timeout)
-    for part, its_rows in itertools.groupby(rows, key=lambda numbered: jobs[numbered[0]][0]):
+    results = run_jobs([job for _, job in jobs], setup, arguments.timeout)
+    for part, its_rows in itertools.groupby(results, key=lambda numbered: jobs[numbered[0]][0]):
         report.begin(part)
         for _, row in its_rows:
             report.add(part, row)

@@ -18,6 +18,8 @@ class Setup:
     cases: Sequence[int]
     compiled_peer: bool
     sample: Path | None
+    match: Sequence[str] = ("",)
+    every_peer: bool = False
 
     @property
     def rehearsal(self) -> bool:

@@ -41,12 +41,12 @@ def eager(calls: Sequence[Call]) -> Batch:
     return Batch(run, len(calls))
 
 
-def graphed(device: str, calls: Sequence[Call]) -> Batch:
+def graphed(device: str, calls: Sequence[Call], stream: torch.cuda.Stream | None = None) -> Batch:
     """The calls as one CUDA graph, which keeps the host's cost out. The caller keeps their tensors alive."""
     batch = eager(calls)
     if device == "cpu":
         return batch
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream, graph = stream or torch.cuda.Stream(), torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         calls[0]()  # libraries set up each stream on first use
