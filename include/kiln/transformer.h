@@ -39,8 +39,9 @@ typedef struct kiln_load_options {
 
   void *stream; /* tensors on a GPU are read after the work that is queued on it */
 
-  /* A budget is checked as the model is made, which escalates to IEEE fp32, with a warning, the stages that miss it.
-   * The sample is x or ids, on any device, of which the first 8 x 512 tokens are used; if absent, one is made up. */
+  /* A budget is checked as the model is made, which escalates to TF32 or IEEE fp32, with a warning, the stages that
+   * miss it. The sample is x or ids, on any device, of which the first 8 x 512 tokens are used; if absent, one is made
+   * up. */
   kiln_tensor sample;
   kiln_context *context; /* for that check's kernels and its stored verdict; NULL: one with the default settings */
 } kiln_load_options;

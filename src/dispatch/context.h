@@ -61,8 +61,8 @@ kiln_status kiln_context_open(const kiln_catalog *catalog, const kiln_settings *
 const kiln_operator *kiln_context_listing(const kiln_context *context, kiln_operator op);
 
 /* kiln_call_bind(), for any operation and under the context's SM budget. `target` is a name, or NULL. */
-KILN_PRIVATE kiln_status kiln_context_bind(const kiln_context *context, const kiln_header *args,
-                                           const kiln_options *options, const char *target, kiln_call *call);
+kiln_status kiln_context_bind(const kiln_context *context, const kiln_header *args, const kiln_options *options,
+                              const char *target, kiln_call *call);
 
 /* The operation with a kiln_op, or the one whose argument struct this is. */
 kiln_status kiln_catalog_find(const kiln_catalog *catalog, int32_t id, const kiln_operation **operation);

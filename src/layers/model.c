@@ -70,11 +70,18 @@ kiln_status kiln_model_property(const kiln_model *model, const char *key, int64_
   const struct {
     const char *key;
     int64_t value;
-  } properties[] = {
-      {"width", config->width},           {"layers", config->layers},       {"heads", config->heads},
-      {"ffn_width", config->ffn_width},   {"causal", config->causal},       {"device", model->device},
-      {"vocabulary", config->vocabulary}, {"positions", config->positions}, {"token_types", config->token_types},
-      {"labels", config->labels},         {"post_norm", config->post_norm}, {"escalated", model->wide}};
+  } properties[] = {{"width", config->width},
+                    {"layers", config->layers},
+                    {"heads", config->heads},
+                    {"ffn_width", config->ffn_width},
+                    {"causal", config->causal},
+                    {"device", model->device},
+                    {"vocabulary", config->vocabulary},
+                    {"positions", config->positions},
+                    {"token_types", config->token_types},
+                    {"labels", config->labels},
+                    {"post_norm", config->post_norm},
+                    {"escalated", model->wide & KILN_ALL_STAGES}};
   for (int i = 0; i < KILN_COUNT(properties); i++) {
     if (strcmp(key, properties[i].key) != 0) continue;
     *value = properties[i].value;

@@ -30,6 +30,7 @@ kiln_module_shape kiln_layer_module_shape(const kiln_config *config, kiln_layer_
 
 /* The parts of a model whose operands can be kept in fp32 on their own. */
 enum { KILN_ATTENTION_STAGE = 1, KILN_FFN_STAGE = 2, KILN_HEAD_STAGE = 4, KILN_ALL_STAGES = 7 };
+enum { KILN_WIDE_IS_TF32 = 8 }; /* beside those: their products are in TF32, and not in IEEE fp32 */
 
 struct kiln_model {
   kiln_config config;
@@ -46,6 +47,10 @@ struct kiln_model {
   const float *tape_vectors;      /* inside the tape */
   kiln_module layers[][KILN_LAYER_MODULES];
 };
+
+static inline int32_t kiln_wide_precision(int64_t wide) {
+  return wide & KILN_WIDE_IS_TF32 ? KILN_PRECISION_TF32 : KILN_PRECISION_IEEE;
+}
 
 static inline bool kiln_options_give_accuracy(const kiln_options *options) {
   return options->precision != KILN_PRECISION_AUTO || options->atol > 0 || options->rtol > 0;

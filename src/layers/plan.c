@@ -152,8 +152,9 @@ static kiln_status run_piece(kiln_piece *piece, const kiln_piece_plan *plan) {
   KILN_TRY(plan->run_layers(piece));
   if (!writes_out(whole)) KILN_TRY(kiln_job_convert(piece->job, piece->output, args->out));
   if (kiln_tensor_present(&args->pooled)) KILN_TRY(pool(piece));
-  if (kiln_tensor_present(&args->class_logits)) KILN_TRY(run_classifier(piece));
-  return wants_logits(args) ? run_language_head(piece) : KILN_OK;
+  kiln_piece head = kiln_piece_at(piece, KILN_HEAD_STAGE);
+  if (kiln_tensor_present(&args->class_logits)) KILN_TRY(run_classifier(&head));
+  return wants_logits(args) ? run_language_head(&head) : KILN_OK;
 }
 
 static kiln_piece slice_piece(kiln_piece piece, int64_t first, int64_t count) {
@@ -170,7 +171,16 @@ static kiln_piece slice_piece(kiln_piece piece, int64_t first, int64_t count) {
 kiln_dtype kiln_plan_dtype(const kiln_call *call) {
   const kiln_transformer_args *args = kiln_call_args(call);
   kiln_dtype dtype = kiln_call_operand_dtype(call, KILN_FLOAT32);
-  return dtype == args->model->operand_dtype ? dtype : KILN_FLOAT32;
+  return dtype == args->model->operand_dtype && !call->size[TRANSFORMER_WIDE] ? dtype : KILN_FLOAT32;
+}
+
+kiln_piece kiln_piece_at(const kiln_piece *piece, unsigned stage) {
+  kiln_piece staged = *piece;
+  int64_t wide = piece->call->size[TRANSFORMER_WIDE];
+  if (!wide || wide & stage) return staged;
+  staged.operand.dtype = piece->model->operand_dtype;
+  if (kiln_tensor_present(&staged.summary)) staged.summary.dtype = piece->model->operand_dtype;
+  return staged;
 }
 
 const kiln_module *kiln_plan_embedding_norm(const kiln_call *call) {
@@ -189,6 +199,7 @@ kiln_status kiln_plan_run(kiln_job *job, const kiln_call *call, const void *knob
   const kiln_transformer_args *args = kiln_call_args(call);
   int64_t batch = args->out.shape[0], length = args->out.shape[1], width = args->out.shape[2];
   kiln_dtype dtype = kiln_plan_dtype(call);
+  if (call->size[TRANSFORMER_WIDE]) kiln_job_set_precision(job, kiln_wide_precision(call->size[TRANSFORMER_WIDE]));
   plan.residual |= !usable(&args->x) || !writes_out(args);
   plan.operand |= wants_logits(args) || kiln_tensor_present(&args->class_logits);
 

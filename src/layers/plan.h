@@ -37,6 +37,10 @@ kiln_status kiln_plan_run(kiln_job *job, const kiln_call *call, const void *knob
  * operation rounds them as it may. */
 kiln_dtype kiln_plan_dtype(const kiln_call *call);
 
+/* The piece as one stage sees it. When some stages are wide, scratch memory is laid out for fp32, and the other stages
+ * keep their narrow operands in it. */
+kiln_piece kiln_piece_at(const kiln_piece *piece, unsigned stage);
+
 /* The norm that comes before a post-norm stack's first layer in this call, or NULL. */
 const kiln_module *kiln_plan_embedding_norm(const kiln_call *call);
 

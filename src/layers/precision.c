@@ -16,12 +16,18 @@
 
 enum { FORMAT_VERSION = 1, MAX_FILE_BYTES = 1 << 16 };
 enum { MADE_UP_SEQUENCES = 3, MADE_UP_LENGTH = 32, MAX_SEQUENCES = 8, MAX_LENGTH = 512 };
-enum { OUTPUTS = 2 };
+enum { OUTPUTS = 3 };
 
 static const char *const stage_names[] = {"attention", "ffn", "head"};
 
 /* The stages to widen, from the cheapest. */
-static const unsigned ladder[] = {0};
+enum { ATTENTION = KILN_ATTENTION_STAGE, FFN = KILN_FFN_STAGE, HEAD = KILN_HEAD_STAGE };
+static const unsigned ladder[] = {HEAD, FFN, FFN | HEAD, ATTENTION, ATTENTION | HEAD, ATTENTION | FFN, KILN_ALL_STAGES};
+
+static bool wants_head(const kiln_transformer_args *args) {
+  return kiln_tensor_present(&args->logits) || kiln_tensor_present(&args->last_logits) ||
+         kiln_tensor_present(&args->class_logits);
+}
 
 void kiln_model_settle_precision(const kiln_model *model, kiln_call *call) {
   kiln_options *options = &call->options;
@@ -30,11 +36,13 @@ void kiln_model_settle_precision(const kiln_model *model, kiln_call *call) {
   bool narrow = kiln_call_operand_dtype(call, KILN_FLOAT32) == model->operand_dtype;
   if (kiln_options_tolerant(options)) {
     bool checked = (model->atol > 0 || model->rtol > 0) && options->atol >= model->atol && options->rtol >= model->rtol;
-    if (!checked || !narrow || model->operand_dtype == KILN_FLOAT32) options->precision = KILN_PRECISION_IEEE;
+    narrow &= checked && model->operand_dtype != KILN_FLOAT32;
+    if (!narrow) options->precision = KILN_PRECISION_IEEE;
     if (options->precision == KILN_PRECISION_AUTO) options->precision = KILN_PRECISION_FP16;
     options->atol = options->rtol = 0;
   }
-  if (narrow && model->wide == KILN_ALL_STAGES) options->precision = KILN_PRECISION_IEEE;
+  unsigned stages = wants_head(kiln_call_args(call)) ? KILN_ALL_STAGES : ATTENTION | FFN;
+  call->size[TRANSFORMER_WIDE] = narrow && model->wide & stages ? model->wide & (stages | KILN_WIDE_IS_TF32) : 0;
 }
 
 typedef struct {
@@ -93,16 +101,17 @@ static kiln_status take_input(trial *t, kiln_tensor sample) {
 
 static kiln_tensor *input_of(trial *t) { return t->input.dtype == KILN_INT64 ? &t->args.ids : &t->args.x; }
 
-static kiln_tensor *output_of(trial *t, int index) { return index ? &t->args.last_logits : &t->args.out; }
+static kiln_tensor *output_of(trial *t, int index) {
+  return (kiln_tensor *[OUTPUTS]){&t->args.out, &t->args.last_logits, &t->args.class_logits}[index];
+}
 
-/* A model with a language head has that checked too. */
+/* A model's heads are checked too. */
 static kiln_status shape_call(trial *t) {
   kiln_operation_init(&kiln_transformer_operation, &t->args.header, sizeof t->args);
   t->args.model = t->model;
   *input_of(t) = kiln_tensor_view(NULL, t->input.dtype, t->model->device, t->input.rank, t->input.shape);
-  t->args.last_logits.dtype = KILN_FLOAT32;
-  if (kiln_call_shape_outputs(&kiln_transformer_operation, &t->args.header) == KILN_OK) return KILN_OK;
-  t->args.last_logits = (kiln_tensor){0};
+  if (kiln_config_has_language_head(&t->model->config)) t->args.last_logits.dtype = KILN_FLOAT32;
+  if (t->model->config.labels) t->args.class_logits.dtype = KILN_FLOAT32;
   kiln_status status = kiln_call_shape_outputs(&kiln_transformer_operation, &t->args.header);
   return status == KILN_OK ? KILN_OK : KILN_FAIL(status, "the sample does not fit: %s", kiln_last_error());
 }
@@ -140,7 +149,8 @@ static kiln_status run(trial *t, unsigned wide, double **values) {
   kiln_status status = kiln_execute(artifact, &call);
   if (status == KILN_OK) status = kiln_synchronize(call.device, t->stream);
   kiln_artifact_destroy(artifact);
-  for (int i = 0; i < OUTPUTS && status == KILN_OK && kiln_tensor_present(output_of(t, i)); i++) {
+  for (int i = 0; i < OUTPUTS && status == KILN_OK; i++) {
+    if (!kiln_tensor_present(output_of(t, i))) continue;
     kiln_excerpt all;
     kiln_excerpt_choose(&all, output_of(t, i), INT64_MAX);
     status = kiln_excerpt_read(&all, output_of(t, i), &values[i]);
@@ -169,15 +179,17 @@ static kiln_status climb(trial *t, unsigned *wide) {
   kiln_tensor *input = input_of(t);
   KILN_TRY(allocate(input));
   KILN_TRY(kiln_copy(input->data, input->device, t->input.data, KILN_CPU, kiln_tensor_bytes(input), t->stream));
-  for (int i = 0; i < OUTPUTS && kiln_tensor_present(output_of(t, i)); i++) KILN_TRY(allocate(output_of(t, i)));
+  for (int i = 0; i < OUTPUTS; i++)
+    if (kiln_tensor_present(output_of(t, i))) KILN_TRY(allocate(output_of(t, i)));
   KILN_TRY(run(t, KILN_ALL_STAGES, t->expected));
-  for (int rung = 0; rung < KILN_COUNT(ladder); rung++) {
-    double used = 0;
-    KILN_TRY(measure_error(t, *wide = ladder[rung], &used));
-    if (rung == 0) t->used = used;
-    if (used <= KILN_HEADROOM) return KILN_OK;
+  KILN_TRY(measure_error(t, *wide = 0, &t->used));
+  /* TF32 has the range of fp32 and the digits of fp16, so it is tried only after an overflow. The last rung passes. */
+  double used = t->used;
+  for (int rung = isfinite(used) ? KILN_COUNT(ladder) : 0; rung < 2 * KILN_COUNT(ladder) && used > KILN_HEADROOM;
+       rung++) {
+    *wide = ladder[rung % KILN_COUNT(ladder)] | (rung < KILN_COUNT(ladder) ? KILN_WIDE_IS_TF32 : 0);
+    if (!(*wide & HEAD) || wants_head(&t->args)) KILN_TRY(measure_error(t, *wide, &used));
   }
-  *wide = KILN_ALL_STAGES;
   return KILN_OK;
 }
 
@@ -211,6 +223,7 @@ static kiln_status unpack_verdict(trial *t, json_t *verdict, const char *path, u
       return KILN_FAIL(KILN_INVALID, "%s: it says nothing of %s", path, stage_names[stage]);
     *wide |= (unsigned)json_is_true(is_wide) << stage;
   }
+  if (json_is_true(json_object_get(verdict, "products_in_tf32"))) *wide |= KILN_WIDE_IS_TF32;
   const json_t *used = json_object_get(verdict, "budget_used_if_narrow");
   t->used = json_is_number(used) ? json_number_value(used) : INFINITY;
   return KILN_OK;
@@ -232,8 +245,10 @@ static kiln_status write_verdict(const trial *t, char *path, unsigned wide) {
   json_t *stages = json_object();
   for (int stage = 0; stage < KILN_COUNT(stage_names); stage++)
     json_object_set_new(stages, stage_names[stage], json_boolean(wide >> stage & 1));
-  json_t *verdict = json_pack("{si sf sf so so?}", "version", FORMAT_VERSION, "atol", t->model->atol, "rtol",
-                              t->model->rtol, "in_fp32", stages, "budget_used_if_narrow", json_real(t->used));
+  json_t *verdict =
+      json_pack("{si sf sf so sb so?}", "version", FORMAT_VERSION, "atol", t->model->atol, "rtol", t->model->rtol,
+                "in_fp32", stages, "products_in_tf32", kiln_wide_precision(wide) == KILN_PRECISION_TF32,
+                "budget_used_if_narrow", json_real(t->used));
   if (status == KILN_OK) status = kiln_json_write(path, verdict);
   json_decref(verdict);
   return status;
@@ -261,9 +276,10 @@ static void warn_of_escalation(const trial *t) {
   for (int stage = 0; stage < KILN_COUNT(stage_names); stage++)
     if (model->wide >> stage & 1) kiln_text_add(&stages, "%s%s", stages.length ? " and " : "", stage_names[stage]);
   kiln_text_add(&error, isfinite(t->used) ? "use %.2g times" : "overflow, and so miss", t->used);
-  kiln_warn("transformer: %s operands %s the budget (atol %g, rtol %g), so %s is escalated to IEEE fp32",
+  kiln_warn("transformer: %s operands %s the budget (atol %g, rtol %g), so Kiln has escalated %s to %s",
             kiln_dtype_name(model->operand_dtype), kiln_text_get(&error), model->atol, model->rtol,
-            model->wide == KILN_ALL_STAGES ? "the model" : kiln_text_get(&stages));
+            (model->wide & (ATTENTION | FFN)) == (ATTENTION | FFN) ? "the model" : kiln_text_get(&stages),
+            model->wide & KILN_WIDE_IS_TF32 ? "TF32" : "IEEE fp32");
   free(stages.data);
   free(error.data);
 }

@@ -49,16 +49,18 @@ static kiln_status open_sublayer(const kiln_piece *p, const kiln_module *norm, k
   return normalize(p, norm, from, p->residual, &p->operand);
 }
 
-/* Leaves its result in the residual, which `x` may be. */
-static kiln_status run_layer(const kiln_piece *p, const kiln_module *modules, const kiln_module *opening,
-                             kiln_tensor x) {
-  const kiln_config *config = &p->model->config;
-  kiln_tensor qkv = kiln_piece_extra(p, 0, 3 * config->width), hidden = kiln_piece_extra(p, 0, config->ffn_width);
+static kiln_status run_attention(const kiln_piece *p, const kiln_module *modules, const kiln_module *opening,
+                                 kiln_tensor x) {
+  kiln_tensor qkv = kiln_piece_extra(p, 0, 3 * p->model->config.width);
   KILN_TRY(open_sublayer(p, opening, &x));
   KILN_TRY(kiln_piece_linear(p, &modules[KILN_QKV], p->operand, KILN_NO_ACTIVATION, NULL, qkv));
   KILN_TRY(kiln_piece_attend(p, qkv));
-  KILN_TRY(kiln_piece_linear(p, &modules[KILN_OUT_PROJ], p->operand, KILN_NO_ACTIVATION, &x, p->residual));
-  x = p->residual;
+  return kiln_piece_linear(p, &modules[KILN_OUT_PROJ], p->operand, KILN_NO_ACTIVATION, &x, p->residual);
+}
+
+static kiln_status run_ffn(const kiln_piece *p, const kiln_module *modules) {
+  const kiln_config *config = &p->model->config;
+  kiln_tensor x = p->residual, hidden = kiln_piece_extra(p, 0, config->ffn_width);
   KILN_TRY(open_sublayer(p, &modules[config->post_norm ? KILN_NORM1 : KILN_NORM2], &x));
   KILN_TRY(kiln_piece_linear(p, &modules[KILN_FFN_IN], p->operand, config->activation, NULL, hidden));
   return kiln_piece_linear(p, &modules[KILN_FFN_OUT], hidden, KILN_NO_ACTIVATION, &p->residual, p->residual);
@@ -68,10 +70,13 @@ static kiln_status run_layer(const kiln_piece *p, const kiln_module *modules, co
 static kiln_status run_layers(const kiln_piece *p) {
   const kiln_model *model = p->model;
   const kiln_config *config = &model->config;
+  kiln_piece attention = kiln_piece_at(p, KILN_ATTENTION_STAGE), ffn = kiln_piece_at(p, KILN_FFN_STAGE);
   const kiln_module *pending = kiln_plan_embedding_norm(p->call);
   for (int64_t layer = 0; layer < config->layers; layer++) {
     const kiln_module *modules = model->layers[layer];
-    KILN_TRY(run_layer(p, modules, config->post_norm ? pending : &modules[KILN_NORM1], layer ? p->residual : p->input));
+    KILN_TRY(run_attention(&attention, modules, config->post_norm ? pending : &modules[KILN_NORM1],
+                           layer ? p->residual : p->input));
+    KILN_TRY(run_ffn(&ffn, modules));
     pending = &modules[KILN_NORM2];
   }
   if (config->post_norm)

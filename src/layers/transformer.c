@@ -10,6 +10,7 @@
 enum {
   B = TRANSFORMER_B,
   S,
+  WIDE,
   D,
   V,
   POSITIONS,
@@ -26,6 +27,7 @@ enum {
 static const kiln_dimension dimensions[] = {
     [B] = {.name = "B", .example = 64, .run_time = true},
     [S] = {.name = "S", .example = 128, .run_time = true},
+    [WIDE] = {.name = "wide", .max = KILN_ALL_STAGES | KILN_WIDE_IS_TF32},
     [D] = {.name = "D", .example = 128, .max = KILN_MAX_MODEL_SIZE},
     [V] = {.name = "V", .max = KILN_MAX_MODEL_SIZE},
     [POSITIONS] = {.name = "P", .max = KILN_MAX_MODEL_SIZE},
@@ -125,7 +127,7 @@ static double flops(const kiln_call *call) {
 
 /* With post-norm it is a BERT. */
 static kiln_status make_handle(const int64_t *size, int device, bool hollow, void **handle) {
-  for (int d = D; d < KILN_COUNT(dimensions); d++) {
+  for (int d = WIDE; d < KILN_COUNT(dimensions); d++) {
     if (size[d] < (dimensions[d].example > 0) || (dimensions[d].max && size[d] > dimensions[d].max))
       return KILN_FAIL(KILN_INVALID, "transformer: no model has %s=%" PRId64, dimensions[d].name, size[d]);
   }
@@ -146,6 +148,7 @@ static kiln_status make_handle(const int64_t *size, int device, bool hollow, voi
   kiln_model *model = NULL;
   KILN_TRY(kiln_model_invent(&config, device == KILN_CPU ? KILN_FLOAT32 : (kiln_dtype)size[OPERAND_DTYPE], device,
                              hollow, &model));
+  model->wide = (unsigned)size[WIDE];
   *handle = model;
   return KILN_OK;
 }

@@ -5,7 +5,11 @@
 #include "layers/model.h"
 #include "operator/family.h"
 
-enum { TRANSFORMER_B = 1, TRANSFORMER_S };
+enum {
+  TRANSFORMER_B = 1,
+  TRANSFORMER_S,
+  TRANSFORMER_WIDE /* those of the model's wide stages that bear on the call */
+};
 
 enum { KILN_PIECE_KIB = 2 << 20 }; /* the scratch memory that a plan keeps to, unless one sequence needs more */
 

@@ -19,6 +19,7 @@ struct kiln_job {
   kiln_resolver resolver;
   kiln_operator op; /* the innermost */
   const kiln_call *call;
+  int32_t precision; /* of its children */
   void *stream;
   uintptr_t scratch;
   int64_t scratch_used, scratch_peak; /* after the zeroed bytes */
@@ -37,9 +38,10 @@ static kiln_status walk(kiln_job *job, kiln_operator op, const kiln_call *call) 
   const kiln_call *parent = job->call;
   kiln_operator parent_op = job->op;
   int64_t scratch_used = job->scratch_used;
-  job->call = call, job->op = op;
+  int32_t precision = job->precision;
+  job->call = call, job->op = op, job->precision = call->options.precision;
   kiln_status status = op.family->run(job, call, op.config);
-  job->call = parent, job->op = parent_op;
+  job->call = parent, job->op = parent_op, job->precision = precision;
   job->scratch_used = scratch_used;
   return status;
 }
@@ -77,6 +79,7 @@ static kiln_status find_child(kiln_job *job, const kiln_call *call, kiln_operato
 kiln_status kiln_job_call(kiln_job *job, const kiln_operation *operation, const kiln_header *args) {
   kiln_call child;
   kiln_options options = job->call->options;
+  options.precision = job->precision;
   if (job->op.family->tier == KILN_TIER_TUNED && kiln_options_tolerant(&options)) {
     if (options.precision == KILN_PRECISION_AUTO) options.precision = KILN_PRECISION_FP16;
     options.atol = options.rtol = 0;
@@ -87,6 +90,8 @@ kiln_status kiln_job_call(kiln_job *job, const kiln_operation *operation, const 
   KILN_TRY(find_child(job, &child, &op));
   return walk(job, op, &child);
 }
+
+void kiln_job_set_precision(kiln_job *job, int32_t precision) { job->precision = precision; }
 
 kiln_operator kiln_job_operator(const kiln_job *job) { return job->op; }
 

@@ -18,6 +18,9 @@ kiln_status kiln_job_launch(kiln_job *job, const kiln_kernel_spec *spec, int64_t
  * checked against a tolerance as a whole, so its children get the precision in place of the tolerance. */
 kiln_status kiln_job_call(kiln_job *job, const kiln_operation *operation, const kiln_header *args);
 
+/* Gives the further child calls of this `run` another kiln_precision. */
+void kiln_job_set_precision(kiln_job *job, int32_t precision);
+
 /* A dense tensor in scratch memory, which lasts until this `run` returns. Its content is undefined. */
 kiln_tensor kiln_job_scratch(kiln_job *job, kiln_dtype dtype, int rank, const int64_t *shape);
 

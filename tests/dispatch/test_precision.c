@@ -66,9 +66,9 @@ static void overflowing_weights_are_escalated_after_a_tame_model_was_tuned(void 
   scale("layers.0.ffn_in.weight", 1e6F), scale("layers.0.ffn_out.weight", 1e-6F);
   for (int process = 0; process < 2; process++) {
     size_t before = strlen(warnings());
-    assert_true(run_model(usual_options(), NULL, budget) & KILN_FFN_STAGE);
+    assert_int_equal(run_model(usual_options(), NULL, budget), KILN_FFN_STAGE);
     expect_text(warnings() + before, "float16 operands overflow");
-    expect_text(warnings() + before, "escalated to IEEE fp32");
+    expect_text(warnings() + before, "escalated ffn to ");
     restart(NULL);
   }
   expect_text(shell(0, "\"$KILN\" cache"), "2 models' precisions");
@@ -106,7 +106,8 @@ static void a_tighter_budget_is_met_whether_the_model_or_the_call_has_it(void **
   assert_int_equal(run_model(usual_options(), &options, tight), 0);
   kiln_load_options load = usual_options();
   load.atol = tight.atol;
-  assert_int_not_equal(run_model(load, NULL, tight), 0);
+  assert_int_equal(run_model(load, NULL, tight), KILN_ATTENTION_STAGE | KILN_FFN_STAGE);
+  expect_text(warnings(), "escalated the model to IEEE fp32");
 }
 
 static void a_damaged_verdict_is_named_and_left(void **state) {
