@@ -62,6 +62,21 @@ bool read_choice(PyObject *value, const char *name, const char *const *choices, 
   return false;
 }
 
+bool read_texts(PyObject *list, const char **texts, int limit) {
+  Py_ssize_t count = PyList_Size(list);
+  if (count > limit) PyErr_Format(PyExc_ValueError, "%R has more than %d entries", list, limit);
+  for (int i = 0; count <= limit && i < count; i++)
+    if (!read_text(PyList_GetItem(list, i), "a name", &texts[i])) return false;
+  return count <= limit;
+}
+
+bool read_operation(const char *name, int32_t *id) {
+  const kiln_operation *operation = kiln_operation_named(name);
+  if (!operation) PyErr_Format(PyExc_ValueError, "there is no operation named %s", name);
+  *id = operation ? operation->id : 0;
+  return operation;
+}
+
 bool read_dtype(PyObject *value, const char *name, int32_t *dtype) {
   for (*dtype = KILN_NO_DTYPE + 1; *dtype < KILN_DTYPE_COUNT; ++*dtype)
     if (is_text(value, kiln_dtype_name(*dtype))) return true;

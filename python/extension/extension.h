@@ -30,6 +30,12 @@ bool read_text(PyObject *value, const char *name, const char **text); /* borrowe
 /* The index of a string among `choices`, which end with NULL. */
 bool read_choice(PyObject *value, const char *name, const char *const *choices, int32_t *index);
 
+/* A list of at most `limit` strings, borrowed likewise. */
+bool read_texts(PyObject *list, const char **texts, int limit);
+
+/* The kiln_op that has a name. */
+bool read_operation(const char *name, int32_t *id);
+
 /* The dtype that has one of PyTorch's names. */
 bool read_dtype(PyObject *value, const char *name, int32_t *dtype);
 
@@ -70,6 +76,19 @@ PyObject *arrays_allocate(array_set *arrays, kiln_tensor *tensor);
 /* The stream that the library is working on. */
 bool arrays_stream(const array_set *arrays, int32_t device, void **stream);
 
+/* ---- run.c ---- */
+
+kiln_context *shared_context(void);
+
+typedef struct {
+  kiln_any_args args;
+  kiln_options options;
+  array_set arrays;
+} viewed_call;
+
+/* Reads a tuple of what run() takes, and makes the outputs that it lacks. On success the caller closes `arrays`. */
+bool read_call(PyObject *given, viewed_call *viewed);
+
 /* ---- The module's functions. kiln/_native.pyi describes them. ---- */
 
 PyObject *native_run(PyObject *module, PyObject *args);
@@ -84,5 +103,7 @@ PyObject *native_load_model(PyObject *module, PyObject *args);
 PyObject *native_create_model(PyObject *module, PyObject *args);
 PyObject *native_model_property(PyObject *module, PyObject *args);
 PyObject *native_check_tokens(PyObject *module, PyObject *args);
+
+extern PyMethodDef operator_functions[], family_functions[];
 
 #endif

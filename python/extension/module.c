@@ -43,4 +43,10 @@ static PyMethodDef functions[] = {{"version", native_version, METH_NOARGS, NULL}
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "kiln._native", .m_size = -1, .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__native(void);
-PyMODINIT_FUNC PyInit__native(void) { return arrays_import() ? PyModule_Create(&definition) : NULL; }
+PyMODINIT_FUNC PyInit__native(void) {
+  PyMethodDef *const more[] = {operator_functions, family_functions};
+  PyObject *module = arrays_import() ? PyModule_Create(&definition) : NULL;
+  for (int i = 0; module && i < KILN_COUNT(more); i++)
+    if (PyModule_AddFunctions(module, more[i]) < 0) Py_CLEAR(module);
+  return module;
+}

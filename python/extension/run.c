@@ -13,7 +13,7 @@ typedef struct {
 } python_call;
 
 /* The process has one, made on first use. It is never destroyed, since a CUDA graph may still hold its kernels. */
-static kiln_context *shared_context(void) {
+kiln_context *shared_context(void) {
   static kiln_context *context;
   return context || succeeded(kiln_context_create(NULL, &context)) ? context : NULL;
 }
@@ -138,6 +138,21 @@ PyObject *native_run(PyObject *module, PyObject *args) {
               read_fields(&call, fields) && allocate_outputs(&call, fields) && launch(&call, &options);
   arrays_close(&call.arrays);
   return done ? Py_NewRef(Py_None) : NULL;
+}
+
+bool read_call(PyObject *given, viewed_call *viewed) {
+  const char *name;
+  PyObject *library, *fields, *options;
+  python_call call;
+  if (!PyArg_ParseTuple(given, "sOO!O!", &name, &library, &PyDict_Type, &fields, &PyDict_Type, &options) ||
+      !begin(&call, name))
+    return false;
+  bool done = read_options(options, &viewed->options) && arrays_open(&call.arrays, library) &&
+              read_fields(&call, fields) && allocate_outputs(&call, fields) &&
+              arrays_stream(&call.arrays, call.device, &viewed->options.stream);
+  if (!done) arrays_close(&call.arrays);
+  viewed->args = call.args, viewed->arrays = call.arrays;
+  return done;
 }
 
 PyObject *native_shape_outputs(PyObject *module, PyObject *args) {

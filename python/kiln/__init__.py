@@ -4,28 +4,54 @@ import os as _os
 
 from kiln import _native
 from kiln._call import options
+from kiln._family import Family, Job, register_family
 from kiln._nvrtc import wheel_folders as _wheel_folders
 from kiln._operations import add, attention, embedding
+from kiln._operators import (
+    AllocationRequirement,
+    Arguments,
+    CompiledArtifact,
+    Operator,
+    Workspace,
+    benchmark_operators,
+    get_operators,
+)
 from kiln._products import gemm, gemm_add, linear, mlp, quantize
 from kiln._rows import activation, cross_entropy, layernorm, rmsnorm, rotary, softmax
 from kiln._transformer import Transformer
+from kiln._tuning import TuneMode, freeze, get_num_sms, save_manifest, set_num_sms
 
 __all__ = [
+    "AllocationRequirement",
+    "Arguments",
+    "CompiledArtifact",
+    "Family",
+    "Job",
+    "Operator",
     "Transformer",
+    "TuneMode",
+    "Workspace",
     "activation",
     "add",
     "attention",
+    "benchmark_operators",
     "cross_entropy",
     "embedding",
+    "freeze",
     "gemm",
     "gemm_add",
+    "get_num_sms",
+    "get_operators",
     "layernorm",
     "linear",
     "mlp",
     "options",
     "quantize",
+    "register_family",
     "rmsnorm",
     "rotary",
+    "save_manifest",
+    "set_num_sms",
     "softmax",
 ]
 __version__ = _native.version()

@@ -45,6 +45,9 @@ def options(**given: Unpack[Options]) -> Iterator[None]:
     stream: a stream of the arrays' library, or a stream's handle; by default, the library's current stream.
     precision: the coarsest format that the float32 operands of a matrix product may be rounded to.
     atol, rtol: each element may be off by max(atol, rtol * |exact|), which lets Kiln choose that format.
+    tune_mode: a TuneMode, which says when a call may measure its candidates.
+    determinism: with "batch_invariant", a row's bits do not depend on the other rows in the call.
+    num_sms: the SMs that persistent kernels may occupy; by default, as set_num_sms() says.
     """
     for name in given:
         if name not in _NO_OPTIONS:

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from checks import assert_close, families
+from test_operators import test_cuda_family_is_checked_benchmarked_and_tuned, test_cuda_sm_budget  # noqa: F401
 
 import kiln
 from bench import stack
@@ -26,6 +27,9 @@ class OnGpu:
         assert LIBRARY.kiln_allocate(0, ctypes.c_uint64(size), ctypes.byref(address)) == 0
         self.view = torch.frombuffer((ctypes.c_char * size).from_address(address.value), dtype=dtype).view(shape)
         self.dtype = dtype
+
+    def __dlpack_device__(self):
+        return DLPACK_CUDA, 0
 
     def cpu(self):
         assert LIBRARY.kiln_synchronize(0, None) == 0
@@ -70,6 +74,11 @@ class Library(_arrays.Library):
 def library(monkeypatch):
     monkeypatch.setitem(_arrays._libraries, OnGpu, Library())
     return _arrays._libraries[OnGpu]
+
+
+@pytest.fixture
+def to_gpu():
+    return on_gpu
 
 
 def test_a_kernel_runs_and_compiles_once():
