@@ -214,7 +214,9 @@ DEVICE void consume(const gemm_sm90_params *p, storage *shared, int warp) {
        tile += CONSUMERS / TEAM * tile_stride()) {
     place at = locate(p, tile);
     at.row += first_slab * SLAB + warp % 4 * WARP_ROWS;
-    UNROLL for (int slab = 0; slab < SLABS; slab++) prefetch_rows(p, at, slab * SLAB);
+    batch_inputs inputs;
+    if (OPERAND_BYTES > 1) fetch_batch(p, at, 0, &inputs); /* fp8 needs those registers until its products are done */
+    UNROLL for (int slab = 0; slab < SLABS && BATCH < PIECES; slab++) prefetch_rows(p, at, slab * SLAB);
     if (in_turns && tile != first_tile()) {
       ring_skip(&next, STAGES, (u32)p->steps);
       named_sync(TURN_BARRIER + consumer, 2 * WARPGROUP);
@@ -226,7 +228,8 @@ DEVICE void consume(const gemm_sm90_params *p, storage *shared, int warp) {
     else
       multiply(p, shared, &next, first_slab, in_turns && tile + tile_stride() < p->tiles ? 1 - consumer : -1, sums);
     if (SPLIT_K > 1 && !gather_partials(shared, warp, &split_parity, sums)) continue;
-    finish_rows(p, &way, at, sums);
+    if (OPERAND_BYTES == 1) fetch_batch(p, at, 0, &inputs);
+    finish_rows(p, &way, at, &inputs, sums);
   }
   if (thread_index() % WARP == 0) tma_store_wait(0);
 }

@@ -1,4 +1,4 @@
-/* What the launcher and the cost model of the Hopper GEMM share. */
+/* What the launcher, the planner and the cost model of the Hopper GEMM share. */
 #ifndef KILN_OPS_GEMM_SM90_H
 #define KILN_OPS_GEMM_SM90_H
 
@@ -22,7 +22,22 @@ typedef struct {
   int stage_bytes, stages, shared_bytes;
 } gemm_plan;
 
+static inline kiln_tensor kiln_gemm_as_stored(const kiln_tensor *operand, bool transposed) {
+  return transposed ? kiln_tensor_transpose(*operand, 1, 2) : *operand;
+}
+
 void kiln_gemm_sm90_plan(gemm_plan *plan, const kiln_call *call, const gemm_knobs *k);
+
+/* How a warp goes through its epilogue; see sm90_finish.cuh. With 0 columns, it does not fit in registers at all. */
+typedef struct {
+  int columns, batch, batches;
+} gemm_pieces;
+
+/* For a kernel that has been bound to its program, or for a call. */
+gemm_pieces kiln_gemm_sm90_pieces(const gemm_knobs *k, int columns, const kiln_kernel_spec *kernel);
+gemm_pieces kiln_gemm_sm90_pieces_for(const kiln_call *call, const gemm_knobs *k, const gemm_plan *plan);
+
+const char *kiln_gemm_sm90_declines(const kiln_call *call, const void *config);
 double kiln_gemm_sm90_estimate(const kiln_call *call, const void *config);
 
 #endif

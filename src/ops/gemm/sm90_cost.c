@@ -1,25 +1,80 @@
-/* The cost model of the Hopper GEMM. It counts an SM's cycles. */
+/* The cost model of the Hopper GEMM. It counts the cycles of the busiest SM, and sets them against the time that device
+ * memory needs. The constants were fitted to an H100's times for every configuration on 285 drawn calls. */
 #include "ops/gemm/sm90.h"
-#include "ops/layout.h"
 
 #include <math.h>
 
+static const double cycles_per_microsecond = 2180, memory_bytes_per_microsecond = 2.98e6, launch_microseconds = 1.85;
+
+/* A maximum that is rounded off, since two limits that nearly meet also hinder each other. */
+static double soft_max(double a, double b, double sharpness) {
+  return pow(pow(a, sharpness) + pow(b, sharpness), 1 / sharpness);
+}
+
+/* The rows of an operand that a block loads in a step, weighed by what they cost. Rows that do not start on a cache
+ * line cost more, and only for those does multicasting show a gain. */
+static double row_cost(const kiln_tensor *operand, bool transposed, double tile, double tiles, int sharers) {
+  int64_t pitch = operand->strides[transposed ? 2 : 1] * kiln_dtype_size(operand->dtype);
+  double rows = sharers > 1 || transposed ? tile : (double)operand->shape[1] / tiles;
+  if (transposed) rows = GEMM_SLAB * ceil(rows / GEMM_SLAB);
+  if (pitch % 128 == 0 || operand->shape[1] == 1) return rows;
+  return rows * (pitch % 32 ? 1.87 : 1.35) * (sharers > 1 ? 0.58 : 1);
+}
+
+/* `busy` is the share of the SMs at work: the more there are, the lower the clock and the less L2 has for each.
+ * `together` is the blocks that share an SM, and fill each other's waits. */
+static double step_cycles(const gemm_knobs *k, const gemm_plan *plan, double busy, double together) {
+  double rows = row_cost(&plan->a, plan->a_transposed, k->tile_m, (double)plan->tiles_m * k->cluster_m, k->cluster_n) +
+                0.716 * plan->products *
+                    row_cost(&plan->b[0], plan->b_transposed, (double)k->tile_n / plan->products,
+                             (double)plan->tiles_n * k->cluster_n, k->cluster_m);
+  double products = k->tile_m * k->tile_n / 32.0 * (1 + 0.29 * busy) + 0.084 * rows * busy;
+  double loads = rows * GEMM_WIDTH * soft_max(1 / 64.0, busy / 43, 6);
+  double latency = soft_max(264, 1810.0 / plan->stages, 6) / together;
+  return soft_max(soft_max(products, loads, 6), latency, 6);
+}
+
+static double epilogue_cycles(const kiln_call *call, const gemm_knobs *k, const gemm_plan *plan) {
+  kiln_program program;
+  kiln_program_build(&program, kiln_call_args(call));
+  double columns = (double)k->tile_n / plan->products, per_element = 0, scattered = 0;
+  bool loads_matrices = false;
+  for (int step = 0; step < program.step_count; step++) {
+    uint32_t word = program.steps[step];
+    int operation = STEP_OPERATION(word);
+    if (operation > STEP_STORE && operation < STEP_ADD) per_element += 0.062;
+    if (operation == STEP_LOAD && program.loads[STEP_A(word)].row && program.loads[STEP_A(word)].column) {
+      per_element += 0.017 * kiln_dtype_size(STEP_B(word));
+      loads_matrices = true;
+    }
+    if (operation == STEP_STORE) {
+      kiln_tensor out = kiln_gemm_as_stored(program.stores[STEP_B(word)], k->swap);
+      per_element += 0.07 * kiln_dtype_size(out.dtype);
+      if (!kiln_tensor_storable(&out))
+        scattered += 0.245 * fmin(k->tile_m, (double)plan->m) * fmin(columns, (double)plan->n);
+    }
+  }
+  double waits = loads_matrices ? 1700.0 * (kiln_gemm_sm90_pieces_for(call, k, plan).batches - 1) : 0;
+  double exchange = k->split_k > 1 ? 663 + 0.372 * k->tile_m * k->tile_n : 0;
+  return 367 + (k->tile_m * columns * per_element + scattered) / k->split_k + waits + exchange;
+}
+
 double kiln_gemm_sm90_estimate(const kiln_call *call, const void *config) {
   const gemm_knobs *k = config;
-  const kiln_gemm_args *args = kiln_call_args(call);
   gemm_plan plan;
   kiln_gemm_sm90_plan(&plan, call, k);
-  double m = k->tile_m, n = k->tile_n, sms = call->target->sm_count, blocks = (double)(plan.tiles * plan.cluster);
+  bool wide_cluster = plan.cluster > 2; /* these do not pack into every SM */
+  double sms = call->target->sm_count, blocks = (double)(plan.tiles * plan.cluster);
+  double waves = ceil(blocks / (wide_cluster ? sms / 1.1 : sms)), busy = blocks / waves / sms;
 
-  /* A step along K waits for the slower of the tensor cores and L2. */
-  double l2_bytes_per_cycle = fmin(64, 48 * sms / fmin(blocks, sms));
-  double step = fmax(m * n / 32 + 0.15 * (m + n), (m / k->cluster_n + n / k->cluster_m) * 128 / l2_bytes_per_cycle);
-  double products = step * ceil((double)plan.steps / k->split_k);
-  double work = kiln_dtype_size(args->out.dtype) + 2 * kiln_dtype_size(args->c.dtype) + (args->activation ? 6 : 0);
-  if (k->swap != (args->out.strides[2] != 1)) work += 12;
-  double epilogue = 400 + m * n * work / 64 / k->split_k + (k->split_k > 1 ? 1000 + m * n / 8 : 0);
+  double products =
+      ceil((double)plan.steps / k->split_k) * step_cycles(k, &plan, busy, fmin(waves, plan.blocks_per_sm));
+  double alone = products + epilogue_cycles(call, k, &plan);
+  double each_further = k->schedule == GEMM_TOGETHER ? alone : soft_max(products, 0.634 * alone, 4);
+  double start = 2.76 * (k->tile_m + k->tile_n) + (plan.cluster > 1 ? 458 : 0);
+  double cycles = start + alone + (waves - 1) * each_further;
 
-  double each = k->schedule != GEMM_TOGETHER ? fmax(products, (products + epilogue) / 2) : products + epilogue;
-  double cycles = products + epilogue + (ceil(blocks / sms) - 1) * each + (plan.cluster > 1 ? 500 : 0);
-  return hypot(cycles / 1600, kiln_streaming_time(kiln_call_bytes(call)) / 2) + 1;
+  double idle = (waves > 1 ? 0.68 : 0.18) * (1 - busy) * (1 - busy);
+  double memory = kiln_call_bytes(call) / memory_bytes_per_microsecond * (wide_cluster ? 1.17 : 1) * (1 + idle);
+  return launch_microseconds + soft_max(cycles / cycles_per_microsecond, memory, 3.5);
 }

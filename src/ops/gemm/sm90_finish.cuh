@@ -1,11 +1,14 @@
-/* From a warp's sums to its 16 rows of each result. It goes by pieces of PIECE columns, few enough that all of a
- * piece's loads fit in the spare registers at once. */
+/* From a warp's sums to its 16 rows of each slab of each result, by pieces of PIECE columns.
+ * A load here queues behind all that TMA has in flight, for microseconds. So as many pieces as the spare registers
+ * hold, BATCH, are fetched together, and the first batch before the products begin. */
 #ifndef KILN_OPS_GEMM_SM90_FINISH_CUH
 #define KILN_OPS_GEMM_SM90_FINISH_CUH
 
 #include "ops/gemm/epilogue.cuh"
 #include "ops/gemm/sm90_block.cuh"
 #include "ptx/wgmma.cuh"
+
+enum { PIECES = SLABS * COLUMNS / PIECE };
 
 DEVICE bool is_full_matrix_load(u32 word) {
   return STEP_OPERATION(word) == STEP_LOAD && STEP_DETAIL(word) == LOAD_PAIRS;
@@ -81,15 +84,37 @@ DEVICE void store_piece(const gemm_sm90_params *p, outlet *way, u32 word, place 
   }
 }
 
-DEVICE void finish_piece(const gemm_sm90_params *p, outlet *way, place at, const float *sums) {
+/* Slabs take turns within a run of columns, since they share its addresses. */
+DEVICE int piece_slab(int piece) { return piece % SLABS; }
+DEVICE int piece_column(int piece) { return piece / SLABS * PIECE; }
+
+DEVICE place piece_place(place at, int piece) {
+  place own = {at.batch, at.row + piece_slab(piece) * SLAB, at.column + piece_column(piece)};
+  return own;
+}
+
+typedef struct {
+  epilogue_inputs pairs[BATCH][PIECE / 4];
+} batch_inputs;
+
+DEVICE void fetch_batch(const gemm_sm90_params *p, place at, int first_piece, batch_inputs *inputs) {
+  UNROLL for (int piece = first_piece; piece < min_int(first_piece + BATCH, PIECES); piece++) {
+    UNROLL for (int i = 0; i < PIECE / 2; i += 2) {
+      int row = min_int(piece_place(at, piece).row + lane_row() + 8 * sum_half(i), p->m - 1),
+          column = at.column + lane_column();
+      epilogue_place pair = {at.batch, row, column, piece_column(piece) + sum_column(i), p->n - 1 - column};
+      epilogue_fetch(&p->epilogue, pair, &inputs->pairs[piece % BATCH][i / 2]);
+    }
+  }
+}
+
+DEVICE void finish_piece(const gemm_sm90_params *p, outlet *way, place at, const epilogue_inputs *inputs,
+                         const float *sums) {
   float results[GEMM_MAX_STORES][PIECE / 2];
-  int column = at.column + lane_column();
   UNROLL for (int i = 0; i < PIECE / 2; i += 2) {
-    int row = min_int(at.row + lane_row() + 8 * sum_half(i), p->m - 1);
-    epilogue_place pair = {at.batch, row, column, sum_column(i), p->n - 1 - column};
     epilogue_state state;
     state.products[0] = sums + i, state.products[1] = sums + i + (PRODUCTS - 1) * COLUMNS / 2;
-    epilogue_run(&p->epilogue, pair, &state);
+    epilogue_run(&p->epilogue, &inputs[i / 2], &state);
     UNROLL for (int slot = 0; slot < STORES; slot++) {
       results[slot][i] = state.results[slot][0], results[slot][i + 1] = state.results[slot][1];
     }
@@ -100,13 +125,13 @@ DEVICE void finish_piece(const gemm_sm90_params *p, outlet *way, place at, const
 #undef STEP
 }
 
-/* Slabs take turns within a piece, since they share its columns' addresses. */
-DEVICE void finish_rows(const gemm_sm90_params *p, outlet *way, place at, float sums[SLABS][SUMS]) {
-  UNROLL for (int column = 0; column < COLUMNS; column += PIECE) {
-    UNROLL for (int slab = 0; slab < SLABS; slab++) {
-      place piece = {at.batch, at.row + slab * SLAB, at.column + column};
-      finish_piece(p, way, piece, sums[slab] + column / 2);
-    }
+/* The first batch has been fetched. */
+DEVICE void finish_rows(const gemm_sm90_params *p, outlet *way, place at, batch_inputs *inputs,
+                        float sums[SLABS][SUMS]) {
+  UNROLL for (int piece = 0; piece < PIECES; piece++) {
+    if (piece > 0 && piece % BATCH == 0) fetch_batch(p, at, piece, inputs);
+    finish_piece(p, way, piece_place(at, piece), inputs->pairs[piece % BATCH],
+                 sums[piece_slab(piece)] + piece_column(piece) / 2);
   }
 }
 

@@ -1,0 +1,141 @@
+/* How a configuration of the Hopper GEMM would take a call: its tiles, stages and registers. */
+#include "base/integer.h"
+#include "ops/gemm/sm90.h"
+
+enum {
+  MAX_STAGES = 16,
+  BARRIER_BYTES = 16 * MAX_STAGES + 16,
+  RESERVED_SHARED_BYTES = 1024, /* for each block */
+  WORKING_REGISTERS = 30        /* what a consumer needs besides its sums and its epilogue */
+};
+
+/* `operand` has K last. Only 16-bit operands can be read transposed. */
+static bool readable(const kiln_tensor *operand, bool transposed) {
+  kiln_tensor stored = kiln_gemm_as_stored(operand, transposed);
+  return kiln_tensor_mappable(&stored) && (!transposed || kiln_dtype_in(operand->dtype, KILN_HALVES));
+}
+
+bool kiln_gemm_sm90_reads(const kiln_call *call, const kiln_tensor *operand) {
+  return (operand->dtype != KILN_FLOAT32 || call->options.precision == KILN_PRECISION_TF32) &&
+         (readable(operand, false) || readable(operand, true));
+}
+
+void kiln_gemm_sm90_plan(gemm_plan *plan, const kiln_call *call, const gemm_knobs *k) {
+  const kiln_gemm_args *args = kiln_call_args(call);
+  *(k->swap ? &plan->b[0] : &plan->a) = args->a;
+  *(k->swap ? &plan->a : &plan->b[0]) = kiln_tensor_transpose(args->b, 1, 2);
+  plan->products = 1 + kiln_tensor_present(&args->b_up);
+  if (plan->products == 2) plan->b[1] = kiln_tensor_transpose(args->b_up, 1, 2);
+  plan->a_transposed = !kiln_tensor_mappable(&plan->a);
+  plan->b_transposed = !kiln_tensor_mappable(&plan->b[0]);
+  plan->operand_bytes = kiln_dtype_size(args->a.dtype);
+
+  plan->m = plan->a.shape[1];
+  plan->n = plan->b[0].shape[1];
+  plan->steps = kiln_ceil_div(call->size[GEMM_K] * plan->operand_bytes, GEMM_WIDTH);
+  plan->tiles_m = kiln_ceil_div(plan->m, (int64_t)k->tile_m * k->cluster_m);
+  plan->tiles_n = kiln_ceil_div(plan->n, (int64_t)k->tile_n / plan->products * k->cluster_n);
+  plan->tiles = call->size[GEMM_B] * plan->tiles_m * plan->tiles_n;
+  plan->cluster = k->cluster_m * k->cluster_n * k->split_k;
+  plan->blocks_per_sm = k->schedule == GEMM_LIGHT ? 2 : 1;
+  plan->clusters = kiln_min(plan->tiles, call->target->sm_count * plan->blocks_per_sm / plan->cluster);
+
+  int room = (call->target->shared_bytes + RESERVED_SHARED_BYTES) / plan->blocks_per_sm - RESERVED_SHARED_BYTES;
+  int fixed_bytes = k->consumers * 4 * GEMM_OUT_BOXES * 16 * 128 + BARRIER_BYTES;
+  plan->stage_bytes = (k->tile_m + (int)kiln_round_up(k->tile_n, plan->b_transposed ? GEMM_SLAB : 1)) * GEMM_WIDTH;
+  plan->stages = (int)kiln_min(MAX_STAGES, (room - fixed_bytes) / plan->stage_bytes);
+  plan->shared_bytes = plan->stages * plan->stage_bytes + fixed_bytes;
+}
+
+/* ---- Registers ---- */
+
+static int slabs_of(const gemm_knobs *k) {
+  return k->tile_m / GEMM_SLAB / (k->schedule == GEMM_PING_PONG ? 1 : k->consumers);
+}
+
+static int spare_registers(const gemm_knobs *k) {
+  int registers = k->schedule == GEMM_LIGHT ? 168 : k->consumers == 3 ? 160 : 240;
+  return registers - WORKING_REGISTERS - slabs_of(k) * k->tile_n / 2;
+}
+
+/* What a thread needs for 16 columns of an epilogue: to hold what it fetched, and to work, given that the compiler
+ * interleaves all their arithmetic. The weights are those that keep it from spilling. */
+typedef struct {
+  int fetched, working;
+} register_need;
+
+static register_need need_of(const kiln_kernel_spec *kernel) {
+  register_need need = {0, 0};
+  int stored = 0, arithmetic = -2;
+  for (int step = 0; step < kernel->step_count; step++) {
+    uint32_t word = kernel->steps[step];
+    int operation = STEP_OPERATION(word), flags = STEP_DETAIL(word);
+    if (operation == STEP_PRODUCT) stored -= 8; /* results take the place of sums */
+    if (operation == STEP_STORE) stored += 2 * kiln_dtype_size(STEP_STORE_DTYPE(word));
+    if (operation > STEP_STORE && operation < STEP_ADD) need.working += 6;
+    if (operation >= STEP_ADD) arithmetic++;
+    if (operation == STEP_LOAD && !(flags & LOAD_SAME_COLUMNS))
+      need.fetched += (flags & LOAD_SAME_ROWS ? 1 : 2) * (flags & LOAD_PAIRS ? kiln_dtype_size(STEP_B(word)) : 14);
+  }
+  need.working += (int)kiln_max(stored, 0) + (int)kiln_max(arithmetic, 0);
+  return need;
+}
+
+/* The fewest batches, and then the widest pieces. Pieces of 16 columns make narrow stores, and are a last resort. */
+gemm_pieces kiln_gemm_sm90_pieces(const gemm_knobs *k, int columns, const kiln_kernel_spec *kernel) {
+  register_need need = need_of(kernel);
+  gemm_pieces best = {0};
+  for (int piece = columns; piece >= (best.columns ? 32 : 16); piece = (int)kiln_round_up_power(piece) / 2) {
+    int room = spare_registers(k) - piece / 16 * need.working, pieces = slabs_of(k) * columns / piece;
+    if (columns % piece || room < piece / 16 * need.fetched) continue;
+    int most = need.fetched ? room / (piece / 16 * need.fetched) : pieces, batches = (int)kiln_ceil_div(pieces, most);
+    if (!best.columns || batches < best.batches)
+      best = (gemm_pieces){piece, (int)kiln_ceil_div(pieces, batches), batches};
+  }
+  return best;
+}
+
+/* ---- Refusals ---- */
+
+static const char *declines_operands(const kiln_call *call, const gemm_knobs *k, const gemm_plan *plan) {
+  if (!kiln_gemm_sm90_reads(call, &plan->a) || !kiln_gemm_sm90_reads(call, &plan->b[0]))
+    return "it needs operands that are aligned to 16 bytes, dense along K unless 16-bit, and TF32 if float32";
+  int columns = k->tile_n / plan->products;
+  if (plan->products == 2) {
+    if (k->swap) return "a second product cannot be swapped";
+    if (!readable(&plan->b[1], plan->b_transposed))
+      return "b_up must be aligned, and dense along the same dimension as b";
+    if (columns % (plan->b_transposed ? GEMM_SLAB : 16)) return "its tile does not halve into whole boxes";
+  }
+  const kiln_gemm_args *args = kiln_call_args(call);
+  if (kiln_tensor_present(&args->block_scale_a) || kiln_tensor_present(&args->block_scale_b)) {
+    if (k->swap) return "block scales cannot be swapped";
+    if (kiln_tensor_present(&args->block_scale_b) && GEMM_SCALE_BLOCK % columns)
+      return "its tile would span two blocks of b";
+  }
+  if (plan->operand_bytes == 1 && (k->schedule == GEMM_PING_PONG || spare_registers(k) < k->tile_n / 2))
+    return "fp8 needs registers for a second set of sums, and consumers that work together";
+  return NULL;
+}
+
+gemm_pieces kiln_gemm_sm90_pieces_for(const kiln_call *call, const gemm_knobs *k, const gemm_plan *plan) {
+  kiln_program program;
+  kiln_kernel_spec kernel;
+  gemm_epilogue unused;
+  kiln_program_build(&program, kiln_call_args(call));
+  kiln_program_bind(&program, k->swap, &kernel, &unused);
+  return kiln_gemm_sm90_pieces(k, k->tile_n / plan->products, &kernel);
+}
+
+const char *kiln_gemm_sm90_declines(const kiln_call *call, const void *config) {
+  const gemm_knobs *k = config;
+  gemm_plan plan;
+  kiln_gemm_sm90_plan(&plan, call, k);
+  const char *reason = declines_operands(call, k, &plan);
+  if (reason) return reason;
+  if (plan.steps < k->split_k) return "K is too short to split";
+  if (plan.clusters == 0) return "its cluster needs more SMs than it may use";
+  if (plan.tiles > INT32_MAX / 2) return "there are too many tiles";
+  return kiln_gemm_sm90_pieces_for(call, k, &plan).columns ? NULL
+                                                           : "its tile leaves too few registers for the epilogue";
+}
