@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from bench import accuracy, add, compiling, eager, gemm, mlp, rows, stack, transformer
+from bench import accuracy, add, compiling, eager, gemm, mlp, rows, stack, transformer, trust
 from bench.part import Setup
 from bench.report import Report
 from bench.workers import run_jobs
@@ -26,6 +26,7 @@ PARTS = {
         mlp.PART,
         transformer.PART,
         compiling.PART,
+        *trust.PARTS,
     )
 }
 

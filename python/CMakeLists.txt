@@ -23,10 +23,13 @@ set_target_properties(
 
 # Copies rather than links, so that the folder can be moved to another machine.
 file(GLOB python_sources CONFIGURE_DEPENDS kiln/*.py kiln/*.pyi kiln/py.typed)
+file(GLOB bench_sources CONFIGURE_DEPENDS kiln/bench/*.py)
 add_custom_target(
   kiln_python ALL
   COMMAND ${CMAKE_COMMAND} -E copy_if_different ${python_sources} $<TARGET_SONAME_FILE:kiln>
-          $<TARGET_FILE:kiln_command> ${package})
+          $<TARGET_FILE:kiln_command> ${package}
+  COMMAND ${CMAKE_COMMAND} -E make_directory ${package}/bench
+  COMMAND ${CMAKE_COMMAND} -E copy_if_different ${bench_sources} ${package}/bench)
 add_dependencies(kiln_python kiln_extension kiln_command)
 
 if(SKBUILD)

@@ -44,7 +44,7 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "kiln._native"
 
 PyMODINIT_FUNC PyInit__native(void);
 PyMODINIT_FUNC PyInit__native(void) {
-  PyMethodDef *const more[] = {operator_functions, family_functions};
+  PyMethodDef *const more[] = {operator_functions, family_functions, bench_functions};
   PyObject *module = arrays_import() ? PyModule_Create(&definition) : NULL;
   for (int i = 0; module && i < KILN_COUNT(more); i++)
     if (PyModule_AddFunctions(module, more[i]) < 0) Py_CLEAR(module);

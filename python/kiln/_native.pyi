@@ -1,5 +1,5 @@
 from collections.abc import Callable, Mapping
-from typing import Any, NewType, TypeAlias
+from typing import Any, NewType, TypeAlias, TypedDict
 
 from kiln._arrays import Library
 
@@ -94,3 +94,52 @@ def load_model(path: bytes, options: _LoadOptions, /) -> _Model: ...
 def create_model(library: Library, weights: list[tuple[str, Any]], options: _LoadOptions, /) -> _Model: ...
 def model_property(model: _Model, key: str, /) -> int: ...
 def check_tokens(model: _Model, library: Library, name: str, ids: object, /) -> None: ...
+
+# For kiln.bench. The headers in src/measure say more.
+
+_Guest = NewType("_Guest", object)
+_Stream: TypeAlias = tuple[int, int]  # the device, and the stream's handle
+_Elements: TypeAlias = tuple[int, str]  # an address on the CPU, and a dtype's name
+
+class _Lap(TypedDict):
+    seconds: list[float]
+    host_seconds: float
+    hertz: float
+    dropped: int
+    waits: bool
+    idle: bool
+    utilization: tuple[float, float, int]  # the mean, the peak, and how many samples
+
+def race(
+    calls: tuple[Callable[[], object], ...],
+    time: Callable[[Callable[[], object], int], float] | None,
+    stream: _Stream,
+    warm_up_calls: int,
+    samples: int,
+    cold: bool,
+    utilization: bool,
+    progress: Callable[[int], None],
+    /,
+) -> list[_Lap | Exception]: ...
+def hold_stream(stream: _Stream, seconds: float, /) -> None: ...
+def roofline(device: int, flops: int, bytes: int, certain_bytes: int, operand_bytes: int, /) -> tuple[float, float]:
+    """The roofline's seconds, and the seconds that no kernel can beat."""
+
+def agreement(
+    found: _Elements, expected: _Elements, count: int, atol: float, rtol: float, /
+) -> tuple[int, float, float]:
+    """The wrong elements, and the largest absolute and relative errors."""
+
+def report(json: str, format: str, /) -> str:
+    """The formats are table, colored, json, csv and html."""
+
+def save_report(json: str, path: bytes, /) -> None: ...
+def compile_guest(
+    path: bytes, function: str, options: list[str], arch: int, /
+) -> tuple[_Guest, list[tuple[bool, str, int]]]:
+    """Also gives, for each parameter, whether it is a pointer, and the kind and size of it or of what it points to."""
+
+def launch_guest(
+    guest: _Guest, stream: _Stream, shape: tuple[tuple[int, ...], tuple[int, ...], int], packed: bytes, /
+) -> None:
+    """The shape is the grid, the block and the shared bytes. Each argument is packed in 8 bytes."""

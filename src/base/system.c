@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { MAX_THREADS = 64 };
 
@@ -77,6 +78,11 @@ const char *kiln_environment(const char *name) {
 bool kiln_environment_flag(const char *name) {
   const char *value = kiln_environment(name);
   return value && strcmp(value, "0") != 0;
+}
+
+bool kiln_output_takes_color(void) {
+  const char *terminal = kiln_environment("TERM");
+  return isatty(STDOUT_FILENO) && !kiln_environment("NO_COLOR") && !(terminal && strcmp(terminal, "dumb") == 0);
 }
 
 void *kiln_library_open(const char *path) {

@@ -40,6 +40,9 @@ const char *kiln_environment(const char *name);
 /* Whether a variable is set to anything but 0. */
 bool kiln_environment_flag(const char *name);
 
+/* Whether standard output is a terminal whose user has not turned colours off. */
+bool kiln_output_takes_color(void);
+
 /* Opens a shared library for the life of the process. On failure it gives NULL and sets the message. */
 void *kiln_library_open(const char *path);
 

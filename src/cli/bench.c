@@ -163,6 +163,8 @@ static kiln_status bench_file(bench_settings *settings, const char *path) {
 }
 
 kiln_status cli_bench(int argc, char **argv) {
+  cli_action action = argc ? cli_bench_action(argv[0]) : NULL;
+  if (action) return action(argc - 1, argv + 1);
   bench_settings settings = {.milliseconds = KILN_BENCHMARK_SECONDS * 1e3};
   const char *file = NULL;
   const cli_option options[] = {
@@ -175,7 +177,9 @@ kiln_status cli_bench(int argc, char **argv) {
   };
   const cli_syntax syntax = {
       .usage = "bench OP [NAME=VALUE ...] [OPTIONS]",
-      .about = "Checks the operator that a call gets against the reference, and times it.\n\n" CLI_CALL_HELP,
+      .about =
+          "Checks the operator that a call gets against the reference, and times it.\n"
+          "To compare your own kernels, see `kiln bench quick|run|list|hardware|show|diff --help`.\n\n" CLI_CALL_HELP,
       .options = options,
       .option_count = KILN_COUNT(options),
       .max_operands = CLI_MAX_CALL_WORDS,

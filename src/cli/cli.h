@@ -58,4 +58,8 @@ kiln_status cli_list(int argc, char **argv);
 kiln_status cli_run(int argc, char **argv);
 kiln_status cli_tune(int argc, char **argv);
 
+/* What follows `kiln bench WORD` when the word is not an operation but, say, `diff`; NULL for any other word. */
+typedef kiln_status (*cli_action)(int argc, char **argv);
+cli_action cli_bench_action(const char *word);
+
 #endif

@@ -16,8 +16,14 @@ typedef struct cu_pool_ *cu_pool;
 
 enum { CU_ERROR_OUT_OF_MEMORY = 2, CU_ERROR_NO_DEVICE = 100 };
 enum {
+  CU_DEVICE_KILOHERTZ = 13,
   CU_DEVICE_SM_COUNT = 16,
+  CU_DEVICE_PCI_BUS = 33,
+  CU_DEVICE_PCI_SLOT = 34,
+  CU_DEVICE_MEMORY_KILOHERTZ = 36,
+  CU_DEVICE_BUS_BITS = 37,
   CU_DEVICE_L2_BYTES = 38,
+  CU_DEVICE_PCI_DOMAIN = 50,
   CU_DEVICE_MAJOR = 75,
   CU_DEVICE_MINOR = 76,
   CU_DEVICE_SHARED_BYTES_PER_BLOCK = 97
@@ -73,6 +79,8 @@ typedef struct {
   X(cuCtxGetDevice, , (int *device))                                                                                \
   X(cuCtxPushCurrent, _v2, (cu_context context))                                                                    \
   X(cuCtxPopCurrent, _v2, (cu_context * context))                                                                   \
+  X(cuCtxSynchronize, , (void))                                                                                     \
+  X(cuCtxResetPersistingL2Cache, , (void))                                                                          \
   X(cuMemAlloc, _v2, (void **memory, size_t bytes))                                                                 \
   X(cuMemFree, _v2, (void *memory))                                                                                 \
   X(cuMemPoolCreate, , (cu_pool * pool, const cu_pool_properties *properties))                                      \

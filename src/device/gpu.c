@@ -28,7 +28,7 @@ static int gpu_count;
 static kiln_mutex primary_mutex = KILN_MUTEX_INIT;
 static cu_context primary_contexts[KILN_MAX_GPUS];
 
-static int attribute(int device, int which) {
+int kiln_device_attribute(int device, int which) {
   int value = 0;
   kiln_driver.cuDeviceGetAttribute(&value, which, device);
   return value;
@@ -40,10 +40,11 @@ static void describe_gpus(void) {
   for (int device = 0; device < gpu_count; device++) {
     size_t memory = 0;
     kiln_driver.cuDeviceTotalMem(&memory, device);
-    gpus[device] = (kiln_target){.arch = 10 * attribute(device, CU_DEVICE_MAJOR) + attribute(device, CU_DEVICE_MINOR),
-                                 .sm_count = attribute(device, CU_DEVICE_SM_COUNT),
-                                 .shared_bytes = attribute(device, CU_DEVICE_SHARED_BYTES_PER_BLOCK),
-                                 .l2_bytes = attribute(device, CU_DEVICE_L2_BYTES),
+    gpus[device] = (kiln_target){.arch = 10 * kiln_device_attribute(device, CU_DEVICE_MAJOR) +
+                                         kiln_device_attribute(device, CU_DEVICE_MINOR),
+                                 .sm_count = kiln_device_attribute(device, CU_DEVICE_SM_COUNT),
+                                 .shared_bytes = kiln_device_attribute(device, CU_DEVICE_SHARED_BYTES_PER_BLOCK),
+                                 .l2_bytes = kiln_device_attribute(device, CU_DEVICE_L2_BYTES),
                                  .memory_bytes = (int64_t)memory};
     kiln_driver.cuDeviceGetName(gpus[device].name, sizeof gpus[device].name - 1, device);
   }

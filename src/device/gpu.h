@@ -22,6 +22,9 @@ typedef struct kiln_target {
 /* The target lasts for the life of the process. */
 KILN_PRIVATE kiln_status kiln_target_of_device(int device, const kiln_target **target);
 
+/* One of the driver's CU_DEVICE_ values, once it is open; 0 if it does not say. */
+int kiln_device_attribute(int device, int which);
+
 /* A typical GPU of an architecture such as "sm_90", or "cpu". */
 kiln_status kiln_target_named(const char *name, const kiln_target **target);
 

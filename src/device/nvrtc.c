@@ -100,6 +100,17 @@ static kiln_status build(nvrtc_program program, const char *name, const char *co
   return failure ? KILN_FAIL(KILN_COMPILE_ERROR, "%s: nvrtcGetCUBIN failed with error %d", name, failure) : KILN_OK;
 }
 
+static kiln_status find_symbols(nvrtc_program program, kiln_nvrtc_files files, kiln_nvrtc_output *output) {
+  kiln_text symbols = {0};
+  for (int i = 0; i < files.function_count; i++) {
+    const char *symbol = "";
+    nvrtc.nvrtcGetLoweredName(program, files.functions[i], &symbol);
+    kiln_text_add(&symbols, "%s\n", symbol);
+  }
+  output->symbols = symbols.data;
+  return symbols.failed ? KILN_NO_MEMORY() : KILN_OK;
+}
+
 kiln_status kiln_nvrtc_compile(kiln_nvrtc_files files, const char *const *options, int option_count,
                                kiln_nvrtc_output *output) {
   *output = (kiln_nvrtc_output){0};
@@ -109,11 +120,14 @@ kiln_status kiln_nvrtc_compile(kiln_nvrtc_files files, const char *const *option
   int failure = nvrtc.nvrtcCreateProgram(&program, files.texts[0], files.names[0], files.count - 1, files.texts + 1,
                                          files.names + 1);
   if (failure) return KILN_FAIL(KILN_COMPILE_ERROR, "nvrtcCreateProgram failed with error %d", failure);
+  for (int i = 0; i < files.function_count; i++) nvrtc.nvrtcAddNameExpression(program, files.functions[i]);
   kiln_status status = build(program, files.names[0], options, option_count, output);
+  if (status == KILN_OK) status = find_symbols(program, files, output);
   nvrtc.nvrtcDestroyProgram(&program);
   if (status != KILN_OK) {
     free(output->code);
     free(output->log);
+    free(output->symbols);
     *output = (kiln_nvrtc_output){0};
   }
   return status;

@@ -11,6 +11,8 @@ typedef struct nvrtc_program_ *nvrtc_program;
   X(nvrtcVersion, (int *major, int *minor))                                                               \
   X(nvrtcCreateProgram, (nvrtc_program * program, const char *source, const char *name, int header_count, \
                          const char *const *headers, const char *const *header_names))                    \
+  X(nvrtcAddNameExpression, (nvrtc_program program, const char *expression))                              \
+  X(nvrtcGetLoweredName, (nvrtc_program program, const char *expression, const char **symbol))            \
   X(nvrtcCompileProgram, (nvrtc_program program, int option_count, const char *const *options))           \
   X(nvrtcGetProgramLogSize, (nvrtc_program program, size_t * size))                                       \
   X(nvrtcGetProgramLog, (nvrtc_program program, char *log))                                               \
@@ -34,12 +36,15 @@ typedef struct {
   const char *const *names;
   const char *const *texts;
   int count;
+  const char *const *functions; /* kernels to instantiate, by their C++ names */
+  int function_count;
 } kiln_nvrtc_files;
 
-/* Machine code, and what the compiler printed. The caller frees both. */
+/* Machine code, and what the compiler printed. The caller frees each. */
 typedef struct {
   char *code, *log;
   size_t size;
+  char *symbols; /* a line for each of those functions, with its mangled name; NULL if there are none */
 } kiln_nvrtc_output;
 
 kiln_status kiln_nvrtc_compile(kiln_nvrtc_files files, const char *const *options, int option_count,

@@ -31,7 +31,10 @@ kiln_comparison kiln_compare(const double *found, const double *expected, int64_
     if (error == 0) continue;
     error_squares += error * error;
     result.largest = larger(result.largest, error);
-    double ratio = isinf(error) ? INFINITY : error / larger(tolerance.atol, tolerance.rtol * size);
+    if (size > 0) result.largest_ratio = larger(result.largest_ratio, error / size);
+    double share = tolerance.rtol * size;
+    double bound = tolerance.summed ? tolerance.atol + share : larger(tolerance.atol, share);
+    double ratio = isinf(error) ? INFINITY : error / bound;
     result.wrong += ratio > 1;
     if (result.worst < 0 || ratio > result.used) result.worst = i, result.used = ratio;
   }

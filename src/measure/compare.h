@@ -8,6 +8,7 @@
 typedef struct {
   double atol, rtol; /* an element may be off by max(atol, rtol * |expected|) */
   double norm;       /* the most that the relative error may be */
+  bool summed;       /* or by their sum instead, as in torch.allclose */
 } kiln_tolerance;
 
 /* Over the finite values. */
@@ -18,11 +19,12 @@ typedef struct {
 
 typedef struct {
   bool passed;
-  int64_t wrong;   /* elements out of bounds. NaN and infinity are right only where the same is expected. */
-  int64_t worst;   /* the element furthest out relative to its bound; -1 when all are exact */
-  double used;     /* that element's error, as a share of its bound */
-  double relative; /* |found - expected| / |expected|, in the 2-norm */
-  double largest;  /* the largest absolute error */
+  int64_t wrong;        /* elements out of bounds. NaN and infinity are right only where the same is expected. */
+  int64_t worst;        /* the element furthest out relative to its bound; -1 when all are exact */
+  double used;          /* that element's error, as a share of its bound */
+  double relative;      /* |found - expected| / |expected|, in the 2-norm */
+  double largest;       /* the largest absolute error */
+  double largest_ratio; /* the largest error over |expected|, where that is not 0 */
 } kiln_comparison;
 
 kiln_magnitude kiln_magnitude_of(const double *values, int64_t count);

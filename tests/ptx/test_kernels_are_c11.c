@@ -3,6 +3,7 @@
 
 #include "check/case.h"
 #include "device/source.h"
+#include "measure/gate.h"
 #include "ptx/probe.h"
 #include "registry/registry.h"
 
@@ -67,6 +68,8 @@ static void every_kernel_is_c11(void **state) {
       check_operator(context, kiln_family_operator(catalog->families[i], 0), number, seen);
   }
   kiln_context_destroy(context);
+  assert_true(compiles(&kiln_gate_kernel, 90));
+  seen[kiln_source_named(kiln_gate_kernel.file) - kiln_sources] = true;
   for (int i = 0; kiln_sources[i].name; i++)
     if (!seen[i] && !needs_a_model(kiln_sources[i].name) && strcmp(strrchr(kiln_sources[i].name, '.'), ".cu") == 0)
       fail_msg("no made-up call launches %s", kiln_sources[i].name);

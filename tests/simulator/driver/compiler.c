@@ -79,6 +79,17 @@ int nvrtcCreateProgram(nvrtc_program *program, const char *source, const char *n
   return NVRTC_INVALID_INPUT;
 }
 
+/* Kernels are C here, so none has a C++ name. */
+int nvrtcAddNameExpression(nvrtc_program program, const char *expression) {
+  (void)program, (void)expression;
+  return NVRTC_INVALID_INPUT;
+}
+
+int nvrtcGetLoweredName(nvrtc_program program, const char *expression, const char **symbol) {
+  (void)program, (void)expression, (void)symbol;
+  return NVRTC_INVALID_INPUT;
+}
+
 int nvrtcCompileProgram(nvrtc_program program, int option_count, const char *const *options) {
   static const char arch_option[] = "-arch=sm_";
   const char *command[KILN_COUNT(compiler) + MAX_OPTIONS + 16] = {0};

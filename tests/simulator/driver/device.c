@@ -114,6 +114,9 @@ cu_result cuDeviceGetAttribute(int *value, int attribute, int device) {
   switch (attribute) {
   case CU_DEVICE_SM_COUNT: *value = posed.sm_count; break;
   case CU_DEVICE_L2_BYTES: *value = 1 << 20; break;
+  case CU_DEVICE_PCI_BUS: *value = device; break;
+  case CU_DEVICE_PCI_DOMAIN:
+  case CU_DEVICE_PCI_SLOT: *value = 0; break;
   case CU_DEVICE_MAJOR: *value = posed.arch / 10; break;
   case CU_DEVICE_MINOR: *value = posed.arch % 10; break;
   case CU_DEVICE_SHARED_BYTES_PER_BLOCK: *value = posed.shared_bytes; break;

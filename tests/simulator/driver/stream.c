@@ -85,6 +85,10 @@ cu_result cuStreamSynchronize(void *stream) {
   return refuse(CU_ERROR_CAPTURE_UNSUPPORTED, "cuStreamSynchronize of a stream that is being captured");
 }
 
+cu_result cuCtxSynchronize(void) { return cuStreamSynchronize(NULL); }
+
+cu_result cuCtxResetPersistingL2Cache(void) { return 0; }
+
 /* ---- Capture ---- */
 
 cu_result check_outside_capture(const char *function) {
