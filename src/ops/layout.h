@@ -11,6 +11,12 @@ strided kiln_strided(const kiln_tensor *tensor, int rank);
 /* A tensor as rows along its last dimension. An absent one has NULL data. */
 strided_rows kiln_strided_rows(const kiln_tensor *tensor);
 
+/* The grid of a persistent kernel. Under an SM budget it has one block for each SM, since the GPU would spread more of
+ * them over the SMs that are meant to stay free. */
+static inline int64_t kiln_resident_blocks(const kiln_call *call, int blocks_per_sm) {
+  return (int64_t)call->target->sm_count * (call->options.num_sms ? 1 : blocks_per_sm);
+}
+
 /* Blocks for a kernel that loops over its `tasks`: one each, up to as many as keep the GPU full. */
 int64_t kiln_looping_blocks(const kiln_call *call, int64_t tasks);
 

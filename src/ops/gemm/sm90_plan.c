@@ -1,6 +1,7 @@
 /* How a configuration of the Hopper GEMM would take a call: its tiles, stages and registers. */
 #include "base/integer.h"
 #include "ops/gemm/sm90.h"
+#include "ops/layout.h"
 
 enum {
   MAX_STAGES = 16,
@@ -38,7 +39,7 @@ void kiln_gemm_sm90_plan(gemm_plan *plan, const kiln_call *call, const gemm_knob
   plan->tiles = call->size[GEMM_B] * plan->tiles_m * plan->tiles_n;
   plan->cluster = k->cluster_m * k->cluster_n * k->split_k;
   plan->blocks_per_sm = k->schedule == GEMM_LIGHT ? 2 : 1;
-  plan->clusters = kiln_min(plan->tiles, call->target->sm_count * plan->blocks_per_sm / plan->cluster);
+  plan->clusters = kiln_min(plan->tiles, kiln_resident_blocks(call, plan->blocks_per_sm) / plan->cluster);
 
   int room = (call->target->shared_bytes + RESERVED_SHARED_BYTES) / plan->blocks_per_sm - RESERVED_SHARED_BYTES;
   int fixed_bytes = k->consumers * 4 * GEMM_OUT_BOXES * 16 * 128 + BARRIER_BYTES;
