@@ -25,7 +25,9 @@ DEVICE void score_row(const cross_entropy_params *params, row_walk *walk) {
   const row_params *p = walk->p;
   i64 target = target_of(walk);
   bool scores = leads_row(walk) && is_class(walk, target);
-  float chosen = scores ? get_element(p, X, walk->row, target) : 0, weight = scores ? weight_of(walk, target) : 0;
+  piece at_target = {{0}}; /* unpacked only after the pass, so that nothing waits for it */
+  if (scores) at_target = load_piece(p, X, address_of(p, X, walk->row, target), 1);
+  float chosen, weight = scores ? weight_of(walk, target) : 0;
 
   float totals[4] = {lowest_peak(), 0, 0, 0};
   if (is_plain(params)) {
@@ -36,6 +38,7 @@ DEVICE void score_row(const cross_entropy_params *params, row_walk *walk) {
   row_sum_exponentials(walk, totals, 3 + PRESENT(WEIGHT));
   if (!leads_row(walk)) return;
 
+  unpack_piece(&chosen, X, at_target, 1);
   if (params->softcap > 0) chosen = params->softcap * squash(params, chosen);
   float log_sum = logf(totals[1]), lse = totals[0] + log_sum, smoothing = params->smoothing;
   float loss = weight * ((1 - smoothing) * (totals[0] - chosen + log_sum) + params->z_loss * lse * lse);

@@ -17,8 +17,8 @@ DEVICE float rough_mean(row_walk *walk) {
   float total = 0, x[VECTOR];
   FOR_PIECES(walk, v) {
     get_sum(walk, v, x);
-    float part = x[0];
-    FOR_ELEMENTS(i, v) if (i > 0) part += x[i];
+    float part = 0;
+    FOR_ELEMENTS(i, v) part += x[i];
     total += part;
   }
   row_sum(walk, &total, 1);

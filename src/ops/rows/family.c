@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { SUM_THREADS = 512 };
+enum { SUM_THREADS = 256 };
 
 const char *kiln_rows_declines(const kiln_call *call, const void *config) {
   kiln_row_plan plan;
@@ -82,8 +82,8 @@ kiln_status kiln_rows_launch(kiln_job *job, const kiln_call *call, const void *c
   kiln_kernel_spec summing = {.file = "ops/rows/column_sums.cu",
                               .entry = "column_sums",
                               .threads = SUM_THREADS,
-                              .blocks_per_sm = 2,
-                              .shared_bytes = SUM_THREADS * (int)sizeof(float),
+                              .blocks_per_sm = 4,
+                              .shared_bytes = SUM_THREADS * FOLD_VECTOR * (int)sizeof(float),
                               .starts_early = true,
                               .defines = {{"FIRST_DTYPE", dtypes[0]}, {"SECOND_DTYPE", dtypes[1]}}};
   return kiln_job_launch(job, &summing, outputs * kiln_ceil_div(plan.width, WARP), &sums);

@@ -50,36 +50,56 @@ DEVICE void put_element(const row_params *p, int operand, i64 row, i64 column, f
   if (PRESENT(operand)) store_float(address_of(p, operand, row, column), DTYPE_OF(operand), 0, value);
 }
 
-DEVICE piece load_piece(const row_params *p, int operand, const char *from, int length) {
-  piece loaded = {{0}};
-  int size = SIZE_OF(DTYPE_OF(operand)), words = length * size / 4;
-  if (length == 1 || IN_SET(SCATTERED, operand)) {
-    UNROLL for (int i = 0; i < length; i++) {
-      if (size == 4)
-        loaded.words[i] = ((const u32 *)from)[i * step_of(p, operand)];
-      else
-        loaded.words[i / 2] |= (u32)((const u16 *)from)[i * step_of(p, operand)] << i % 2 * 16;
-    }
-  } else if (IN_SET(COLUMN_INPUTS, operand)) {
-    UNROLL for (int i = 0; i < words; i += 4)
-        load_constant_words(loaded.words + i, (const u32 *)from + i, min_int(words, 4));
+/* A piece has a `length` of VECTOR or 1. Loops over it have constant bounds: the compiler does not always unroll one
+ * whose bound it learns late, and then the thread's pieces all end up in memory. */
+#define FOR_LENGTH(i, length) UNROLL for (int i = 0; i < VECTOR; i++) if (i < (length))
+
+DEVICE void load_vector(u32 *words, int operand, const void *from, int count) {
+  if (!IN_SET(COLUMN_INPUTS, operand)) {
+    load_words(words, from, count);
   } else {
-    load_words(loaded.words, from, words);
+    load_constant_words(words, from, min_int(count, 4));
+    if (count == 8) load_constant_words(words + 4, (const u32 *)from + 4, 4);
+  }
+}
+
+DEVICE piece load_vector_piece(int operand, const void *from) {
+  piece loaded = {{0}};
+  if (DTYPE_OF(operand) == F32)
+    load_vector(loaded.words, operand, from, VECTOR);
+  else
+    load_vector(loaded.words, operand, from, VECTOR / 2);
+  return loaded;
+}
+
+DEVICE piece load_piece(const row_params *p, int operand, const char *from, int length) {
+  if (length > 1 && !IN_SET(SCATTERED, operand)) return load_vector_piece(operand, from);
+  piece loaded = {{0}};
+  FOR_LENGTH(i, length) {
+    if (DTYPE_OF(operand) == F32)
+      loaded.words[i] = ((const u32 *)from)[i * step_of(p, operand)];
+    else
+      loaded.words[i / 2] |= (u32)((const u16 *)from)[i * step_of(p, operand)] << i % 2 * 16;
   }
   return loaded;
 }
 
 DEVICE void unpack_piece(float *values, int operand, piece packed, int length) {
   int dtype = DTYPE_OF(operand);
-  UNROLL for (int i = 0; i < length; i++) values[i] =
-      dtype == F32 ? float_from_bits(packed.words[i]) : unpack(dtype, packed.words[i / 2], i % 2);
+  FOR_LENGTH(i, length) {
+    values[i] = dtype == F32 ? float_from_bits(packed.words[i]) : unpack(dtype, packed.words[i / 2], i % 2);
+  }
 }
 
 DEVICE void store_piece(const row_params *p, int operand, char *to, const float *values, int length) {
   if (length == 1 || IN_SET(SCATTERED, operand)) {
-    UNROLL for (int i = 0; i < length; i++) store_float(to, DTYPE_OF(operand), i * step_of(p, operand), values[i]);
+    FOR_LENGTH(i, length) store_float(to, DTYPE_OF(operand), i * step_of(p, operand), values[i]);
+  } else if (DTYPE_OF(operand) == F32) {
+    store_floats(to, F32, 0, values, VECTOR);
+  } else if (DTYPE_OF(operand) == F16) {
+    store_floats(to, F16, 0, values, VECTOR);
   } else {
-    store_floats(to, DTYPE_OF(operand), 0, values, length);
+    store_floats(to, BF16, 0, values, VECTOR);
   }
 }
 

@@ -10,6 +10,9 @@ enum { MAX_OPERANDS = 10, DTYPE_BITS = 3 };
 /* Shared memory starts with this much for reductions. */
 enum { EXCHANGE_BYTES = 1664 };
 
+/* Rows of partial sums are added this many columns at a time, and are padded to suit. */
+enum { FOLD_VECTOR = 4 };
+
 /* Element `column` of row `row` is at row * pitch + column * step. */
 typedef struct {
   void *data;

@@ -116,16 +116,23 @@ static int registers_needed(const kiln_row_plan *plan) {
   int bytes = one_pass && !plan->scattered ? kiln_row_plan_bytes(plan, held) : 4 * __builtin_popcount(held);
   if (!plan->in_rounds) bytes += 4 * __builtin_popcount(plan->column_sums);
   int operands = __builtin_popcount(plan->row_inputs | plan->row_outputs | plan->column_inputs | plan->column_sums);
-  int awkward = __builtin_popcount(plan->scattered) + __builtin_popcount(plan->uneven) + plan->edges;
+  int late_columns = plan->keeps_columns ? 0 : plan->column_inputs;
+  int scattered = plan->scattered & (plan->row_inputs | plan->row_outputs | late_columns);
+  int awkward = __builtin_popcount(scattered) + __builtin_popcount(plan->uneven);
   int working = 16 + operands * (2 + plan->vector / 4) + (plan->loops || plan->in_rounds ? 20 : 0) + 10 * awkward;
+  if (plan->edges) working += plan->loops ? 6 : 10;
   if (plan->split && plan->per_row) working += 12;
-  return (int)kiln_round_up(working + bytes * (plan->pieces * plan->vector + 2 * plan->edges) / 4, 8);
+  if (!plan->split && plan->row_outputs) working += 8 * __builtin_popcount(late_columns);
+  if (plan->stages == 1) working += (8 + plan->pieces) * (__builtin_popcount(plan->row_inputs | late_columns) - 1) + 8;
+  return (int)kiln_round_up(working + bytes * (plan->pieces * plan->vector + plan->edges) / 4, 8);
 }
 
 static void ration_sm(kiln_row_plan *plan, const kiln_target *target) {
   int64_t elements = (int64_t)plan->threads * plan->pieces * plan->vector;
   int64_t staged = plan->stages * elements * kiln_row_plan_bytes(plan, plan->row_inputs & ~plan->scattered);
-  int64_t folded = plan->column_sums && plan->team < plan->threads ? plan->threads / plan->team * plan->width * 4 : 0;
+  int64_t folded = plan->column_sums && plan->team < plan->threads
+                       ? plan->threads / plan->team * kiln_round_up(plan->width, FOLD_VECTOR) * 4
+                       : 0;
   plan->shared_bytes = EXCHANGE_BYTES + (int)kiln_round_up(kiln_max(staged, folded), SYSTEM_SHARED);
   plan->registers = registers_needed(plan);
 
@@ -145,10 +152,13 @@ static void count_blocks(kiln_row_plan *plan, const kiln_target *target) {
   int64_t block_teams = kiln_max(plan->threads / plan->team, 1);
   int64_t clusters = kiln_ceil_div(plan->rows, block_teams) * (plan->split ? plan->rounds : 1);
   if (plan->loops) {
-    /* Rows that are `vector` apart are aligned alike, so a team that steps by a multiple keeps its columns. */
+    /* Rows that are `vector` apart are aligned alike, so a team that steps by a multiple keeps its columns. If that
+     * would leave much of the GPU idle, there are several waves of teams. */
     bool keeps_step = plan->drifts && (plan->column_inputs || plan->column_sums);
     int64_t multiple = keeps_step ? kiln_ceil_div(plan->vector, block_teams) : 1;
-    int64_t most = kiln_max(kiln_row_plan_resident(plan, target) / plan->cluster / multiple, 1) * multiple;
+    int64_t resident = kiln_row_plan_resident(plan, target) / plan->cluster, most = resident;
+    while (8 * (most % multiple) > most) most += resident;
+    most -= most % multiple;
     int64_t turns = kiln_max(kiln_ceil_div(clusters, most), 1);
     clusters = turns == 1 ? kiln_max(clusters, 1) : kiln_round_up(kiln_ceil_div(clusters, turns), multiple);
   }

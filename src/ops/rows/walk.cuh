@@ -133,7 +133,7 @@ DEVICE void fill_stage(const row_walk *walk, int stage, int turns) {
 DEVICE void get(const row_walk *walk, int operand, int v, float *values) {
   piece packed = {{0}};
   if (IN_SET(STAGED, operand) && v != EDGE) {
-    load_words(packed.words, staged_piece(walk->stage, operand, v), VECTOR * SIZE_OF(DTYPE_OF(operand)) / 4);
+    packed = load_vector_piece(operand, staged_piece(walk->stage, operand, v));
   } else if (IN_SET(HELD, operand)) {
     packed = walk->held[PLACE_IN(HELD, operand)][v];
   } else if (PRESENT(operand)) {
@@ -158,14 +158,13 @@ DEVICE char *partial_sums(const row_walk *walk, int operand, i64 column) {
 DEVICE void accumulate(row_walk *walk, int operand, int v, const float *values) {
   if (!PRESENT(operand) || !row_is_real(walk)) return;
   if (IN_SET(SUMS_IN_REGISTERS, operand)) {
-    UNROLL for (int i = 0; i < piece_length(v); i++) walk->sums[PLACE_IN(SUMS_IN_REGISTERS, operand)][v][i] +=
-        values[i];
+    FOR_LENGTH(i, piece_length(v)) walk->sums[PLACE_IN(SUMS_IN_REGISTERS, operand)][v][i] += values[i];
     return;
   }
   char *partial = partial_sums(walk, operand, piece_column(&walk->mine, v));
   float sums[VECTOR];
   unpack_piece(sums, operand, load_piece(walk->p, operand, partial, piece_length(v)), piece_length(v));
-  UNROLL for (int i = 0; i < piece_length(v); i++) sums[i] += values[i];
+  FOR_LENGTH(i, piece_length(v)) sums[i] += values[i];
   store_piece(walk->p, operand, partial, sums, piece_length(v));
 }
 
@@ -197,27 +196,34 @@ DEVICE void clear_partial_sums(const row_walk *walk) {
 /* The teams of one block meet in shared memory, which the stages no longer need. */
 DEVICE void fold_teams(const row_walk *walk, int operand) {
   float *by_team = (float *)((char *)shared_memory() + EXCHANGE_BYTES);
-  int width = (int)walk->p->width;
+  int width = (int)walk->p->width, pitch = (width + FOLD_VECTOR - 1) / FOLD_VECTOR * FOLD_VECTOR;
   block_sync();
   UNROLL for (int v = 0; v < SLOTS; v++) {
+    const float *sums = walk->sums[PLACE_IN(SUMS_IN_REGISTERS, operand)][v];
+    int at = thread_index() / TEAM * pitch + (int)piece_column(&walk->mine, v);
     if (!has_piece(&walk->mine, v)) continue;
-    int at = thread_index() / TEAM * width + (int)piece_column(&walk->mine, v);
-    UNROLL for (int i = 0; i < piece_length(v); i++) by_team[at + i] =
-        walk->sums[PLACE_IN(SUMS_IN_REGISTERS, operand)][v][i];
+    if (DRIFTS || piece_length(v) == 1) {
+      FOR_LENGTH(i, piece_length(v)) by_team[at + i] = sums[i];
+    } else {
+      store_floats(by_team, F32, at, sums, VECTOR);
+    }
   }
   block_sync();
-  ROLLED for (int column = thread_index(); column < width; column += THREADS) {
-    float sum = 0;
-    ROLLED for (int team = 0; team < BLOCK_TEAMS; team++) sum += by_team[team * width + column];
-    *(float *)partial_sums(walk, operand, column) = sum;
+  ROLLED for (int column = thread_index() * FOLD_VECTOR; column < width; column += THREADS * FOLD_VECTOR) {
+    float sums[FOLD_VECTOR] = {0}, values[FOLD_VECTOR];
+    for (int team = 0; team < BLOCK_TEAMS; team++) {
+      load_floats(values, by_team, F32, team * pitch + column, FOLD_VECTOR);
+      UNROLL for (int i = 0; i < FOLD_VECTOR; i++) sums[i] += values[i];
+    }
+    store_floats(partial_sums(walk, operand, column), F32, 0, sums, FOLD_VECTOR);
   }
 }
 
 DEVICE void write_partial_sums(const row_walk *walk) {
-  FOR_OPERANDS(operand, SUMS_IN_REGISTERS) {
-    if (BLOCK_TEAMS > 1) fold_teams(walk, operand);
-    UNROLL for (int v = 0; v < SLOTS && BLOCK_TEAMS == 1; v++) {
-      if (has_piece(&walk->mine, v))
+  if (BLOCK_TEAMS > 1) FOR_OPERANDS(operand, SUMS_IN_REGISTERS) fold_teams(walk, operand);
+  UNROLL for (int v = 0; v < SLOTS; v++) {
+    FOR_OPERANDS(operand, SUMS_IN_REGISTERS) {
+      if (BLOCK_TEAMS == 1 && has_piece(&walk->mine, v))
         store_piece(walk->p, operand, partial_sums(walk, operand, piece_column(&walk->mine, v)),
                     walk->sums[PLACE_IN(SUMS_IN_REGISTERS, operand)][v], piece_length(v));
     }
@@ -295,6 +301,6 @@ DEVICE bool enter_round(row_walk *walk, int round) {
 #define WRITE_PIECES(walk, v) \
   if (row_is_real(walk)) FOR_PIECES(walk, v)
 
-#define FOR_ELEMENTS(i, v) UNROLL for (int i = 0; i < piece_length(v); i++)
+#define FOR_ELEMENTS(i, v) FOR_LENGTH(i, piece_length(v))
 
 #endif
