@@ -1,4 +1,4 @@
-"""Runs CTest in each build folder and then pytest, and ends with one line of totals."""
+"""Runs each CTest test in one of two builds, then pytest, and ends with one line of totals."""
 
 import argparse
 import re
@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 Tally = Counter[str]
 
 _CMOCKA_LINE = re.compile(r"\[ +(RUN|OK|FAILED|SKIPPED) +\] ")
+_KERNEL_TESTS = "^(check|compile)_"  # these spend their time on kernels, which the host's sanitizers do not see
 _WHOLE_OUTPUT = str(1 << 28)  # CTest would cut it short, and cases with it
 
 
@@ -55,17 +56,18 @@ def describe(tally: Tally) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("builds", nargs="+", type=Path)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("sanitized_build", type=Path)
     parser.add_argument("--jobs", default="1")
     arguments = parser.parse_args()
 
     total = Tally()
-    for build in arguments.builds:
+    for build, select in ((arguments.sanitized_build, "--exclude-regex"), (arguments.build, "--tests-regex")):
         report = build.resolve() / "ctest.xml"
         ctest = ["ctest", "--test-dir", str(build), "-j", arguments.jobs, "--output-on-failure", "--no-tests=error"]
         ctest += ["--test-output-size-passed", _WHOLE_OUTPUT, "--test-output-size-failed", _WHOLE_OUTPUT]
-        total += run([*ctest, "--output-junit", str(report)], report, ctest_program)
-    report = arguments.builds[0] / "pytest.xml"
+        total += run([*ctest, select, _KERNEL_TESTS, "--output-junit", str(report)], report, ctest_program)
+    report = arguments.build / "pytest.xml"
     total += run([sys.executable, "-m", "pytest", "-q", f"--junit-xml={report}"], report, pytest_case)
     print(f"\n{describe(total)}")
     return int(total["failed"] > 0)
