@@ -10,7 +10,21 @@ from pathlib import Path
 
 import torch
 
-from bench import accuracy, add, compiling, eager, gemm, mlp, rows, stack, transformer, trust
+from bench import (
+    accuracy,
+    add,
+    compiling,
+    eager,
+    gemm,
+    long_sequences,
+    mlp,
+    rows,
+    sentences,
+    serving,
+    stack,
+    transformer,
+    trust,
+)
 from bench.part import Setup
 from bench.report import Report
 from bench.workers import run_jobs
@@ -24,7 +38,10 @@ PARTS = {
         eager.PART,
         *gemm.PARTS,
         mlp.PART,
-        transformer.PART,
+        *transformer.PARTS,
+        long_sequences.PART,
+        sentences.PART,
+        serving.PART,
         compiling.PART,
         *trust.PARTS,
     )

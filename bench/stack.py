@@ -11,13 +11,13 @@ ATOL, RTOL = 2e-3, 2e-2
 
 
 class Case(NamedTuple):
-    """Causal, and with a feed-forward width equal to the width."""
-
     batch: int = 64
     length: int = 128
     width: int = 128
     heads: int = 4
     layers: int = 4
+    ffn_ratio: int = 1
+    causal: bool = True
 
 
 CASES = {
@@ -35,6 +35,23 @@ CASES = {
     12: Case(length=32),
     13: Case(length=1024),
 }
+LONG_CASE = Case(batch=32, length=100_000, width=1024, heads=16, layers=2)
+
+# Between and around the matrix.
+SHAPES = [
+    Case(batch, length, width, heads, ffn_ratio=4, causal=causal)
+    for batch, length, width, heads, causal in [
+        (64, 50, 64, 4, False),
+        (64, 50, 192, 3, False),
+        (8, 50, 256, 8, True),
+        (256, 100, 128, 4, False),
+        (32, 197, 64, 2, True),
+        (64, 197, 192, 3, False),
+        (4, 197, 256, 8, False),
+        (16, 512, 64, 1, False),
+        (32, 512, 256, 4, False),
+    ]
+]
 
 
 def budget_used(out: Tensor, reference: Tensor) -> float:
@@ -58,11 +75,11 @@ class Attention(nn.Module):
 
 
 class Layer(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, ffn_width: int) -> None:
         super().__init__()
         self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
         self.attention = Attention(width, heads)
-        self.ffn_in, self.ffn_out = nn.Linear(width, width), nn.Linear(width, width)
+        self.ffn_in, self.ffn_out = nn.Linear(width, ffn_width), nn.Linear(ffn_width, width)
 
     def forward(self, x: Tensor, visible: Tensor, kept: Tensor) -> Tensor:
         x = x + torch.where(kept, self.attention(self.norm1(x), visible), 0)
@@ -72,11 +89,18 @@ class Layer(nn.Module):
 class Reference(nn.Module):
     """Its state dict has the names that Kiln loads. Weights and biases start uniform in +-1 / sqrt(fan-in)."""
 
-    def __init__(self, case: Case, causal: bool = True) -> None:
+    def __init__(self, case: Case) -> None:
         super().__init__()
-        self.causal = causal
-        self.layers = nn.ModuleList(Layer(case.width, case.heads) for _ in range(case.layers))
+        self.causal = case.causal
+        self.layers = nn.ModuleList(
+            Layer(case.width, case.heads, case.ffn_ratio * case.width) for _ in range(case.layers)
+        )
         self.final_norm = nn.LayerNorm(case.width)
+
+    def perturb_norms(self) -> None:
+        for name, parameter in self.named_parameters():
+            if "norm" in name:
+                parameter.data += 0.1 * torch.randn_like(parameter)
 
     def forward(self, x: Tensor, valid: Tensor) -> Tensor:
         visible, kept = valid[:, None, None, :], valid[:, :, None]
@@ -89,30 +113,30 @@ class Reference(nn.Module):
 
 
 class PeerLayer(nn.Module):
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: Layer, causal: bool, dtype: torch.dtype) -> None:
         super().__init__()
+        self.causal, self.dtype = causal, dtype
         attention = layer.attention
         self.heads, self.norm1, self.norm2 = attention.heads, layer.norm1, layer.norm2
-        self.qkv = self._in_half(attention.q_proj, attention.k_proj, attention.v_proj)
-        self.out_proj, self.ffn_in, self.ffn_out = map(self._in_half, (attention.out_proj, layer.ffn_in, layer.ffn_out))
+        self.qkv = self._pack(attention.q_proj, attention.k_proj, attention.v_proj)
+        self.out_proj, self.ffn_in, self.ffn_out = map(self._pack, (attention.out_proj, layer.ffn_in, layer.ffn_out))
 
-    @staticmethod
-    def _in_half(*parts: nn.Linear) -> nn.Linear:
+    def _pack(self, *parts: nn.Linear) -> nn.Linear:
         weight = torch.cat([part.weight for part in parts])
-        packed = nn.Linear(weight.shape[1], weight.shape[0], device=weight.device, dtype=torch.float16)
+        packed = nn.Linear(weight.shape[1], weight.shape[0], device=weight.device, dtype=self.dtype)
         packed.load_state_dict({"weight": weight, "bias": torch.cat([part.bias for part in parts])})
         return packed
 
     def forward(self, x: Tensor) -> Tensor:
-        qkv = self.qkv(self.norm1(x).half()).view(*x.shape[:2], 3, self.heads, -1)
+        qkv = self.qkv(self.norm1(x).to(self.dtype)).view(*x.shape[:2], 3, self.heads, -1)
         q, k, v = (part.transpose(1, 2) for part in qkv.unbind(2))
-        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
         x = x + self.out_proj(mixed.transpose(1, 2).reshape(x.shape))
-        out: Tensor = x + self.ffn_out(functional.gelu(self.ffn_in(self.norm2(x).half())))
+        out: Tensor = x + self.ffn_out(functional.gelu(self.ffn_in(self.norm2(x).to(self.dtype))))
         return out
 
 
-def peer_of(reference: Reference) -> nn.Module:
+def peer_of(reference: Reference, dtype: torch.dtype = torch.float16) -> nn.Module:
     """For torch.compile: float16 matrices, one projection for q, k and v, and fused attention. It takes no mask."""
-    layers = [PeerLayer(layer) for layer in reference.layers if isinstance(layer, Layer)]
+    layers = [PeerLayer(layer, reference.causal, dtype) for layer in reference.layers if isinstance(layer, Layer)]
     return nn.Sequential(*layers, reference.final_norm)

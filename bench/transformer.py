@@ -1,7 +1,9 @@
 """The Transformer's test matrix: the budget used against eager PyTorch, and the time beside the compiled peer."""
 
+import copy
 import statistics
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,9 +12,10 @@ from torch import Tensor
 
 import kiln
 from bench import stack, timing
-from bench.part import Figure, Part, Row, Setup, last_operators
+from bench.part import Figure, Job, Part, Row, Setup, last_operators
 
 SEEDS = range(5)
+BUDGETS = ("budget", "padded", "perturbed")
 
 
 def draw(setup: Setup, case: stack.Case, seed: int, padded: bool) -> tuple[Tensor, Tensor]:
@@ -23,41 +26,55 @@ def draw(setup: Setup, case: stack.Case, seed: int, padded: bool) -> tuple[Tenso
     return x, torch.arange(case.length, device=setup.device) < lengths
 
 
-def compile_peer(peer: torch.nn.Module, x: Tensor, await_turn: Callable[[], None]) -> Callable[[Tensor], Tensor]:
+def compile_peer(
+    peer: torch.nn.Module, inputs: Sequence[Tensor], await_turn: Callable[[], None]
+) -> Callable[..., Tensor]:
     """Compiles now, but waits to run: the first run tunes its kernels, and a shared GPU would mislead that."""
 
-    def inductor_then_wait(graph: torch.fx.GraphModule, inputs: list[Tensor]) -> Any:
-        compiled = torch._dynamo.lookup_backend("inductor")(graph, inputs)
+    def inductor_then_wait(graph: torch.fx.GraphModule, examples: list[Tensor]) -> Any:
+        compiled = torch._dynamo.lookup_backend("inductor")(graph, examples)
         await_turn()
         return compiled
 
-    peer(x)  # loads the vendor's libraries
-    compiled: Callable[[Tensor], Tensor] = torch.compile(
-        peer, backend=inductor_then_wait, fullgraph=True, dynamic=False
-    )
-    compiled(x)
+    peer(*inputs)  # loads the vendor's libraries
+    compiled: Callable[..., Tensor] = torch.compile(peer, backend=inductor_then_wait, fullgraph=True, dynamic=False)
+    compiled(*inputs)
     return compiled
 
 
-def job(number: int, setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
-    case, device = stack.CASES[number], setup.device
+def load(reference: stack.Reference, case: stack.Case) -> kiln.Transformer:
+    return kiln.Transformer.from_state_dict(reference.state_dict(), heads=case.heads, causal=case.causal)
+
+
+def most_budget(
+    setup: Setup, case: stack.Case, model: kiln.Transformer, reference: stack.Reference, padded: bool
+) -> float:
+    inputs = (draw(setup, case, seed, padded) for seed in SEEDS)
+    return max(stack.budget_used(model(x, valid), reference(x, valid)) for x, valid in inputs)
+
+
+def job(name: str, case: stack.Case, setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
+    device = setup.device
     if setup.rehearsal:
-        case = stack.Case(min(case.batch, 2), case.length // 16, 8 * case.heads, case.heads, layers=1)
+        case = case._replace(batch=min(case.batch, 2), length=case.length // 16, width=8 * case.heads, layers=1)
     torch.backends.cuda.matmul.allow_tf32 = True
-    torch.manual_seed(1000 + number)
+    torch.manual_seed(zlib.crc32(name.encode()))
     reference = stack.Reference(case).to(device)
+    perturbed = copy.deepcopy(reference)
+    perturbed.perturb_norms()
     x, valid = draw(setup, case, 0, padded=False)
     expected = reference(x, valid)
-    peer = compile_peer(stack.peer_of(reference), x, await_turn) if setup.compiled_peer else None
+    peer = compile_peer(stack.peer_of(reference), [x], await_turn) if setup.compiled_peer else None
     await_turn()
 
-    model = kiln.Transformer.from_state_dict(reference.state_dict(), heads=case.heads, causal=True)
-    row: Row = {"name": f"case {number}", **case._asdict()}
-    for key, padded in (("budget_padded", True), ("budget", False)):
-        inputs = (draw(setup, case, seed, padded) for seed in SEEDS)
-        row[key] = max(stack.budget_used(model(x, valid), reference(x, valid)) for x, valid in inputs)
+    model, other = load(reference, case), load(perturbed, case)
+    row: Row = {"name": name, **case._asdict(), "escalated": " ".join(model.escalated or other.escalated) or "no"}
+    row["perturbed"] = max(most_budget(setup, case, other, perturbed, padded) for padded in (False, True))
+    row["padded"] = most_budget(setup, case, model, reference, padded=True)
+    row["budget"] = most_budget(setup, case, model, reference, padded=False)
     row |= last_operators()
-    if max(row["budget"], row["budget_padded"]) > 1:
+    row["plan"] = row["operators"][0]
+    if max(row[key] for key in BUDGETS) > 1:
         yield {**row, "failed": "it is outside the budget"}
         return
 
@@ -74,29 +91,50 @@ def job(number: int, setup: Setup, await_turn: Callable[[], None]) -> Iterator[R
     yield {**row, "eager_ratio": row["eager_us"] / row["kiln_us"]}
 
 
-def figures(rows: list[Row]) -> list[Figure]:
+def figures(target: float, rows: list[Row]) -> list[Figure]:
     def mean(key: str) -> float:
         return statistics.geometric_mean(row[key] for row in rows)
 
-    budget = Figure("most budget used", max(max(row["budget"], row["budget_padded"]) for row in rows), at_most=1.0)
-    peer = [Figure("mean ratio to the compiled peer", mean("ratio"), at_least=1.0)] if "ratio" in rows[0] else []
-    return [budget, *peer, Figure("mean ratio to eager PyTorch", mean("eager_ratio"))]
+    found = [Figure("most budget used", max(row[key] for row in rows for key in BUDGETS), at_most=1.0)]
+    if "ratio" in rows[0]:
+        found.append(Figure("mean ratio to the compiled peer", mean("ratio"), at_least=target))
+        found.append(Figure("lowest ratio to the compiled peer", min(row["ratio"] for row in rows), at_least=1.2))
+    return [*found, Figure("mean ratio to eager PyTorch", mean("eager_ratio"))]
 
 
-PART = Part(
-    name="transformer",
-    title="The Transformer stack, against torch.compile in a CUDA graph and against eager PyTorch",
-    columns={
-        "name": "",
-        "budget": ".2f",
-        "budget_padded": ".2f",
-        "kiln_us": ".1f",
-        "peer_us": ".1f",
-        "ratio": ".3f",
-        "kiln_eager_us": ".1f",
-        "eager_us": ".0f",
-        "families": "",
-    },
-    jobs=lambda setup: {f"case {number}": partial(job, number) for number in setup.cases},
-    figures=figures,
+def jobs_of(cases: dict[str, stack.Case]) -> dict[str, Job]:
+    return {name: partial(job, name, case) for name, case in cases.items()}
+
+
+def name_of(case: stack.Case) -> str:
+    return f"{case.batch} x {case.length} x {case.width}{', causal' * case.causal}"
+
+
+COLUMNS = {
+    "name": "",
+    **dict.fromkeys(BUDGETS, ".2f"),
+    "kiln_us": ".1f",
+    "peer_us": ".1f",
+    "ratio": ".3f",
+    "kiln_eager_us": ".1f",
+    "eager_us": ".0f",
+    "escalated": "s",
+    "plan": "",
+}
+
+PARTS = (
+    Part(
+        name="transformer",
+        title="The Transformer stack, against torch.compile in a CUDA graph and against eager PyTorch",
+        columns=COLUMNS,
+        jobs=lambda setup: jobs_of({f"case {number}": stack.CASES[number] for number in setup.cases}),
+        figures=partial(figures, 3.5),
+    ),
+    Part(
+        name="transformer_shapes",
+        title="Other shapes (batch x length x width), with a feed-forward width of 4 times the width",
+        columns=COLUMNS,
+        jobs=lambda setup: jobs_of({name_of(case): case for case in stack.SHAPES}),
+        figures=partial(figures, 2.0),
+    ),
 )

@@ -103,6 +103,7 @@ PyObject *native_load_model(PyObject *module, PyObject *args);
 PyObject *native_create_model(PyObject *module, PyObject *args);
 PyObject *native_model_property(PyObject *module, PyObject *args);
 PyObject *native_check_tokens(PyObject *module, PyObject *args);
+PyObject *native_warm_up(PyObject *module, PyObject *args);
 
 extern PyMethodDef operator_functions[], family_functions[], bench_functions[];
 

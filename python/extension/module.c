@@ -38,6 +38,7 @@ static PyMethodDef functions[] = {{"version", native_version, METH_NOARGS, NULL}
                                   {"create_model", native_create_model, METH_VARARGS, NULL},
                                   {"model_property", native_model_property, METH_VARARGS, NULL},
                                   {"check_tokens", native_check_tokens, METH_VARARGS, NULL},
+                                  {"warm_up", native_warm_up, METH_VARARGS, NULL},
                                   {NULL, NULL, 0, NULL}};
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "kiln._native", .m_size = -1, .m_methods = functions};

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Mapping
-from typing import Any, NewType, TypeAlias, TypedDict
+from typing import Any, Literal, NewType, TypeAlias, TypedDict
 
 from kiln._arrays import Library
 
@@ -11,8 +11,9 @@ _Call: TypeAlias = tuple[str, Library, dict[str, Any], Mapping[str, object]]  # 
 _Compiled: TypeAlias = tuple[_Artifact, _Operator, int]  # with its operator and architecture
 _Workspace: TypeAlias = tuple[int, int, int]  # an address, a size, and how many of the first bytes are zero
 
-# The device, the heads (0: as the checkpoint says), causal (-1: likewise), and a dict of precision, atol and rtol.
-_LoadOptions: TypeAlias = tuple[int, int, int, Mapping[str, object]]
+# As in kiln_load_options: device, heads, causal, post_norm, activation and eps; then a dict of precision, atol and
+# rtol; then any sample's library, name and array.
+_LoadOptions: TypeAlias = tuple[int, int, int, int, int, float, Mapping[str, object], tuple[Library, str, Any] | None]
 
 def version() -> str: ...
 def add_nvrtc_folder(folder: bytes, /) -> None: ...
@@ -93,7 +94,19 @@ def job_num_sms(job: object, /) -> int: ...
 def load_model(path: bytes, options: _LoadOptions, /) -> _Model: ...
 def create_model(library: Library, weights: list[tuple[str, Any]], options: _LoadOptions, /) -> _Model: ...
 def model_property(model: _Model, key: str, /) -> int: ...
-def check_tokens(model: _Model, library: Library, name: str, ids: object, /) -> None: ...
+def check_tokens(model: _Model, library: Library, name: Literal["ids", "type_ids"], ids: object, /) -> None: ...
+def warm_up(
+    model: _Model,
+    batch: int,
+    length: int,
+    dtype: str,
+    masked: bool,
+    typed: bool,
+    outputs: tuple[bool, bool, bool],
+    options: Mapping[str, object],
+    /,
+) -> None:
+    """`outputs` says which of logits, pooled and class_logits the calls will ask for."""
 
 # For kiln.bench. The headers in src/measure say more.
 

@@ -5,20 +5,30 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from kiln import _native
 from kiln._arrays import CPU, Array, GpuLibrary, dtype_name, library_of
 from kiln._call import Accuracy, Options, on_stream, run, with_defaults
 
 if TYPE_CHECKING:
+    import torch
     from typing_extensions import Unpack
 
+    from kiln._encoder import EncoderSettings
     from kiln._native import _LoadOptions, _Model
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_HUB_FILES = ["config.json", "model*.safetensors", "model.safetensors.index.json"]
+_HUB_FILES = [
+    "config.json",
+    "model*.safetensors",
+    "model.safetensors.index.json",
+    "modules.json",
+    "*Pooling/config.json",
+]
 _PROPERTIES = ("layers", "width", "heads", "ffn_width", "causal", "vocabulary", "positions")
+_STAGES = ("attention", "ffn", "head")
+_INTEGERS = ("int32", "int64")
 
 
 def _ordinal(device: object) -> int:
@@ -30,8 +40,32 @@ def _ordinal(device: object) -> int:
     raise ValueError(f"device is {device!r}; it must be 'cpu', 'cuda' or 'cuda:N'")
 
 
-def _load_options(device: int, heads: int | None, causal: bool | None, accuracy: Accuracy) -> _LoadOptions:
-    return device, heads or 0, -1 if causal is None else bool(causal), accuracy
+def _flag(value: bool | None) -> int:
+    return -1 if value is None else bool(value)
+
+
+def _load_options(
+    device: int,
+    heads: int | None,
+    causal: bool | None,
+    sample: object,
+    accuracy: Accuracy,
+    encoder: EncoderSettings | None = None,
+) -> _LoadOptions:
+    post_norm, activation, eps = encoder or (None, 0, -1.0)
+    viewed = None if sample is None else (library_of(sample), "sample", library_of(sample).detach(sample))
+    return device, heads or 0, _flag(causal), _flag(post_norm), activation, eps, accuracy, viewed
+
+
+def _create(state: Mapping[str, Any], device: object, options: Callable[[int], _LoadOptions]) -> _Model:
+    if not state:
+        raise ValueError("the state dict is empty")
+    first = next(iter(state.values()))
+    library = library_of(first)
+    weights = [(name, library.detach(array)) for name, array in state.items()]
+    return _native.create_model(
+        library, weights, options(library.device(first) if device is None else _ordinal(device))
+    )
 
 
 def _local_path(source: str | os.PathLike[str]) -> str:
@@ -48,17 +82,19 @@ def _local_path(source: str | os.PathLike[str]) -> str:
 
 
 class Transformer:
-    """A pre-norm Transformer, such as GPT-2, for inference. It owns a copy of its weights.
+    """A Transformer, such as GPT-2 or BERT, for inference. It owns a copy of its weights.
 
     `precision`, `atol` and `rtol` given when it is made apply to the calls that have none of their own. With none at
-    all, it works in float32 on the CPU, and within atol=2e-3 and rtol=2e-2 on a GPU.
+    all, it works in float32 on the CPU, and within atol=2e-3 and rtol=2e-2 on a GPU. That budget is checked as the
+    model is loaded, on `sample` (token ids or hidden states) or else on made-up inputs.
     """
 
     def __init__(self, model: _Model, load: Callable[[int], _Model] | None = None) -> None:
-        """Use from_pretrained() or from_state_dict()."""
+        """Use from_pretrained(), from_state_dict() or from_torch()."""
         self._first = model
         self._by_device = {_native.model_property(model, "device"): model}
         self._load = load
+        self._logits = "class_logits" if _native.model_property(model, "labels") else "logits"
 
     @classmethod
     def from_pretrained(
@@ -68,6 +104,7 @@ class Transformer:
         device: object = "cpu",
         heads: int | None = None,
         causal: bool | None = None,
+        sample: object = None,
         **accuracy: Unpack[Accuracy],
     ) -> Transformer:
         """Loads a folder, a .safetensors file or a model on the Hugging Face Hub.
@@ -78,7 +115,7 @@ class Transformer:
         path = os.fsencode(_local_path(folder_or_hub_id))
 
         def load(ordinal: int) -> _Model:
-            return _native.load_model(path, _load_options(ordinal, heads, causal, accuracy))
+            return _native.load_model(path, _load_options(ordinal, heads, causal, sample, accuracy))
 
         return cls(load(_ordinal(device)), load)
 
@@ -90,32 +127,98 @@ class Transformer:
         heads: int,
         causal: bool | None = None,
         device: object = None,
+        sample: object = None,
         **accuracy: Unpack[Accuracy],
     ) -> Transformer:
-        """Copies weights that have Kiln's names or GPT-2's to `device`, which by default is where they are."""
-        if not state:
-            raise ValueError("the state dict is empty")
-        first = next(iter(state.values()))
-        library = library_of(first)
-        ordinal = library.device(first) if device is None else _ordinal(device)
-        weights = [(name, library.detach(array)) for name, array in state.items()]
-        return cls(_native.create_model(library, weights, _load_options(ordinal, heads, causal, accuracy)))
+        """Copies weights that have Kiln's names, GPT-2's or BERT's to `device`, which by default is where they are."""
+        return cls(_create(state, device, lambda ordinal: _load_options(ordinal, heads, causal, sample, accuracy)))
 
-    def __call__(self, x: Array, valid_token_mask: Array | None = None, **options: Unpack[Options]) -> Array:
+    @classmethod
+    def from_torch(
+        cls,
+        encoder: torch.nn.TransformerEncoder,
+        *,
+        causal: bool = False,
+        device: object = None,
+        sample: object = None,
+        **accuracy: Unpack[Accuracy],
+    ) -> Transformer:
+        """Copies a torch.nn.TransformerEncoder, as it is in evaluation mode. Its layers must be batch-first."""
+        from kiln._encoder import describe
+
+        heads, settings = describe(encoder)
+
+        def options(ordinal: int) -> _LoadOptions:
+            return _load_options(ordinal, heads, causal, sample, accuracy, settings)
+
+        return cls(_create(encoder.state_dict(), device, options))
+
+    def __call__(
+        self,
+        x: Array,
+        valid_token_mask: Array | None = None,
+        *,
+        token_type_ids: Array | None = None,
+        **options: Unpack[Options],
+    ) -> Array:
         """The final hidden states [B, S, D], from hidden states [B, S, D] or from integer token ids [B, S].
 
         `valid_token_mask` is [B, S]. A token where it is false or 0 is hidden from the others, and its result is 0.
         """
-        hidden: Array = self._run(x, valid_token_mask, {}, options)["out"]
-        return hidden
+        return self._run(x, valid_token_mask, token_type_ids, "out", options)
 
     def logits(
-        self, x: Array, valid_token_mask: Array | None = None, *, last: bool = False, **options: Unpack[Options]
+        self,
+        x: Array,
+        valid_token_mask: Array | None = None,
+        *,
+        token_type_ids: Array | None = None,
+        last: bool = False,
+        **options: Unpack[Options],
     ) -> Array:
-        """The language head's float32 scores: [B, S, V], or with `last`, [B, V] for the last position alone."""
-        field = "last_logits" if last else "logits"
-        scores: Array = self._run(x, valid_token_mask, {field: "float32"}, options)[field]
-        return scores
+        """A classification head's float32 scores [B, C], or a language head's [B, S, V], or with `last` [B, V]."""
+        return self._run(x, valid_token_mask, token_type_ids, "last_logits" if last else self._logits, options)
+
+    def embed(
+        self,
+        x: Array,
+        valid_token_mask: Array | None = None,
+        *,
+        token_type_ids: Array | None = None,
+        **options: Unpack[Options],
+    ) -> Array:
+        """A float32 vector [B, D] for each sequence, as the folder's modules.json says, or else its tokens' mean."""
+        return self._run(x, valid_token_mask, token_type_ids, "pooled", options)
+
+    def warm_up(
+        self,
+        max_batch: int,
+        max_length: int,
+        *,
+        method: Literal["__call__", "logits", "embed"] = "__call__",
+        masked: bool = True,
+        token_types: bool = False,
+        dtype: object = None,
+        device: object = None,
+        **options: Unpack[Options],
+    ) -> None:
+        """Compiles and tunes for all calls of `method` up to these sizes, on contiguous inputs of `dtype`.
+
+        By default that is int64 for a model with embeddings and otherwise float32, on the device it was loaded for.
+        """
+        if method not in ("__call__", "logits", "embed"):
+            raise ValueError(f"method is {method!r}; it must be '__call__', 'logits' or 'embed'")
+        model = self._first if device is None else self._model_on(_ordinal(device))
+        name = dtype_name(dtype) or ("int64" if _native.model_property(model, "vocabulary") else "float32")
+        field = self._logits if method == "logits" else method
+        outputs = field == "logits", field == "embed", field == "class_logits"
+        _native.warm_up(model, max_batch, max_length, name, masked, token_types, outputs, with_defaults(options))
+
+    @property
+    def escalated(self) -> list[str]:
+        """The stages that the budget keeps in float32, on any device that the model is loaded on."""
+        bits = [_native.model_property(model, "escalated") for model in self._by_device.values()]
+        return [stage for i, stage in enumerate(_STAGES) if any(some >> i & 1 for some in bits)]
 
     def __repr__(self) -> str:
         values = (f"{key}={_native.model_property(self._first, key)}" for key in _PROPERTIES)
@@ -126,14 +229,20 @@ class Transformer:
             self._by_device.setdefault(device, self._load(device))
         return self._by_device.get(device, self._first)  # on the wrong device, the library says so
 
-    def _run(self, x: Array, mask: Any, outputs: dict[str, str], options: Options) -> dict[str, Any]:
+    def _run(self, x: Array, mask: Any, types: Any, output: str, options: Options) -> Array:
         library = library_of(x)
         device = library.device(x)
         model = self._model_on(device)
-        tokens = dtype_name(x.dtype) in ("int32", "int64")
-        with on_stream(x, with_defaults(options).get("stream")):
-            if dtype_name(getattr(mask, "dtype", None)) in ("int32", "int64"):  # as tokenizers make them
-                mask = mask != 0
-            if tokens and device != CPU and not cast(GpuLibrary, library).capturing():
-                _native.check_tokens(model, library, "ids", x)
-        return run("transformer", x, {"model": model, "ids" if tokens else "x": x, "mask": mask, **outputs}, options)
+        tokens, integer_mask = dtype_name(x.dtype) in _INTEGERS, dtype_name(getattr(mask, "dtype", None)) in _INTEGERS
+        if tokens or integer_mask:
+            with on_stream(x, with_defaults(options).get("stream")):
+                if integer_mask:  # as tokenizers make them
+                    mask = mask != 0
+                if tokens and device != CPU and not cast(GpuLibrary, library).capturing():
+                    _native.check_tokens(model, library, "ids", x)
+                    if types is not None:
+                        _native.check_tokens(model, library, "type_ids", types)
+        fields = {"model": model, "ids" if tokens else "x": x, "mask": mask, "type_ids": types}
+        if output != "out":
+            fields[output] = "float32"
+        return cast("Array", run("transformer", x, fields, options)[output])

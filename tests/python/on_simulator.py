@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from checks import assert_close, families
+from encoders import ENCODERS, SENTENCES, download, encoder_and_input, tiny_bert
 from test_operators import test_cuda_family_is_checked_benchmarked_and_tuned, test_cuda_sm_budget  # noqa: F401
 
 import kiln
@@ -92,9 +94,9 @@ def test_a_kernel_runs_and_compiles_once():
 
 
 def test_scratch_comes_from_the_library(library):
-    reference = stack.Reference(stack.Case(width=64, heads=1, layers=1)).requires_grad_(False)
+    reference = stack.Reference(stack.Case(width=48, heads=1, layers=1)).requires_grad_(False)
     model = kiln.Transformer.from_state_dict(reference.state_dict(), heads=1, causal=True, device="cuda")
-    x, valid = torch.randn(2, 9, 64), torch.ones(2, 9, dtype=torch.bool)
+    x, valid = torch.randn(2, 9, 48), torch.ones(2, 9, dtype=torch.bool)
     assert stack.budget_used(model(on_gpu(x)).cpu(), reference(x, valid)) <= 1
     assert {"transformer_steps", "gemm_sm90", "attention_sm90"} <= set(families())
     assert library.allocated == [("float32", 0), ("bool", 0)]
@@ -110,3 +112,38 @@ def test_a_model_follows_its_input_and_checks_its_tokens(tiny_gpt2, folder):
     assert families()[0] == "transformer_steps"
     with pytest.raises(ValueError, match="99"):
         model(on_gpu(ids + 1))
+
+
+@pytest.mark.parametrize(
+    ("settings", "plan"), list(zip(ENCODERS, ["whole", "layers", "steps", "whole", "steps"], strict=True)), ids=str
+)
+def test_torch_encoders_on_each_plan(settings, plan):
+    encoder, x, valid, expected = encoder_and_input(**settings)
+    model = kiln.Transformer.from_torch(encoder, causal=settings.get("causal", False), device=0, precision="fp16")
+    assert stack.budget_used(model(on_gpu(x), on_gpu(valid)).cpu(), expected) <= 1
+    assert families()[0] == f"transformer_{plan}"
+
+
+def test_bert_is_warm_for_every_smaller_call():
+    reference, (ids, mask, types) = tiny_bert()
+    model = kiln.Transformer.from_state_dict(reference.state_dict(), heads=2, device=0, sample=ids)
+    assert model.escalated == []
+    model.warm_up(2, 11, method="logits", token_types=True)
+    compiled = _native.compile_count()
+    for batch, length in [(2, 11), (1, 1), (2, 1), (1, 7), (2, 5)]:
+        given = [tensor[:batch, :length] for tensor in (ids, mask == 1, types)]
+        found = model.logits(on_gpu(given[0]), on_gpu(given[1]), token_type_ids=on_gpu(given[2])).cpu()
+        assert stack.budget_used(found, reference(*given).logits) <= 1
+        assert families()[0] == "transformer_whole"
+    assert _native.compile_count() == compiled
+
+
+def test_trained_minilm_on_tensor_cores():
+    folder = download("sentence-transformers/all-MiniLM-L6-v2")
+    batch = transformers.AutoTokenizer.from_pretrained(folder)(SENTENCES[:2], padding=True, return_tensors="pt")
+    ids, valid = batch.input_ids, batch.attention_mask == 1
+    found = kiln.Transformer.from_pretrained(folder, device=0, precision="fp16").embed(on_gpu(ids), on_gpu(valid))
+    assert "gemm_sm90" in families()
+    assert (
+        torch.cosine_similarity(found.cpu(), kiln.Transformer.from_pretrained(folder).embed(ids, valid)).min() >= 0.9999
+    )

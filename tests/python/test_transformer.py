@@ -14,10 +14,8 @@ CASE = stack.Case(batch=3, length=40, width=128, heads=2, layers=2)
 
 
 def random_stack(device, causal=True):
-    reference = stack.Reference(CASE, causal).requires_grad_(False)
-    for name, parameter in reference.named_parameters():
-        if "norm" in name:
-            parameter += 0.1 * torch.randn_like(parameter)
+    reference = stack.Reference(CASE._replace(causal=causal)).requires_grad_(False)
+    reference.perturb_norms()
     return reference.to(device)
 
 
@@ -42,7 +40,7 @@ def test_stack(device, causal):
     out = model(x.masked_fill(~valid[..., None], torch.nan), valid)
     assert stack.budget_used(out, exact) <= 1
     assert (out[~valid] == 0).all()
-    assert ({"gemm_sm90", "attention_sm90"} <= set(families())) == on_hopper(device)
+    assert (families() == ["transformer_whole"]) == on_hopper(device)
 
 
 def test_the_weights_are_copied_and_may_need_gradients():
