@@ -55,6 +55,8 @@ bool torch_stream(PyObject *library, int32_t device, void **stream);
 bool torch_allocates(PyObject *library, int32_t device);
 PyObject *torch_allocate(kiln_tensor *tensor);
 
+extern PyMethodDef torch_functions[];
+
 /* ---- arrays.c ---- */
 
 /* The arrays of one call. */
@@ -91,11 +93,10 @@ bool read_call(PyObject *given, viewed_call *viewed);
 
 /* ---- The module's functions. kiln/_native.pyi describes them. ---- */
 
+bool run_operation(PyObject *operation, PyObject *library, PyObject *fields, PyObject *options);
 PyObject *native_run(PyObject *module, PyObject *args);
 PyObject *native_shape_outputs(PyObject *module, PyObject *args);
 PyObject *native_tables(PyObject *module, PyObject *unused);
-PyObject *native_adopt_torch(PyObject *module, PyObject *args);
-PyObject *native_torch_route(PyObject *module, PyObject *fields);
 PyObject *native_last_operators(PyObject *module, PyObject *unused);
 PyObject *native_compile_count(PyObject *module, PyObject *unused);
 

@@ -30,8 +30,6 @@ static PyMethodDef functions[] = {{"version", native_version, METH_NOARGS, NULL}
                                   {"shape_outputs", native_shape_outputs, METH_VARARGS, NULL},
                                   {"tables", native_tables, METH_NOARGS, NULL},
                                   {"synchronize", native_synchronize, METH_VARARGS, NULL},
-                                  {"adopt_torch", native_adopt_torch, METH_VARARGS, NULL},
-                                  {"torch_route", native_torch_route, METH_O, NULL},
                                   {"last_operators", native_last_operators, METH_NOARGS, NULL},
                                   {"compile_count", native_compile_count, METH_NOARGS, NULL},
                                   {"load_model", native_load_model, METH_VARARGS, NULL},
@@ -45,7 +43,7 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "kiln._native"
 
 PyMODINIT_FUNC PyInit__native(void);
 PyMODINIT_FUNC PyInit__native(void) {
-  PyMethodDef *const more[] = {operator_functions, family_functions, bench_functions};
+  PyMethodDef *const more[] = {torch_functions, operator_functions, family_functions, bench_functions};
   PyObject *module = arrays_import() ? PyModule_Create(&definition) : NULL;
   for (int i = 0; module && i < KILN_COUNT(more); i++)
     if (PyModule_AddFunctions(module, more[i]) < 0) Py_CLEAR(module);

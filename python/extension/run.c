@@ -120,24 +120,31 @@ static bool launch(python_call *call, kiln_options *options) {
 }
 
 static bool begin(python_call *call, const char *name) {
-  *call = (python_call){.operation = kiln_operation_named(name), .device = KILN_CPU};
+  call->operation = kiln_operation_named(name); /* member by member, since `args` is large and is set up later */
+  call->arrays = (array_set){0};
+  call->given = 0;
+  call->device = KILN_CPU;
   if (!call->operation) PyErr_Format(PyExc_ValueError, "there is no operation named %s", name);
   return call->operation;
 }
 
-PyObject *native_run(PyObject *module, PyObject *args) {
-  (void)module;
-  const char *name;
-  PyObject *library, *fields, *given_options;
-  if (!PyArg_ParseTuple(args, "sOO!O!", &name, &library, &PyDict_Type, &fields, &PyDict_Type, &given_options))
-    return NULL;
+bool run_operation(PyObject *operation, PyObject *library, PyObject *fields, PyObject *given_options) {
+  const char *name = PyUnicode_AsUTF8AndSize(operation, NULL);
   python_call call;
-  if (!begin(&call, name)) return NULL;
+  if (!name || !begin(&call, name)) return false;
   kiln_options options;
   bool done = read_options(given_options, &options) && arrays_open(&call.arrays, library) &&
               read_fields(&call, fields) && allocate_outputs(&call, fields) && launch(&call, &options);
   arrays_close(&call.arrays);
-  return done ? Py_NewRef(Py_None) : NULL;
+  return done;
+}
+
+PyObject *native_run(PyObject *module, PyObject *args) {
+  (void)module;
+  PyObject *operation, *library, *fields, *options;
+  if (!PyArg_ParseTuple(args, "UOO!O!", &operation, &library, &PyDict_Type, &fields, &PyDict_Type, &options))
+    return NULL;
+  return run_operation(operation, library, fields, options) ? Py_NewRef(Py_None) : NULL;
 }
 
 bool read_call(PyObject *given, viewed_call *viewed) {

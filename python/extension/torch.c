@@ -1,39 +1,50 @@
 /* A short cut for ordinary PyTorch tensors, which spares an eager call the Python methods of kiln._torch.Torch.
  * Whatever it declines goes to those. */
-#include "extension.h"
+#include "torch.h"
 
-/* What adopt_torch() was given, kept for the life of the process. */
-static struct {
-  PyObject *library, *tensor_type, *parameter_type, *dtypes, *grad_enabled, *current_gpu, *empty_on_cpu, *empty_on_gpu;
-  PyObject *requires_grad, *is_neg, *dispatch; /* attributes' names */
-  const DLPackExchangeAPI *exchange;           /* NULL before PyTorch 2.10 */
-} torch;
+torch_objects torch;
 
-PyObject *native_adopt_torch(PyObject *module, PyObject *args) {
+typedef struct {
+  const char *name;
+  PyObject **object;
+} named_object;
+
+/* clang-format off */
+static const named_object attributes[] = {
+    {"library", &torch.library},           {"tensor_type", &torch.tensor_type},   {"parameter_type", &torch.parameter_type},
+    {"dtypes", &torch.dtypes},             {"dtype_names", &torch.dtype_names},   {"rules", &torch.rules},
+    {"apply", &torch.apply},               {"forward_ad", &torch.forward_ad},     {"grad_enabled", &torch.grad_enabled},
+    {"autocasting", &torch.autocasting},   {"mode_count", &torch.mode_count},     {"tracing", &torch.tracing},
+    {"current_gpu", &torch.current_gpu},   {"empty_on_cpu", &torch.empty_on_cpu}, {"empty_on_gpu", &torch.empty_on_gpu}};
+
+static const named_object names[] = {
+    {"requires_grad", &torch.name.requires_grad}, {"is_neg", &torch.name.is_neg},     {"dtype", &torch.name.dtype},
+    {"__torch_dispatch__", &torch.name.dispatch}, {"stream", &torch.name.stream},     {"rule", &torch.name.rule},
+    {"_current_level", &torch.name.level},        {"autocast", &torch.name.autocast}, {"inputs", &torch.name.inputs},
+    {"outputs", &torch.name.outputs},             {"written", &torch.name.written},   {"keep", &torch.name.keep},
+    {"save", &torch.name.save},                   {"to_save", &torch.name.to_save},   {"call", &torch.name.call},
+    {"materialize_grads", &torch.name.materialize_grads}};
+/* clang-format on */
+
+static PyObject *adopt_torch(PyObject *module, PyObject *args) {
   (void)module;
-  PyObject *exchange;
-  if (!PyArg_ParseTuple(args, "OOOO!OOOOO", &torch.library, &torch.tensor_type, &torch.parameter_type, &PyDict_Type,
-                        &torch.dtypes, &torch.grad_enabled, &torch.current_gpu, &torch.empty_on_cpu,
-                        &torch.empty_on_gpu, &exchange))
-    return NULL;
-  Py_INCREF(args);
+  PyObject *objects, *exchange;
+  if (!PyArg_ParseTuple(args, "OO", &objects, &exchange)) return NULL;
+  for (int i = 0; i < KILN_COUNT(names); i++)
+    if (!(*names[i].object = PyUnicode_InternFromString(names[i].name))) return NULL;
+  for (int i = 0; i < KILN_COUNT(attributes); i++)
+    if (!(*attributes[i].object = PyObject_GetAttrString(objects, attributes[i].name))) return NULL;
   torch.exchange = NULL;
   if (PyCapsule_IsValid(exchange, "dlpack_exchange_api")) {
     const DLPackExchangeAPI *table = PyCapsule_GetPointer(exchange, "dlpack_exchange_api");
     if (table->header.version.major == DLPACK_MAJOR_VERSION) torch.exchange = table;
   }
-  torch.requires_grad = PyUnicode_InternFromString("requires_grad");
-  torch.is_neg = PyUnicode_InternFromString("is_neg");
-  torch.dispatch = PyUnicode_InternFromString("__torch_dispatch__");
-  return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+  return Py_NewRef(Py_None);
 }
 
-/* Takes over a new reference, which may be NULL. */
-static bool was(PyObject *result, const PyObject *expected) {
-  bool same = result && result == expected;
-  Py_XDECREF(result);
-  return same;
-}
+/* ---- Choosing a call's route ---- */
+
+typedef enum { DIRECT, AUTOGRAD, DISPATCHER } call_route;
 
 static bool is_ordinary(PyObject *value) {
   const PyObject *type = (PyObject *)Py_TYPE(value);
@@ -41,29 +52,73 @@ static bool is_ordinary(PyObject *value) {
 }
 
 static bool dispatches(PyObject *tensor) {
-  PyObject *inherited = PyObject_GetAttr(torch.tensor_type, torch.dispatch);
-  bool own = inherited && !was(PyObject_GetAttr((PyObject *)Py_TYPE(tensor), torch.dispatch), inherited);
+  PyObject *inherited = PyObject_GetAttr(torch.tensor_type, torch.name.dispatch);
+  bool own = inherited && !was(PyObject_GetAttr((PyObject *)Py_TYPE(tensor), torch.name.dispatch), inherited);
   Py_XDECREF(inherited);
   return own;
 }
 
-PyObject *native_torch_route(PyObject *module, PyObject *fields) {
-  (void)module;
-  enum { DIRECT, AUTOGRAD, DISPATCHER };
-  long route = DIRECT;
+static call_route route_of(PyObject *fields) {
+  call_route route = DIRECT;
   PyObject *value;
-  for (Py_ssize_t at = 0; route != DISPATCHER && PyDict_Next(fields, &at, NULL, &value);) {
-    bool ordinary = is_ordinary(value);
-    if (!ordinary && !PyType_IsSubtype(Py_TYPE(value), (PyTypeObject *)torch.tensor_type)) continue;
-    if (!ordinary && dispatches(value))
-      route = DISPATCHER;
-    else if (route == DIRECT && was(PyObject_GetAttr(value, torch.requires_grad), Py_True))
-      route = AUTOGRAD;
-    if (PyErr_Occurred()) return NULL;
+  for (Py_ssize_t at = 0; PyDict_Next(fields, &at, NULL, &value);) {
+    if (!is_tensor(value)) continue;
+    if (!is_ordinary(value) && dispatches(value)) return DISPATCHER;
+    if (route == DIRECT && was(PyObject_GetAttr(value, torch.name.requires_grad), Py_True)) route = AUTOGRAD;
+    if (PyErr_Occurred()) return DISPATCHER;
   }
-  if (route == AUTOGRAD && !was(PyObject_CallNoArgs(torch.grad_enabled), Py_True)) route = DIRECT;
+  return route == AUTOGRAD && was(PyObject_CallNoArgs(torch.grad_enabled), Py_True) ? AUTOGRAD : DIRECT;
+}
+
+static PyObject *torch_route(PyObject *module, PyObject *fields) {
+  (void)module;
+  call_route route = route_of(fields);
   return PyErr_Occurred() ? NULL : PyLong_FromLong(route);
 }
+
+/* These two take over a new reference, which may be NULL. */
+static bool was_false(PyObject *result) {
+  bool is_false = result && PyObject_Not(result) == 1;
+  Py_XDECREF(result);
+  return is_false;
+}
+
+static bool was_number(PyObject *result, long expected) {
+  bool same = result && PyLong_AsLong(result) == expected;
+  Py_XDECREF(result);
+  return same;
+}
+
+/* Whether none of PyTorch's modes bears on the operation. */
+static bool unobserved(PyObject *operation) {
+  PyObject *rule = PyDict_GetItem(torch.rules, operation);
+  return rule && was_false(PyObject_CallNoArgs(torch.mode_count)) && was_false(PyObject_CallNoArgs(torch.tracing)) &&
+         was_number(PyObject_GetAttr(torch.forward_ad, torch.name.level), -1) &&
+         (was_false(PyObject_GetAttr(rule, torch.name.autocast)) || was_false(PyObject_CallNoArgs(torch.autocasting)));
+}
+
+static PyObject *run_if_ordinary(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+  (void)module;
+  if (count != 4 || !PyDict_Check(args[2]) || !PyDict_Check(args[3]))
+    return PyErr_Format(PyExc_TypeError, "run_if_ordinary() takes an operation's name, an array and two dicts");
+  PyObject *operation = args[0], *fields = args[2], *options = args[3];
+  if (!is_ordinary(args[1])) return Py_NewRef(Py_False);
+  const PyObject *stream = PyDict_GetItem(options, torch.name.stream);
+  call_route route = (!stream || stream == Py_None) && unobserved(operation) ? route_of(fields) : DISPATCHER;
+  if (route == DISPATCHER) return PyErr_Occurred() ? NULL : Py_NewRef(Py_False);
+  bool done = route == DIRECT ? run_operation(operation, torch.library, fields, options)
+                              : autograd_record(operation, fields, options, Py_None);
+  return done ? Py_NewRef(Py_True) : NULL;
+}
+
+PyMethodDef torch_functions[] = {{"adopt_torch", adopt_torch, METH_VARARGS, NULL},
+                                 {"torch_route", torch_route, METH_O, NULL},
+                                 {"run_if_ordinary", (PyCFunction)(void (*)(void))run_if_ordinary, METH_FASTCALL, NULL},
+                                 {"record", native_record, METH_VARARGS, NULL},
+                                 {"forward", native_forward, METH_VARARGS, NULL},
+                                 {NULL, NULL, 0, NULL}};
+
+/* ---- Reading and making tensors ---- */
 
 static bool serves(const PyObject *library) { return library == torch.library && torch.exchange; }
 
@@ -74,21 +129,15 @@ static bool decline(void) {
 
 bool torch_describe(PyObject *library, PyObject *array, DLTensor *tensor) {
   if (!serves(library) || !is_ordinary(array)) return false;
-  if (!was(PyObject_CallMethodObjArgs(array, torch.is_neg, NULL), Py_False) ||
+  if (!was(PyObject_CallMethodObjArgs(array, torch.name.is_neg, NULL), Py_False) ||
       torch.exchange->dltensor_from_py_object_no_sync(array, tensor) != 0)
     return decline();
   return tensor->device.device_type == kDLCPU || tensor->device.device_type == kDLCUDA;
 }
 
-static bool is_current(int32_t gpu) {
-  PyObject *current = PyObject_CallNoArgs(torch.current_gpu);
-  bool same = current && PyLong_AsLong(current) == gpu;
-  Py_XDECREF(current);
-  return same || decline();
-}
-
 bool torch_allocates(PyObject *library, int32_t device) {
-  return serves(library) && (device == KILN_CPU || is_current(device));
+  return serves(library) &&
+         (device == KILN_CPU || was_number(PyObject_CallNoArgs(torch.current_gpu), device) || decline());
 }
 
 PyObject *torch_allocate(kiln_tensor *tensor) {

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
 
+from kiln import _native
 from kiln._arrays import CPU, Fields, GpuLibrary, library_of
 
 if TYPE_CHECKING:
@@ -86,6 +87,8 @@ def run(operation: str, first: object, fields: Fields, given: Options) -> Fields
 
         if trace(operation, first, fields, given):
             return fields
+    elif _native.run_if_ordinary(operation, first, fields, given):
+        return fields
     if given.get("stream") is not None:
         with on_stream(first, given["stream"]):
             library_of(first).run(operation, fields, given)

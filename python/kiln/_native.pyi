@@ -30,19 +30,19 @@ def tables() -> dict[str, list[tuple[Any, ...]]]: ...
 def synchronize(device: int, /) -> None:
     """Waits for a GPU's default stream."""
 
-def adopt_torch(
-    library: Library,
-    tensor_type: type,
-    parameter_type: type,
-    dtypes: dict[str, Any],
-    grad_enabled: Callable[[], bool],
-    current_gpu: Callable[[], int] | None,
-    empty_on_cpu: Callable[..., Any] | None,
-    empty_on_current_gpu: Callable[..., Any] | None,
-    exchange_api: object,
-    /,
+def adopt_torch(objects: object, exchange_api: object, /) -> None:
+    """Lets the extension route, read and make PyTorch's ordinary tensors by itself."""
+
+def run_if_ordinary(operation: str, first: object, fields: dict[str, Any], options: Mapping[str, object], /) -> bool:
+    """Does what Torch.run() would, or nothing if the call has another library, a subclass, a stream or a mode."""
+
+def record(
+    operation: str, fields: dict[str, Any], options: Mapping[str, object], execute: Callable[..., None] | None, /
 ) -> None:
-    """Lets run() read and make this library's ordinary tensors by itself. The `empty`s take shape, strides, dtype."""
+    """Runs a call in which a tensor requires a gradient: by execute(operation, fields, options), or directly."""
+
+def forward(context: Any, /, *arguments: Any) -> Any:
+    """The forward method of the autograd Function that record() applies."""
 
 def torch_route(fields: dict[str, Any], /) -> int:
     """2 if a tensor has a __torch_dispatch__ of its own, else 1 if autograd must record the call, else 0."""

@@ -25,19 +25,19 @@ class Rule:
         self.inputs = self.inputs or tuple(field.name for field in paired if field.kind == "input")
         self.outputs = self.outputs or tuple(field.name for field in paired if field.kind == "output")
         self.written = tuple(field.name for field in table if field.written)
-        self.all_inputs = tuple(field.name for field in table if field.kind == "input")
         shared = [field for field in table if any(other.name == field.name for other in backward)]
         self._shared = tuple(field.name for field in shared)
-        self._kept = tuple(field for field in shared if field.kind == "output" and field.optional)
+        kept = (field for field in shared if field.kind == "output" and field.optional)
+        self._kept = tuple((field.name, field.like, field.dtype) for field in kept)
 
     def keep(self, fields: Fields) -> None:
         """Before a forward call that needs a gradient: asks for the optional outputs that the backward one reads."""
-        for field in self._kept:
-            if fields.get(field.name) is None:
-                fields[field.name] = dtype_name(fields[field.like].dtype) if field.like else field.dtype
+        for name, like, dtype in self._kept:
+            if fields.get(name) is None:
+                fields[name] = dtype_name(fields[like].dtype) if like else dtype
 
     def save(self, fields: Fields) -> Fields:
-        """After it: the tensors and other values that backward() needs."""
+        """After it: a new dict of the tensors and other values that backward() needs."""
         return {name: fields.get(name) for name in self._shared}
 
     def backward(self, saved: Fields, grads: Fields, wanted: Fields, options: Options) -> Fields:

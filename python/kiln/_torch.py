@@ -1,7 +1,8 @@
-"""PyTorch as a GpuLibrary. python/extension/torch.c handles the usual tensors without calling these methods."""
+"""PyTorch as a GpuLibrary. python/extension/torch.c handles ordinary calls without calling these methods."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -10,17 +11,12 @@ from torch.autograd import forward_ad
 
 from kiln import _native
 from kiln._arrays import Fields, GpuLibrary, type_name
-from kiln._autograd import autocast, record
+from kiln._autograd import KilnOperation, autocast
 from kiln._rules import RULES
 
 _CPU = torch.device("cpu")
 _AUTOGRAD, _DISPATCHER = 1, 2  # what torch_route() may say
 _DTYPES = ("float32", "float16", "bfloat16", "int32", "int64", "bool", "float8_e4m3fn", "float8_e5m2")
-_AUTOCASTING, _MODES, _TRACING = (
-    torch._C._is_any_autocast_enabled,
-    torch._C._len_torch_dispatch_stack,
-    torch._C._is_tracing,
-)
 
 
 def _check_type(kind: type, name: str) -> None:
@@ -38,10 +34,9 @@ def _refuse_tangents(fields: Fields) -> None:
 
 class Torch(GpuLibrary):
     def run(self, operation: str, fields: Fields, options: Mapping[str, Any], /) -> None:
-        if RULES[operation].autocast and _AUTOCASTING():
-            autocast(operation, fields)
+        autocast(operation, fields)
         route = _native.torch_route(fields)
-        if route == _DISPATCHER or _MODES() or _TRACING():
+        if route == _DISPATCHER or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
             from kiln.torch_ops import OPERATORS
 
             if operation in OPERATORS:
@@ -50,12 +45,9 @@ class Torch(GpuLibrary):
         if forward_ad._current_level >= 0:
             _refuse_tangents(fields)
         if route == _AUTOGRAD:
-            record(operation, fields, options, self.run_directly)
+            _native.record(operation, fields, options, None)
         else:
             _native.run(operation, self, fields, options)
-
-    def run_directly(self, operation: str, fields: Fields, options: Mapping[str, Any], /) -> None:
-        _native.run(operation, self, fields, options)
 
     def export(self, tensor: Any, name: str, written: bool, /) -> object:
         if type(tensor) is not Tensor:
@@ -103,17 +95,24 @@ def adopt(exchange_api: object) -> None:
     # but record_stream() and resize_() do not work on what it makes.
     allocators = torch._C._dynamo.guards
     on_cpu, on_gpu = getattr(allocators, "_empty_strided_cpu", None), getattr(allocators, "_empty_strided_cuda", None)
-    _native.adopt_torch(
-        LIBRARY,
-        Tensor,
-        torch.nn.Parameter,
-        {name: getattr(torch, name) for name in _DTYPES},
-        torch.is_grad_enabled,
-        getattr(torch._C, "_cuda_getDevice", None),
-        on_cpu,
-        on_gpu,
-        exchange_api if on_cpu and on_gpu else None,
+    objects = SimpleNamespace(
+        library=LIBRARY,
+        tensor_type=Tensor,
+        parameter_type=torch.nn.Parameter,
+        dtypes={name: getattr(torch, name) for name in _DTYPES},
+        dtype_names={getattr(torch, name): name for name in _DTYPES},
+        rules=RULES,
+        apply=super(torch.autograd.Function, KilnOperation).apply,  # type: ignore[attr-defined]  # less torch.func's part
+        forward_ad=forward_ad,
+        grad_enabled=torch.is_grad_enabled,
+        autocasting=torch._C._is_any_autocast_enabled,
+        mode_count=torch._C._len_torch_dispatch_stack,
+        tracing=torch._C._is_tracing,
+        current_gpu=getattr(torch._C, "_cuda_getDevice", None),
+        empty_on_cpu=on_cpu,
+        empty_on_gpu=on_gpu,
     )
+    _native.adopt_torch(objects, exchange_api if on_cpu and on_gpu else None)
 
 
 LIBRARY = Torch()

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from kiln import _native
 from kiln._arrays import Fields, dtype_name
-from kiln._autograd import autocast, record
+from kiln._autograd import autocast
 from kiln._rules import RULES
 from kiln._tables import TABLES, Field
 from kiln._torch import LIBRARY
@@ -31,6 +31,10 @@ _OPTIONS = {
 _UNKNOWN_SIZE = 128  # stands in, while a call is checked, for a size that depends on data
 
 _definitions = torch.library.Library("kiln", "DEF")
+
+
+def _run_directly(operation: str, fields: Fields, options: Mapping[str, Any]) -> None:
+    _native.run(operation, LIBRARY, fields, options)
 
 
 def _example(value: Any) -> Any:
@@ -107,7 +111,7 @@ class Operator:
         listed = ", ".join(f"{kind}? {argument}=None" for argument, kind in arguments.items())
         schema = f"{name}({listed}) -> ({', '.join(['Tensor'] * len(self.outputs))})"
         _definitions.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-        _definitions.impl(name, partial(self._kernel, LIBRARY.run_directly), "CompositeExplicitAutograd")
+        _definitions.impl(name, partial(self._kernel, _run_directly), "CompositeExplicitAutograd")
         _definitions.impl(name, partial(self._kernel, self._differentiate), "Autograd")
         torch.library.register_fake(f"kiln::{name}", partial(self._kernel, _make_fake_outputs), lib=_definitions)
         return getattr(torch.ops.kiln, name).default
@@ -126,7 +130,7 @@ class Operator:
 
     def _differentiate(self, operation: str, fields: Fields, options: Mapping[str, Any]) -> None:
         if torch.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in fields.values()):
-            record(operation, fields, options, self._below_autograd)
+            _native.record(operation, fields, options, self._below_autograd)
         else:
             self._below_autograd(operation, fields, options)
 

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch._inductor.config
 from checks import run_python
 from row_cases import CASES, results
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -70,6 +71,7 @@ def test_one_graph_serves_every_shape(name, device):
     assert graphs[0] == graphs[1]
 
 
+@torch._inductor.config.patch({"cpp.vec_isa_ok": False})  # probing the C++ compiler takes longer than the test
 def test_inductor(device):
     def step(x, weight, target):
         out, total = kiln.rmsnorm(x, weight, None, x, prenorm=True)
