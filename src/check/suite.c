@@ -158,6 +158,11 @@ kiln_status kiln_suite_add_large(kiln_suite *suite) {
       {"gemm", "B=513 M=2048 N=2048 K=2048", "B=1 M=8"},
       {"gemm", "M=1048577 N=4096 K=64", "M=8"},
       {"gemm", "M=1048577 N=64 K=4096", "M=8"},
+      {"gemm", "M=1048577 N=64 K=4096 dtype=fp32", "M=8"},
+      {"gemm",
+       "M=1048577 N=4096 K=64 epilogue=D=accum*r;p=accum operand_names=r operand0=bf16 stored_names=p stored0=bf16",
+       "M=8"},
+      {"quantize", "M=1048577 K=4096 granularity=1x128", "M=4"},
       {"attention", "B=65536 S=65 T=65 H=8 G=8 D=64 causal=1", "B=2"},
   };
   const kiln_target *target = NULL;

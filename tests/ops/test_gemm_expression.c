@@ -81,6 +81,19 @@ static void only_numbers_reach_the_compiler(void **state) {
   assert_int_equal(kiln_kernel_cache_compiles(context->kernels), compiles);
 }
 
+static void an_epilogue_is_tuned_like_any_call(void **state) {
+  (void)state;
+  if (target()->arch != 90) skip();
+  kiln_sample *sample =
+      sample_with("epilogue='t = accum / s\nD = t + r' operand_names=r operand0=broadcast scalar_names=s scalar0=3");
+  SET(tensor_of(sample, "operand0"), 2);
+  context->tune_mode = KILN_TUNE_TUNED, context->winners.ignores_disk = true;
+  for (int i = 0; i < 2; i++) run(sample);
+  EXPECT(tensor_of(sample, "out"), 1e-6, 2.5);
+  assert_int_equal(context->sweeps, 1);
+  assert_string_equal(kiln_last_artifact()->op.family->name, "gemm_sm90");
+}
+
 static void expect_refusal(kiln_sample *sample, const char *text, kiln_status status, const char *message) {
   args_of(sample)->epilogue = text;
   assert_int_equal(kiln_run(context, &sample->call.args.header, NULL), status);
@@ -196,9 +209,13 @@ static void made_up_texts_do_no_harm(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      ON_EVERY_TIER(texts_mean_what_they_say),   ON_EVERY_TIER(operands_broadcast_and_names_are_stored),
-      ON_A_GPU(only_numbers_reach_the_compiler), ON_THE_CPU(a_mistake_is_named_with_its_column),
-      ON_THE_CPU(names_and_tensors_must_match),  ON_THE_CPU(each_limit_is_stated),
+      ON_EVERY_TIER(texts_mean_what_they_say),
+      ON_EVERY_TIER(operands_broadcast_and_names_are_stored),
+      ON_A_GPU(only_numbers_reach_the_compiler),
+      ON_A_GPU(an_epilogue_is_tuned_like_any_call),
+      ON_THE_CPU(a_mistake_is_named_with_its_column),
+      ON_THE_CPU(names_and_tensors_must_match),
+      ON_THE_CPU(each_limit_is_stated),
       ON_THE_CPU(made_up_texts_do_no_harm),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -126,6 +126,7 @@ static void a_row_stride_of_two_to_the_31_is_as_a_dense_copy(void **state) {
               {"convert N=2x128", "x"},
               {"layernorm M=2 N=128", "x"},
               {"gemm M=2 N=128 K=128", "a"},
+              {"linear M=2 K=128 H=256 activation=swiglu", "x"},
               {"attention B=1 S=1 T=9 H=2 G=2 D=128", "q"}};
   const uint64_t bytes = (1ULL << 32) + 1024;
   void *memory = NULL;

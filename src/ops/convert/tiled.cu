@@ -29,6 +29,20 @@ DEVICE share share_of(const convert_tiled_params *params, const convert_matrices
   return own;
 }
 
+/* Float8 is slow to convert, so a plain copy carries its bits. */
+enum { AS_BITS = X_DTYPE == OUT_DTYPE && IS_FP8(X_DTYPE) };
+
+DEVICE float read(const void *x, i64 index) {
+  return AS_BITS ? float_from_bits(((const u8 *)x)[index]) : load_float(x, X_DTYPE, index);
+}
+
+DEVICE void write(void *out, i64 index, float value) {
+  if (AS_BITS)
+    ((u8 *)out)[index] = (u8)bits_from_float(value);
+  else
+    store_float(out, OUT_DTYPE, index, value);
+}
+
 DEVICE void turn(float *values) {
   shared_state *shared = (shared_state *)shared_memory();
   block_sync();
@@ -43,11 +57,11 @@ KERNEL(convert_tiled, convert_tiled_params) {
     share from = share_of(&params, &params.x, X_DOWN, tile), to = share_of(&params, &params.out, OUT_DOWN, tile);
     float values[PER_THREAD];
     UNROLL for (int i = 0; i < PER_THREAD; i++) {
-      values[i] = i < from.count ? load_float(params.x.data, X_DTYPE, from.first + i * from.step) : 0;
+      values[i] = i < from.count ? read(params.x.data, from.first + i * from.step) : 0;
     }
     if (X_DOWN != OUT_DOWN) turn(values);
     UNROLL for (int i = 0; i < PER_THREAD; i++) {
-      if (i < to.count) store_float(params.out.data, OUT_DTYPE, to.first + i * to.step, values[i]);
+      if (i < to.count) write(params.out.data, to.first + i * to.step, values[i]);
     }
   }
 }

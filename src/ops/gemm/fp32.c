@@ -31,7 +31,7 @@ static int64_t tile_count(const kiln_call *call, int side) {
 /* The smaller tile reads twice as much shared memory for each multiplication. */
 static double estimate(const kiln_call *call, const void *config) {
   int side = ((const knobs *)config)->tile;
-  double flops_per_microsecond = side == 128 ? 3.5e5 : 2.2e5; /* on one SM */
+  double flops_per_microsecond = side == 128 ? 3.2e5 : 2.2e5; /* on one SM */
   double tile_flops = 2.0 * side * side * (double)kiln_round_up(call->size[GEMM_K], DEPTH);
   return 4 + (double)kiln_ceil_div(tile_count(call, side), call->target->sm_count) * tile_flops / flops_per_microsecond;
 }

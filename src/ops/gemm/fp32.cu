@@ -95,6 +95,19 @@ DEVICE void sum_tile(const gemm_general_params *p, i64 batch, i64 row, i64 colum
   block_sync();
 }
 
+/* A rolled loop keeps a long epilogue within the registers. Rows move up, since an index into those must be constant.
+ */
+DEVICE void finish(const gemm_general_params *p, i64 batch, i64 row, i64 column, float sums[SIDE][SIDE]) {
+  int spare = (int)min_i64(p->n - 1 - column, TILE - 1);
+  ROLLED for (int down = 0; down < SIDE && row + spread(down) < p->m; down++) {
+    UNROLL for (int i = 0; i < SIDE; i += 2) {
+      epilogue_place at = {batch, row + spread(down), column, spread(i), spare};
+      if (at.offset <= spare) epilogue_finish(&p->epilogue, at, sums[0] + i, sums[0] + i);
+    }
+    UNROLL for (int i = 0; i < (SIDE - 1) * SIDE; i++) sums[i / SIDE][i % SIDE] = sums[i / SIDE + 1][i % SIDE];
+  }
+}
+
 KERNEL(gemm_fp32, gemm_general_params) {
   await_previous_kernel();
   i64 tiles_m = (params.m + TILE - 1) / TILE, tiles_n = (params.n + TILE - 1) / TILE;
@@ -105,13 +118,6 @@ KERNEL(gemm_fp32, gemm_general_params) {
     i64 row = (top + in_band % height) * TILE, column = in_band / height * TILE;
     float sums[SIDE][SIDE] = {{0}};
     sum_tile(&params, batch, row, column, sums);
-
-    row += own_row(), column += own_column();
-    UNROLL for (int i = 0; i < SIDE * SIDE; i += 2) {
-      epilogue_place at = {batch, row + spread(i / SIDE), column, spread(i % SIDE),
-                           (int)min_i64(params.n - 1 - column, TILE - 1)};
-      if (at.row < params.m && at.offset <= at.spare)
-        epilogue_finish(&params.epilogue, at, &sums[i / SIDE][i % SIDE], &sums[i / SIDE][i % SIDE]);
-    }
+    finish(&params, batch, row + own_row(), column + own_column(), sums);
   }
 }
