@@ -14,5 +14,6 @@ check_every(layernorm layernorm M=129 N=1031 weight=fp32 bias=bf16 mean=fp32)
 check_every(layernorm_backward layernorm_backward M=129 N=1031 weight=bf16 grad_weight=fp32 grad_bias=fp32)
 check_every(narrow_rmsnorm_backward rmsnorm_backward M=1031 N=40 weight=bf16 grad_weight=fp32)
 check_every(wide_rmsnorm_backward rmsnorm_backward M=9 N=20001 dtype=fp32 weight=fp32 grad_weight=fp32)
-check_every(wide_softmax softmax M=3 N=50257 dtype=fp32)
 check_every(wide_cross_entropy cross_entropy M=3 V=50257 lse=fp32)
+kiln_simulated_test(check_every_wide_softmax COMMAND kiln_command check softmax M=2 N=50257 dtype=fp32 --all
+                    ENVIRONMENT KILN_SIMULATOR_GPU=sm_90,132)

@@ -80,11 +80,16 @@ static bool choose_pieces(kiln_row_plan *plan, const kiln_call *call) {
   return false;
 }
 
+/* A cluster lies within one group of SMs, and only the largest GPUs have groups of 16. */
+static int largest_cluster(const kiln_target *target) {
+  if (target->arch < 90 || target->arch >= 120) return 1;
+  return target->sm_count >= 128 ? 16 : 8;
+}
+
 static void choose_team(kiln_row_plan *plan, const kiln_call *call, const kiln_row_knobs *k) {
   bool one_row = choose_pieces(plan, call);
   int64_t vectors = kiln_max(plan->width / plan->vector, 1);
-  int64_t most =
-      (int64_t)k->threads * (call->target->arch >= 90 && call->target->arch < 120 ? kiln_max(k->cluster, 1) : 1);
+  int64_t most = k->threads * kiln_min(kiln_max(k->cluster, 1), largest_cluster(call->target));
   int64_t fewest = plan->edges ? 2LL * plan->vector : kiln_min(kiln_round_up_power(vectors), FEWEST_IN_TEAM);
   int64_t team = kiln_max(kiln_round_up_power(kiln_ceil_div(vectors, k->pieces)), fewest);
   plan->team = (int)(one_row ? most : kiln_min(team, most));
