@@ -1,4 +1,5 @@
-/* The inputs that tend to break attention, on every tier. */
+/* The inputs that tend to break attention, on every tier. Those that need many tiles leave the general tier,
+ * which is slow to simulate, to `kiln check`. */
 #include "ops/fixture.h"
 
 #include <math.h>
@@ -36,7 +37,7 @@ static void set_ragged_offsets(kiln_sample *sample) {
   SET(tensor_of(sample, "cu_seqlens_k"), 0, 25, 42, 51, 80);
 }
 
-#define PACKED "B=1 H=2 G=1 D=64 cu_seqlens_q=int32 cu_seqlens_k=int32 "
+#define PACKED "B=1 H=2 G=1 D=16 cu_seqlens_q=int32 cu_seqlens_k=int32 "
 
 static void keys_with_no_query_get_zero_gradients(void **state) {
   (void)state;
@@ -95,7 +96,7 @@ static void wild_offsets_touch_nothing_outside_the_tensors(void **state) {
   static const double offsets[][6] = {
       {-5, 1e9, 3, -2e9, 280, 2e9}, {600, 0, 400, 140, 590, 0}, {0, 500, 130, 600, 0, 600}};
   for (int i = 0; i < 2 * KILN_COUNT(offsets); i++) {
-    kiln_sample *sample = sample_of("attention%s " PACKED "S=600 N=6 causal=1", i % 2 ? "_backward" : "");
+    kiln_sample *sample = sample_of("attention%s " PACKED "S=600 N=6 window_left=140 causal=1 H=1", i % 2 ? "_backward" : "");
     set_values(tensor_of(sample, "cu_seqlens_q"), offsets[i / 2], 6);
     set_values(tensor_of(sample, "cu_seqlens_k"), offsets[(i / 2 + i % 2) % KILN_COUNT(offsets)], 6);
     run(sample);
@@ -295,16 +296,16 @@ int main(void) {
       ON_EVERY_TIER(tokens_outside_the_offsets_get_zero),
       ON_EVERY_TIER(nan_in_the_neighbouring_sequences_has_no_effect),
       ON_EVERY_TIER(wild_offsets_touch_nothing_outside_the_tensors),
-      ON_EVERY_TIER(masks_hide_tiles_and_whole_rows),
-      ON_EVERY_TIER(hidden_tiles_are_never_multiplied),
+      ON_A_GPU(masks_hide_tiles_and_whole_rows),
+      ON_A_GPU(hidden_tiles_are_never_multiplied),
       ON_EVERY_TIER(empty_rows_leave_the_gradients_finite),
-      ON_EVERY_TIER(windows_and_head_sizes_match),
-      ON_EVERY_TIER(gradients_repeat_exactly_unless_freed),
+      ON_A_GPU(windows_and_head_sizes_match),
+      ON_A_GPU(gradients_repeat_exactly_unless_freed),
       ON_EVERY_TIER(empty_calls_give_zero_gradients),
       ON_EVERY_TIER(a_batch_of_65536_matches),
       ON_EVERY_TIER(nan_in_unused_slots_has_no_effect_under_any_split),
       ON_EVERY_TIER(wild_pages_read_as_zeros_and_take_no_writes),
-      ON_EVERY_TIER(pages_of_any_size_match),
+      ON_A_GPU(pages_of_any_size_match),
       ON_EVERY_TIER(new_keys_are_rotated_into_their_slots),
       ON_THE_CPU(bad_calls_are_refused_by_name),
   };

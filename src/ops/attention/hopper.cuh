@@ -59,6 +59,21 @@ DEVICE u64 describe(const u8 *tile, int box_bytes) {
     wgmma_commit();                                                                                       \
   } while (0)
 
+/* Adds the score mask. The lane's rows of it start at `rows`, its columns are `step` apart, and the tile starts at
+ * column `first`. A hidden score is -inf whatever it was. */
+DEVICE void add_biases(const attention_problem *p, int dtype, float *scores, int count, const i64 rows[2], i64 step,
+                       int first) {
+  u32 column = (u32)(first + lane_column());
+  UNROLL for (int i = 0; i < count; i += 4) {
+    wgmma_pin_words(&column, 1); /* or the compiler works out every address beforehand, and spills */
+    UNROLL for (int j = 0; j < 4; j++) {
+      float bias = bias_at(p, dtype, rows[j / 2] + max_int((int)column + j % 2, 0) * step);
+      scores[i + j] = bias == -infinity() ? bias : scores[i + j] + bias;
+    }
+    column += 8;
+  }
+}
+
 /* Consumers issue their products in turn, so that the tensor cores work through each other's softmax. */
 DEVICE void await_turn(int consumer, int consumers) {
   if (consumers > 1) named_sync(1 + consumer, 2 * WARPGROUP);

@@ -194,10 +194,7 @@ DEVICE void apply_score_mask(const consumer *c, int key, float *scores) {
   int query = t->query + c->warp * WARP_ROWS + lane_row();
   i64 rows[2] = {offset_of(mask, t->batch, max_int(query, 0), t->head),
                  offset_of(mask, t->batch, max_int(query + 8, 0), t->head)};
-  UNROLL for (int i = 0; i < SCORES; i++) {
-    i64 column = max_int(key + lane_column() + sum_column(i), 0) * mask->channel;
-    scores[i] = add_bias(scores[i], bias_at(c->p, SCORE_MASK, rows[sum_half(i)] + column));
-  }
+  add_biases(c->p, SCORE_MASK, scores, SCORES, rows, mask->channel, key);
 }
 
 /* Follows the wait for a step's scores, and turns them into weights. Most tiles hide nothing from a warp. */

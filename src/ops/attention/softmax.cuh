@@ -32,9 +32,6 @@ DEVICE void hide_from(float *scores, int count, int first_row_limit, int second_
   UNROLL for (int i = 0; i < count; i++) scores[i] = sum_column(i) < limit[sum_half(i)] ? scores[i] : -infinity();
 }
 
-/* A hidden score is -inf whatever it was. */
-DEVICE float add_bias(float score, float bias) { return bias == -infinity() ? bias : score + bias; }
-
 DEVICE float weight_of(const attention_problem *p, float score, float base) {
   return fast_exp2(FOLDED ? score * p->gain - base : (score - base) * LOG2_E);
 }

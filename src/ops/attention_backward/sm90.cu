@@ -46,17 +46,15 @@ DEVICE u8 *own_slopes(const consumer *c, int box) {
 DEVICE void apply_masks(const consumer *c, int step, float *scores) {
   const attention_problem *p = &c->params->problem;
   const task *t = &c->shared->task;
-  int query = step_query(t, step) + lane_column();
-  UNROLL for (int half = 0; half < 2; half++) {
-    int key = max_int(c->key + lane_row() + 8 * half, 0);
-    bool hidden = KEY_MASK && !key_shown(p, t->batch, key);
-    i64 row = offset_of(&p->score_mask, t->batch, 0, step_head(t, step)) + key * p->score_mask.channel;
-    UNROLL for (int i = 0; i < SCORES; i++) {
-      if (sum_half(i) != half) continue;
-      float bias =
-          SCORE_MASK ? bias_at(p, SCORE_MASK, row + max_int(query + sum_column(i), 0) * p->score_mask.token) : 0;
-      scores[i] = hidden ? -infinity() : add_bias(scores[i], bias);
-    }
+  int keys[2] = {max_int(c->key + lane_row(), 0), max_int(c->key + lane_row() + 8, 0)};
+  if (SCORE_MASK) {
+    i64 start = offset_of(&p->score_mask, t->batch, 0, step_head(t, step));
+    i64 rows[2] = {start + keys[0] * p->score_mask.channel, start + keys[1] * p->score_mask.channel};
+    add_biases(p, SCORE_MASK, scores, SCORES, rows, p->score_mask.token, step_query(t, step));
+  }
+  if (KEY_MASK) {
+    bool shown[2] = {key_shown(p, t->batch, keys[0]), key_shown(p, t->batch, keys[1])};
+    UNROLL for (int i = 0; i < SCORES; i++) scores[i] = shown[sum_half(i)] ? scores[i] : -infinity();
   }
 }
 
