@@ -37,6 +37,7 @@ PARTS = {
         rows.PART,
         eager.PART,
         *gemm.PARTS,
+        *attention.PARTS,
         mlp.PART,
         *transformer.PARTS,
         long_sequences.PART,

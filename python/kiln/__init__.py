@@ -3,10 +3,17 @@
 import os as _os
 
 from kiln import _native
+from kiln._attention import attention, attention_decode
 from kiln._call import options
+from kiln._drop_ins import (
+    flash_attn_func,
+    flash_attn_varlen_func,
+    flash_attn_with_kvcache,
+    scaled_dot_product_attention,
+)
 from kiln._family import Family, Job, register_family
 from kiln._nvrtc import wheel_folders as _wheel_folders
-from kiln._operations import add, attention, embedding
+from kiln._operations import add, embedding
 from kiln._operators import (
     AllocationRequirement,
     Arguments,
@@ -34,9 +41,13 @@ __all__ = [
     "activation",
     "add",
     "attention",
+    "attention_decode",
     "benchmark_operators",
     "cross_entropy",
     "embedding",
+    "flash_attn_func",
+    "flash_attn_varlen_func",
+    "flash_attn_with_kvcache",
     "freeze",
     "gemm",
     "gemm_add",
@@ -51,6 +62,7 @@ __all__ = [
     "rmsnorm",
     "rotary",
     "save_manifest",
+    "scaled_dot_product_attention",
     "set_num_sms",
     "softmax",
 ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING
 
 from kiln._arrays import Array, Fields, dtype_name
 from kiln._call import Options, run
@@ -70,49 +70,3 @@ class _Embedding(Rule):
                 used, (0, 0, 0, saved["position_weight"] - used.shape[0])
             )
         return found
-
-
-@overload
-def attention(
-    q: Array,
-    k: Array,
-    v: Array,
-    *,
-    causal: bool = ...,
-    scale: float | None = ...,
-    mask: Array | None = ...,
-    return_lse: Literal[False] = ...,
-    **options: Unpack[Options],
-) -> Array: ...
-@overload
-def attention(
-    q: Array,
-    k: Array,
-    v: Array,
-    *,
-    causal: bool = ...,
-    scale: float | None = ...,
-    mask: Array | None = ...,
-    return_lse: Literal[True],
-    **options: Unpack[Options],
-) -> tuple[Array, Array]: ...
-def attention(
-    q: Array,
-    k: Array,
-    v: Array,
-    *,
-    causal: bool = False,
-    scale: float | None = None,
-    mask: Array | None = None,
-    return_lse: bool = False,
-    **options: Unpack[Options],
-) -> Any:
-    """softmax(scale * q @ k.T) @ v for each head, with q [B, S, H, D], and k and v [B, T, G, D] where G divides H.
-
-    `mask` is [B, T], and true for a key that can be seen. `causal` aligns the last query with the last key.
-    A query that sees no key gets 0. `return_lse` also returns the scores' log-sum-exp, [B, H, S] in float32.
-    """
-    lse = "float32" if return_lse else None
-    fields = {"q": q, "k": k, "v": v, "mask": mask, "scale": scale, "causal": causal, "out": None, "lse": lse}
-    run("attention", q, fields, options)
-    return (fields["out"], fields["lse"]) if return_lse else fields["out"]

@@ -66,7 +66,7 @@ static const kiln_family *const families[] = {
     &kiln_attention_cpu, &kiln_attention_general, &kiln_attention_sm90, &kiln_attention_repack,
     &kiln_attention_backward_cpu, &kiln_attention_backward_general, &kiln_attention_backward_sm90,
     &kiln_attention_backward_repack,
-    &kiln_attention_decode_cpu, &kiln_attention_decode_general, &kiln_attention_decode_sm90,
+    &kiln_attention_decode_cpu, &kiln_attention_decode_general, &kiln_attention_decode_sm90, &kiln_attention_split,
     &kiln_rmsnorm_cpu, &kiln_rmsnorm_general, &kiln_rmsnorm_vector,
     &kiln_layernorm_backward_cpu, &kiln_layernorm_backward_general, &kiln_layernorm_backward_vector,
     &kiln_rmsnorm_backward_cpu, &kiln_rmsnorm_backward_general, &kiln_rmsnorm_backward_vector,

@@ -96,7 +96,8 @@ static void wild_offsets_touch_nothing_outside_the_tensors(void **state) {
   static const double offsets[][6] = {
       {-5, 1e9, 3, -2e9, 280, 2e9}, {600, 0, 400, 140, 590, 0}, {0, 500, 130, 600, 0, 600}};
   for (int i = 0; i < 2 * KILN_COUNT(offsets); i++) {
-    kiln_sample *sample = sample_of("attention%s " PACKED "S=600 N=6 window_left=140 causal=1 H=1", i % 2 ? "_backward" : "");
+    kiln_sample *sample =
+        sample_of("attention%s " PACKED "S=600 N=6 window_left=140 causal=1 H=1", i % 2 ? "_backward" : "");
     set_values(tensor_of(sample, "cu_seqlens_q"), offsets[i / 2], 6);
     set_values(tensor_of(sample, "cu_seqlens_k"), offsets[(i / 2 + i % 2) % KILN_COUNT(offsets)], 6);
     run(sample);

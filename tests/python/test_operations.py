@@ -1,7 +1,5 @@
 """Each function against PyTorch in float64."""
 
-import math
-
 import pytest
 import torch
 from checks import FLOATS, assert_close, assert_ran, families, on_hopper
@@ -123,38 +121,6 @@ def test_float32_reaches_tensor_cores_only_when_allowed(device, options):
         assert_ran("gemm", device)
     assert_close(kiln.gemm(a, b), exact)
     assert_ran("gemm", device)
-
-
-def exact_attention(q, k, v, scale, visible):
-    group = q.shape[2] // k.shape[2]
-    k, v = (part.double().repeat_interleave(group, dim=2) for part in (k, v))
-    scores = torch.where(visible, torch.einsum("bshd,bthd->bhst", q.double(), k) * scale, -math.inf)
-    return torch.einsum("bhst,bthd->bshd", scores.softmax(-1).nan_to_num(), v), scores.logsumexp(-1)
-
-
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize("causal", [False, True])
-def test_attention(device, dtype, causal):
-    q, k, v = (normal(device, 2, length, heads, 64, dtype=dtype) for length, heads in [(130, 4), (150, 2), (150, 2)])
-    visible = torch.ones(130, 150, dtype=torch.bool, device=device).tril(150 - 130 if causal else 150)
-    out = kiln.attention(q, k, v, causal=causal)
-    assert out.dtype == dtype
-    assert_close(out, exact_attention(q, k, v, 64**-0.5, visible)[0])
-    assert_ran("attention", device, hopper=tensor_cores(dtype))
-
-
-def test_attention_mask_scale_and_lse(device):
-    q, k, v = normal(device, 2, 40, 3, 2, 64, dtype=torch.float16).unbind(2)
-    mask = (torch.rand(2, 40) < 0.7).to(device)
-    mask[1] = False
-    exact, exact_lse = exact_attention(q, k, v, 0.1, mask[:, None, None, :])
-    out, lse = kiln.attention(q, k, v, scale=0.1, mask=mask, return_lse=True)
-    assert_close(out[0], exact[0])
-    assert lse.dtype == torch.float32
-    assert_close(lse[0], exact_lse[0], like=torch.float16)
-    assert (out[1] == 0).all()
-    assert (lse[1] == -math.inf).all()
-    assert_ran("attention", device, hopper="sm90")
 
 
 def test_empty_tensors(device):

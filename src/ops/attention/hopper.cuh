@@ -74,15 +74,6 @@ DEVICE void add_biases(const attention_problem *p, int dtype, float *scores, int
   }
 }
 
-/* Consumers issue their products in turn, so that the tensor cores work through each other's softmax. */
-DEVICE void await_turn(int consumer, int consumers) {
-  if (consumers > 1) named_sync(1 + consumer, 2 * WARPGROUP);
-}
-
-DEVICE void pass_turn(int consumer, int consumers) {
-  if (consumers > 1) named_arrive(1 + (consumer + 1) % consumers, 2 * WARPGROUP);
-}
-
 /* A warp's 16 rows of a result. */
 typedef struct {
   const attention_tensor *tensor;
@@ -93,7 +84,10 @@ typedef struct {
 
 /* Stores a warp's sums for `channels` channels. They pass through its box, so that each lane stores 16 bytes. */
 DEVICE void store_rows(destination to, int dtype, u8 *box, int width, const float *sums, int channels) {
-  const int size = SIZE_OF(dtype), pieces = width / 16, lane = thread_index() % WARP;
+  const int size = SIZE_OF(dtype), pieces = width / 16;
+  u32 thread = (u32)thread_index();
+  wgmma_pin_words(&thread, 1); /* or the compiler keeps all that follows from it in registers, through the main loop */
+  int lane = (int)(thread % WARP);
   char *start = (char *)to.tensor->data + to.offset * size;
   UNROLL for (int first = 0; first < channels; first += width / size) {
     warp_sync();

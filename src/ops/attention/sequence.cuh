@@ -80,7 +80,8 @@ DEVICE int slots_for(int spans, int total, int tile) {
 /* ---- Caches ---- */
 
 DEVICE range cached_keys(const attention_problem *p, i64 batch) {
-  range keys = {0, min_int(clamped_entry(&p->lengths, batch, p->keys) + p->appended, p->keys)};
+  range keys = {0, p->keys};
+  if (p->lengths.dtype) keys.end = min_int(clamped_entry(&p->lengths, batch, p->keys) + p->appended, p->keys);
   if (p->starts.dtype) keys.first = clamped_entry(&p->starts, batch, keys.end);
   return keys;
 }

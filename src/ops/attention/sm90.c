@@ -6,10 +6,12 @@
 #include <math.h>
 
 typedef struct {
-  int consumers, tile_keys;
+  int consumers, tile_keys, turns, late;
 } knobs;
 
-static const knobs configs[] = {{2, 128}, {2, 176}, {2, 96}, {2, 64}, {3, 128}, {3, 64}, {1, 128}, {1, 64}, {1, 32}};
+static const knobs configs[] = {{2, 128, 1}, {2, 176, 1}, {2, 128, 0},   {2, 176, 0}, {2, 128, 1, 1}, {2, 176, 1, 1},
+                                {2, 96, 1},  {2, 64, 1},  {2, 64, 1, 1}, {3, 128, 1}, {3, 128, 0},    {3, 128, 1, 1},
+                                {3, 96, 1},  {1, 128},    {1, 64},       {1, 32}};
 
 enum { STAGES = 2, SM_REGISTERS = 65536 };
 
@@ -72,7 +74,8 @@ static double estimate(const kiln_call *call, const void *config) {
   items_per_sm = windowed(&p) ? fmax(items_per_sm, 1.5) : ceil(items_per_sm);
   double warpgroups = k->consumers * fmin(ceil(items / call->target->sm_count), s.blocks_per_sm);
   double products = k->tile_keys * s.head / 16.0, softmax = 100 + 6.5 * k->tile_keys + s.head / 2.0;
-  double step = fmax(fmax(products + 200, softmax), (products + softmax + 300) / warpgroups);
+  double step = fmax(products + 300, softmax) + (products + softmax) / (warpgroups * warpgroups) / 2 +
+                100 * (k->consumers > 1 && !k->turns);
   double cycles = items_per_sm * k->consumers * (steps * step + (800 + 6 * s.head) / warpgroups);
   return hypot(cycles / 1600, kiln_streaming_time(kiln_call_bytes(call)) / 2) + 1;
 }
@@ -93,11 +96,13 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
   KILN_TRY(kiln_hopper_map(job, &params.v, p, args->v, (kiln_box){k->tile_keys, s.width / 2}));
   KILN_TRY(kiln_hopper_survey(job, call, p, 64 * k->consumers, k->tile_keys, &params.survey));
 
-  double head_bytes = 4.0 * p->keys / fmax(p->spans - 2, 1) * p->head_size / p->group;
+  /* Even tasks go head by head, so that many blocks read the same keys at once. A few rounds of
+   * uneven ones are dealt well enough without tickets. */
+  bool uneven = s.query_tiles > 1 && (windowed(p) || p->spans || p->mask.dtype || p->score_mask.dtype);
+  double head_bytes = uneven ? 4.0 * p->keys / fmax(p->spans - 2, 1) * p->head_size / p->group : INFINITY;
   params.schedule = kiln_hopper_schedule(p->batches * p->heads, s.query_tiles, head_bytes);
   int64_t blocks = kiln_min(params.schedule.items, (int64_t)call->target->sm_count * s.blocks_per_sm);
-  bool uneven = s.query_tiles > 1 && (windowed(p) || p->spans || p->mask.dtype || p->score_mask.dtype);
-  if (uneven && params.schedule.items > blocks) params.schedule.tickets = kiln_job_zeroed(job, sizeof(u32));
+  if (uneven && params.schedule.items > 4 * blocks) params.schedule.tickets = kiln_job_zeroed(job, sizeof(u32));
 
   kiln_kernel_spec kernel = {.file = "ops/attention/sm90.cu",
                              .entry = "attention_sm90",
@@ -107,6 +112,8 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
                              .starts_early = true,
                              .defines = {{"CONSUMERS", k->consumers},
                                          {"TILE_KEYS", k->tile_keys},
+                                         {"TURNS", k->turns},
+                                         {"LATE", k->late},
                                          {"STAGES", STAGES},
                                          {"QUERY_STAGES", s.query_stages},
                                          {"HEAD", s.head},
@@ -131,7 +138,7 @@ const kiln_family kiln_attention_sm90 = {
     .instruction = "wgmma",
     .min_arch = 90,
     .max_arch = 90,
-    .knobs = {"consumers", "tile_keys"},
+    .knobs = {"consumers", "tile_keys", "turns", "late"},
     .configs = configs,
     .config_count = KILN_COUNT(configs),
     .declines = declines,

@@ -26,8 +26,8 @@ typedef struct {
   int start;    /* of a packed sequence's queries */
 } task;
 
-/* A step is the first key of its tile, times 4, plus these. */
-enum { LAST = 1, ALTERED = ATTENTION_SOME_ALTERED };
+/* A step is the first key of its tile, times 8, plus these. */
+enum { LAST = 1, ALTERED = ATTENTION_SOME_ALTERED, SECOND_QUERY_STAGE = 4 };
 
 typedef struct {
   u8 q[QUERY_STAGES][BOXES * TILE_QUERIES * WIDTH];
@@ -62,7 +62,7 @@ DEVICE void load_values(const attention_sm90_params *params, storage *shared, u3
 DEVICE void load_keys(const attention_sm90_params *params, storage *shared, u32 steps, key_tile tile, int flags) {
   ring_position at = nth_use(steps, STAGES);
   ring_wait_empty(shared->k_ring, at);
-  shared->steps[at.stage] = tile.key * 4 + flags;
+  shared->steps[at.stage] = tile.key * 8 + flags;
   barrier_expect(&shared->k_ring[at.stage].full, sizeof shared->k[0]);
   load_tile(shared->k[at.stage], TILE_KEYS, &params->k, &shared->k_ring[at.stage].full, tile.batch, tile.head,
             tile.key);
@@ -105,9 +105,10 @@ DEVICE void load_task(const attention_sm90_params *params, storage *shared, prog
   int notes = skip_hidden(&params->survey, &t, place.nth, &tiles);
   key_tile tile = {PACKED ? place.other.first : t.batch, (int)((u32)t.head / (u32)p->group), 0};
   bool first = true;
+  int query_stage = done->tasks % QUERY_STAGES ? SECOND_QUERY_STAGE : 0;
   ROLLED do {
     tile.key = tiles.first < tiles.end ? keys - (tiles.first + 1) * TILE_KEYS : -TILE_KEYS;
-    int flags = notes & ALTERED;
+    int flags = (notes & ALTERED) | query_stage;
     tiles.first++;
     notes = skip_hidden(&params->survey, &t, place.nth, &tiles);
     load_keys(params, shared, done->steps, tile, tiles.first < tiles.end ? flags : flags | LAST);
@@ -128,11 +129,12 @@ DEVICE void produce(const attention_sm90_params *params, storage *shared) {
   progress done = {0, 0};
   key_tile previous = {0, 0, 0};
   ROLLED for (int item = block_index(); item < schedule->items;) {
-    /* One ticket is drawn for each item, so whoever draws the last can leave the counter at 0. */
-    int ticket = schedule->tickets ? (int)atomic_add_u32(schedule->tickets, 1) : item;
+    /* One ticket is drawn for each item, so whoever draws the last can leave the counter at 0. With no tickets, the
+     * items are dealt to the blocks back and forth. */
+    int ticket = schedule->tickets ? (int)atomic_add_u32(schedule->tickets, 1) : 0;
     load_task(params, shared, &done, &previous, item);
     if (schedule->tickets && ticket == schedule->items - 1) *schedule->tickets = 0;
-    item = block_count() + ticket;
+    item = schedule->tickets ? block_count() + ticket : item + 2 * (block_count() - item % block_count()) - 1;
   }
   load_values(params, shared, done.steps, previous);
   task none = {0, -1, 0, 0, 0};
@@ -150,6 +152,15 @@ typedef struct {
   softmax state;
 } consumer;
 
+/* Consumers issue their products in turn, so that the tensor cores work through each other's softmax. */
+DEVICE void await_turn(int warpgroup) {
+  if (TURNS) named_sync(1 + warpgroup, 2 * WARPGROUP);
+}
+
+DEVICE void pass_turn(int warpgroup) {
+  if (TURNS) named_arrive(1 + (warpgroup + 1) % CONSUMERS, 2 * WARPGROUP);
+}
+
 DEVICE const task *latest_task(const consumer *c, int back) {
   return &c->shared->tasks[(c->begun.tasks - 1 - back) % TASKS];
 }
@@ -160,8 +171,10 @@ DEVICE bool begin_task(consumer *c) {
   return warp_uniform(latest_task(c, 0)->head) >= 0;
 }
 
-DEVICE void multiply_keys(const consumer *c, float *scores) {
-  const u8 *q = c->shared->q[(c->begun.tasks - 1) % QUERY_STAGES] + c->warp / 4 * 64 * WIDTH;
+DEVICE int query_stage_of(int step) { return QUERY_STAGES > 1 && step & SECOND_QUERY_STAGE; }
+
+DEVICE void multiply_keys(const consumer *c, int step, float *scores) {
+  const u8 *q = c->shared->q[query_stage_of(step)] + c->warp / 4 * 64 * WIDTH;
   start_scores(TILE_KEYS, scores, q, TILE_QUERIES, c->shared->k[c->begun.steps % STAGES]);
 }
 
@@ -173,7 +186,7 @@ DEVICE void multiply_values(const consumer *c, u32 *weights, float *mixed) {
 DEVICE int read_step(const consumer *c, u32 shown[MASK_WORDS]) {
   int step = warp_uniform(c->shared->steps[c->begun.steps % STAGES]);
   UNROLL for (int word = 0; word < MASK_WORDS && KEY_MASK; word++) {
-    int key = clamp_int((step >> 2) + word * WARP + thread_index() % WARP, 0, c->p->keys - 1);
+    int key = clamp_int((step >> 3) + word * WARP + thread_index() % WARP, 0, c->p->keys - 1);
     shown[word] = key_shown(c->p, latest_task(c, 0)->batch, key);
   }
   return step;
@@ -202,20 +215,21 @@ DEVICE void weigh(consumer *c, int step, const u32 shown[MASK_WORDS], float *sco
   const attention_problem *p = c->p;
   wgmma_pin(scores, SCORES);
   ring_release(c->shared->k_ring, c->begun.steps % STAGES, 1);
-  if (step & LAST) ring_release(c->shared->q_ring, (c->begun.tasks - 1) % QUERY_STAGES, 1);
+  if (step & LAST) ring_release(c->shared->q_ring, query_stage_of(step), 1);
 
   scale_scores(p, scores, SCORES);
-  int key = step >> 2, level = c->position - key, own = level + lane_row();
+  int key = step >> 3, level = c->position - key, own = level + lane_row();
   if (SCORE_MASK && step & ALTERED) apply_score_mask(c, key, scores);
   if (KEY_MASK) apply_key_mask(shown, scores);
   if (level + p->right + 1 < TILE_KEYS) hide_from(scores, SCORES, own + p->right + 1, own + p->right + 9);
   if (max_int(level + WARP_ROWS - 1 - p->left, -key) > 0)
     hide_before(scores, SCORES, max_int(own - p->left, -key), max_int(own + 8 - p->left, -key));
   softmax_weigh(p, &c->state, scores, SCORES);
-  wgmma_pin(scores, SCORES);
 
-  /* Waiting here also stops ptxas from moving the next wgmma_wait() above the softmax. */
-  ring_wait(c->shared->v_ring, nth_use(c->begun.steps, STAGES));
+  /* A wait that seems to depend on the weights stops ptxas from moving the next wgmma_wait() above them. */
+  ring_position at = nth_use(c->begun.steps, STAGES);
+  at.parity |= c->state.total[0] + c->state.total[1] < 0;
+  if (LATE) ring_wait(c->shared->v_ring, at);
 }
 
 DEVICE void await_values(const consumer *c, float *mixed) {
@@ -229,11 +243,12 @@ DEVICE int take_step(consumer *c, bool mixes, u32 *weights, float *mixed) {
   float scores[SCORES];
   u32 shown[MASK_WORDS];
   ring_wait(c->shared->k_ring, nth_use(c->begun.steps, STAGES));
-  await_turn(c->warp / 4, CONSUMERS);
-  multiply_keys(c, scores);
-  if (mixes) multiply_values(c, weights, mixed);
-  pass_turn(c->warp / 4, CONSUMERS);
   int step = read_step(c, shown);
+  if (mixes && !LATE) ring_wait(c->shared->v_ring, nth_use(c->begun.steps - 1, STAGES));
+  await_turn(c->warp / 4);
+  multiply_keys(c, step, scores);
+  if (mixes) multiply_values(c, weights, mixed);
+  pass_turn(c->warp / 4);
   if (mixes)
     wgmma_wait(1);
   else
@@ -245,44 +260,56 @@ DEVICE int take_step(consumer *c, bool mixes, u32 *weights, float *mixed) {
   return step;
 }
 
-/* Stores the results of the task before the latest. */
-DEVICE void finish_task(const consumer *c, softmax *state, float *mixed) {
+/* Ends the softmax of the task before the latest. It leaves what that task's mixed values must be multiplied by. */
+DEVICE void close_softmax(consumer *c, float factors[2]) {
+  const attention_problem *p = c->p;
+  softmax_finish(&c->state, factors);
+  if (p->lse.dtype) {
+    task t = *latest_task(c, 1);
+    int half = thread_index() % 2, query = t.query + c->warp * WARP_ROWS + lane_row() + 8 * half;
+    float lse = softmax_log_sum(&c->state, half);
+    if (thread_index() % 4 < 2 && query >= 0)
+      store_float(p->lse.data, F32, offset_of(&p->lse, t.batch, t.start + query, t.head), lse);
+  }
+  c->state = softmax_start();
+}
+
+DEVICE void store_results(const consumer *c, const float *mixed) {
   const attention_problem *p = c->p;
   task t = *latest_task(c, 1);
   int query = t.query + c->warp * WARP_ROWS;
-  softmax_finish(state, mixed, MIXED);
   destination to = {&p->out, offset_of(&p->out, t.batch, t.start + query, t.head), -query, p->head_size};
   store_rows(to, OUT_DTYPE, c->shared->out[c->warp], OUT_WIDTH, mixed, HEAD);
-
-  int second = thread_index() % 2, row = query + lane_row() + 8 * second;
-  softmax own = {{second ? state->base[1] : state->base[0]}, {second ? state->total[1] : state->total[0]}, {0}};
-  if (p->lse.dtype && thread_index() % 4 < 2 && row >= 0)
-    store_float(p->lse.data, F32, offset_of(&p->lse, t.batch, t.start + row, t.head), softmax_log_sum(&own, 0));
 }
 
 DEVICE void consume(const attention_problem *p, storage *shared, int warp) {
   consumer c = {p, shared, warp, {0, 0}, 0, softmax_start()};
   if (!begin_task(&c)) return;
-  if (warp / 4 == CONSUMERS - 1) pass_turn(CONSUMERS - 1, CONSUMERS);
-  float mixed[MIXED] = {0};
+  if (warp / 4 == CONSUMERS - 1) pass_turn(CONSUMERS - 1);
+  float mixed[MIXED] = {0}, factors[2] = {0};
   u32 weights[SCORES / 2];
   int step = take_step(&c, false, weights, mixed);
   ROLLED for (;;) {
-    ROLLED while (!(step & LAST)) {
-      step = take_step(&c, true, weights, mixed);
-      scale_rows(mixed, MIXED, c.state.fade);
+    bool closes = step & LAST;
+    if (closes) {
+      bool more = begin_task(&c);
+      close_softmax(&c, factors);
+      if (!more) break;
     }
-    if (!begin_task(&c)) break;
-    softmax finished = c.state;
-    c.state = softmax_start();
     step = take_step(&c, true, weights, mixed);
-    finish_task(&c, &finished, mixed);
-    UNROLL for (int i = 0; i < MIXED; i++) mixed[i] = 0;
+    if (!closes) factors[0] = c.state.fade[0], factors[1] = c.state.fade[1];
+    scale_rows(mixed, MIXED, factors);
+    if (closes) {
+      store_results(&c, mixed);
+      UNROLL for (int i = 0; i < MIXED; i++) mixed[i] = 0;
+    }
   }
+  ring_wait(shared->v_ring, nth_use(c.begun.steps - 1, STAGES));
   multiply_values(&c, weights, mixed);
   await_values(&c, mixed);
-  finish_task(&c, &c.state, mixed);
-  if (warp / 4 == 0) await_turn(0, CONSUMERS); /* leaves no barrier half open */
+  scale_rows(mixed, MIXED, factors);
+  store_results(&c, mixed);
+  if (warp / 4 == 0) await_turn(0); /* leaves no barrier half open */
 }
 
 KERNEL(attention_sm90, attention_sm90_params) {

@@ -68,19 +68,18 @@ DEVICE void scale_rows(float *sums, int count, const float factors[2]) {
   UNROLL for (int i = 0; i < count; i++) sums[i] *= factors[sum_half(i)];
 }
 
-/* Divides the mixed values by their weights' total, which the four lanes of a row then all hold. */
-DEVICE void softmax_finish(softmax *state, float *mixed, int count) {
-  float factors[2];
+/* Gives what each row's mixed values must be multiplied by. The four lanes of a row then all hold its total. */
+DEVICE void softmax_finish(softmax *state, float factors[2]) {
   UNROLL for (int row = 0; row < 2; row++) {
     state->total[row] = lanes_sum(state->total[row], 4);
     factors[row] = state->total[row] == 0 ? 0 : fast_reciprocal(state->total[row]);
   }
-  scale_rows(mixed, count, factors);
 }
 
 /* A row's log-sum-exp, after softmax_finish(). */
 DEVICE float softmax_log_sum(const softmax *state, int row) {
-  return state->base[row] * (FOLDED ? 1 / LOG2_E : 1) + logf(state->total[row]);
+  float base = row ? state->base[1] : state->base[0], total = row ? state->total[1] : state->total[0];
+  return base * (FOLDED ? 1 / LOG2_E : 1) + logf(total);
 }
 
 #endif

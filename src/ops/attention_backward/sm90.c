@@ -7,10 +7,9 @@
 
 typedef struct {
   int stages; /* of queries */
-  int turns;  /* whether the consumers take turns at the tensor cores */
 } knobs;
 
-static const knobs configs[] = {{2, 1}, {3, 1}, {2, 0}, {3, 0}, {1, 0}};
+static const knobs configs[] = {{2}, {3}, {1}};
 
 enum { WIDTH = 128, CONSUMERS = BACKWARD_CONSUMERS };
 
@@ -51,7 +50,7 @@ static const char *declines(const kiln_call *call, const void *config) {
 
 static double estimate(const kiln_call *call, const void *config) {
   const knobs *k = config;
-  double flops_per_microsecond = k->stages == 1 ? 3e8 : 6e8 + 1e7 * k->turns - 1e6 * k->stages;
+  double flops_per_microsecond = k->stages == 1 ? 4e8 : 6.2e8 - 1e6 * k->stages;
   return kiln_call_flops(call) / flops_per_microsecond + kiln_streaming_time(kiln_call_bytes(call)) + 4;
 }
 
@@ -96,7 +95,6 @@ static kiln_status launch(kiln_job *job, const kiln_call *call, const backward_s
                              .shared_bytes = shared_bytes(s, k),
                              .starts_early = true,
                              .defines = {{"STAGES", k->stages},
-                                         {"TURNS", k->turns},
                                          {"TILE_QUERIES", s.tile_queries},
                                          {"TILE_KEYS", s.tile_keys},
                                          {"HEAD", s.head},
@@ -156,7 +154,7 @@ const kiln_family kiln_attention_backward_sm90 = {
     .instruction = "wgmma",
     .min_arch = 90,
     .max_arch = 90,
-    .knobs = {"stages", "turns"},
+    .knobs = {"stages"},
     .configs = configs,
     .config_count = KILN_COUNT(configs),
     .declines = declines,

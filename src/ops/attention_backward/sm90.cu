@@ -7,15 +7,15 @@
  * warpgroups keeps the sums of grad_k and grad_v for 64 keys in registers. Heads above 128 would not fit, so there the
  * two have the same keys, and HELD channels each.
  *
- * The product for grad_q needs both consumers' slopes, so it lags a step behind. That leaves them free to take turns at
- * the tensor cores. Its results are added to global memory, in a fixed order if ORDERED. */
+ * The product for grad_q needs both consumers' slopes, so it lags a step behind. So neither waits for the other, and
+ * the tensor cores work through their exponentials. Its results are added to global memory, in a fixed order if
+ * ORDERED. */
 #include "ops/attention_backward/sm90_tasks.cuh"
 
 enum {
   SCORES = TILE_QUERIES / 2, /* for each thread */
   SHARES_KEYS = TILE_KEYS == 64,
-  DRAINS = STAGES == 1 || TILE_QUERIES > 64, /* a step needs the stage, or the registers, of the one before */
-  TURN_TAKERS = TURNS ? CONSUMERS : 1
+  DRAINS = STAGES == 1 || TILE_QUERIES > 64 /* a step needs the stage, or the registers, of the one before */
 };
 
 typedef struct {
@@ -176,7 +176,7 @@ DEVICE void multiply_slopes(consumer *c, step_words *words, key_sums *sums) {
   c->multiplied++;
 }
 
-/* Forms a step's words. If it `follows` another, that one's key sums have been started, and the turn is ours. */
+/* Forms a step's words. If it `follows` another, that one's key sums have been started. */
 DEVICE void take_step(consumer *c, int step, bool follows, step_words *words, key_sums *sums) {
   float scores[SCORES], slopes[SCORES];
   storage *shared = c->shared;
@@ -192,7 +192,6 @@ DEVICE void take_step(consumer *c, int step, bool follows, step_words *words, ke
     release_queries(c, words, sums);
   }
   start_scores(TILE_QUERIES, slopes, shared->v + first_row(c) * WIDTH, TILE_KEYS, shared->grad_out[at.stage]);
-  if (follows) pass_turn(c->warp / 4, TURN_TAKERS);
   weigh(c, step, scores, slopes, words);
 }
 
@@ -205,11 +204,9 @@ DEVICE void take_steps(consumer *c, int step, int end, key_sums *sums) {
   take_step(c, step, false, &words, sums);
   step = next_step(c, step + 1);
   if (step < end) {
-    await_turn(c->warp / 4, TURN_TAKERS);
     start_key_sums(c, &words, sums);
     take_step(c, step, true, &words, sums);
     ROLLED while ((step = next_step(c, step + 1)) < end) {
-      await_turn(c->warp / 4, TURN_TAKERS);
       multiply_slopes(c, &words, sums);
       take_step(c, step, true, &words, sums);
     }
@@ -238,7 +235,6 @@ DEVICE void store_key_sums(const consumer *c, int batch, int head, int start, ke
 DEVICE void consume(const backward_sm90_params *params, storage *shared, int warp) {
   consumer c = {params, shared, warp, 0, 0, 0, 0};
   const task *t = &shared->task;
-  if (warp / 4 == CONSUMERS - 1) pass_turn(CONSUMERS - 1, TURN_TAKERS);
   ROLLED for (u32 tasks = 0;; tasks++) {
     ring_wait(shared->key_ring, nth_use(tasks, 1));
     int head = warp_uniform(t->head);
@@ -255,7 +251,6 @@ DEVICE void consume(const backward_sm90_params *params, storage *shared, int war
       ring_release(shared->key_ring, 0, 1);
     store_key_sums(&c, batch, head, start, &sums);
   }
-  if (warp / 4 == 0) await_turn(0, TURN_TAKERS); /* leaves no barrier half open */
 }
 
 DEVICE void init_warp_ring(stage_barriers *ring, int stages, int writers, int readers) {

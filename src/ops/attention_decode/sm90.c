@@ -1,3 +1,4 @@
+/* Two families for one kernel: attention_decode_sm90, and attention_split for a plain call that has few queries. */
 #include "base/integer.h"
 #include "ops/attention/hopper.h"
 #include "ops/attention_decode/decode.h"
@@ -6,12 +7,12 @@
 #include <math.h>
 
 typedef struct {
-  int tile_keys, stages;
+  int stages;
 } knobs;
 
-static const knobs configs[] = {{64, 3}, {64, 6}, {64, 2}, {128, 3}, {32, 4}};
+static const knobs configs[] = {{3}, {6}, {2}};
 
-enum { ROWS = 64, WIDTH = 128, MERGE_WARPS = 8 };
+enum { ROWS = 64, TILE_KEYS = 64, WIDTH = 128, MERGE_WARPS = 8 };
 
 typedef struct {
   int head, shared_bytes, blocks_per_sm, row_tiles;
@@ -19,11 +20,25 @@ typedef struct {
   double blocks; /* for each chunk */
 } shape;
 
+static bool decodes(const kiln_call *call) { return call->operation == &kiln_attention_decode_operation; }
+
+static attention_problem problem_of(const kiln_call *call) {
+  return decodes(call) ? kiln_decode_problem(call) : kiln_attention_problem(kiln_call_args(call));
+}
+
+/* The keys (0) or the values (1). */
+static const kiln_tensor *cache_of(const kiln_call *call, int which) {
+  const kiln_attention_decode_args *decode = kiln_call_args(call);
+  const kiln_attention_args *plain = kiln_call_args(call);
+  if (decodes(call)) return which ? &decode->v_cache : &decode->k_cache;
+  return which ? &plain->v : &plain->k;
+}
+
 static shape shape_of(const kiln_call *call, const attention_problem *p, const knobs *k) {
   shape s = {.head = (int)kiln_round_up(p->head_size, WIDTH / 2)};
-  s.shared_bytes = (ROWS + 2 * k->stages * k->tile_keys) * 2 * s.head + HOPPER_BARRIER_BYTES;
+  s.shared_bytes = (ROWS + 2 * k->stages * TILE_KEYS) * 2 * s.head + HOPPER_BARRIER_BYTES;
   int fit = (call->target->shared_bytes + HOPPER_RESERVED_BYTES) / (s.shared_bytes + HOPPER_RESERVED_BYTES);
-  int registers = s.head / 2 + k->tile_keys * 3 / 4 + 48;
+  int registers = s.head / 2 + TILE_KEYS * 3 / 4 + 48;
   s.blocks_per_sm = (int)kiln_max(kiln_min(fit, registers <= 128 ? 3 : registers <= 168 ? 2 : 1), 1);
   int64_t rows = kiln_min((int64_t)p->queries * p->group, INT32_MAX);
   s.row_tiles = (int)kiln_ceil_div(rows, ROWS);
@@ -42,10 +57,12 @@ static shape shape_of(const kiln_call *call, const attention_problem *p, const k
 
 static const char *declines(const kiln_call *call, const void *config) {
   const knobs *k = config;
-  const kiln_attention_decode_args *args = kiln_call_args(call);
-  if (!kiln_hopper_reads(&args->k_cache) || !kiln_hopper_reads(&args->v_cache)) return HOPPER_UNREADABLE;
-  attention_problem p = kiln_decode_problem(call);
+  if (!kiln_hopper_reads(cache_of(call, 0)) || !kiln_hopper_reads(cache_of(call, 1))) return HOPPER_UNREADABLE;
+  attention_problem p = problem_of(call);
   if (p.keys == 0 || p.queries == 0 || p.batches == 0) return "a size is 0";
+  if (p.spans || p.mask.dtype || p.score_mask.dtype) return "it takes neither offsets nor masks";
+  if (!decodes(call) && ((int64_t)p.queries * p.group > ROWS || call->options.determinism == KILN_BATCH_INVARIANT))
+    return "it is for few queries, in a call that need not be batch-invariant";
   shape s = shape_of(call, &p, k);
   if (s.shared_bytes > call->target->shared_bytes) return "its tiles would not fit in shared memory at this head size";
   return s.blocks * fmax(s.chunks, ROWS) > INT32_MAX / 2.0 ? "there are too many tiles" : NULL;
@@ -54,17 +71,23 @@ static const char *declines(const kiln_call *call, const void *config) {
 /* The faster of memory and a block's own pace, at which it takes a tile after a tile. */
 static double estimate(const kiln_call *call, const void *config) {
   const knobs *k = config;
-  attention_problem p = kiln_decode_problem(call);
+  attention_problem p = problem_of(call);
   shape s = shape_of(call, &p, k);
   double waves = ceil(s.blocks * s.chunks / (call->target->sm_count * s.blocks_per_sm));
-  double steps = ceil(fmin(p.keys, (double)p.left + p.queries) / s.chunks / k->tile_keys);
-  double step = fmax((400 + k->tile_keys * (6 + s.head / 16.0)) / 1700, 1.5 / (k->stages - 1));
-  return hypot(kiln_streaming_time(kiln_call_bytes(call)), waves * (2 + steps * step) / 4) + 2 * (s.chunks > 1);
+  double steps = ceil(fmin(p.keys, (double)p.left + p.queries) / s.chunks / TILE_KEYS);
+  double step = fmax((400 + TILE_KEYS * (6 + s.head / 16.0)) / 1700, 1.2 / (k->stages - 1));
+  double pace = waves * (2 + steps * step);
+  return fmax(kiln_streaming_time(kiln_call_bytes(call)), pace) + pace / 50 + 2 * (s.chunks > 1) + !decodes(call);
 }
 
-static int64_t tile(const void *config, int dimension) {
-  const knobs *k = config;
-  return dimension == DECODE_T ? k->tile_keys : 0;
+static int64_t cache_tile(const void *config, int dimension) {
+  (void)config;
+  return dimension == DECODE_T ? TILE_KEYS : 0;
+}
+
+static int64_t plain_tile(const void *config, int dimension) {
+  (void)config;
+  return dimension == ATTENTION_T ? TILE_KEYS : 0;
 }
 
 static kiln_status merge(kiln_job *job, const decode_sm90_params *params, int head) {
@@ -81,13 +104,12 @@ static kiln_status merge(kiln_job *job, const decode_sm90_params *params, int he
 
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
   const knobs *k = config;
-  const kiln_attention_decode_args *args = kiln_call_args(call);
-  decode_sm90_params params = {.box_keys = k->tile_keys};
+  decode_sm90_params params = {.problem = problem_of(call), .box_keys = TILE_KEYS};
   const attention_problem *p = &params.problem;
-  KILN_TRY(kiln_decode_append(job, call, &params.problem));
-  while (p->keys > p->page_size && p->page_size % params.box_keys) params.box_keys /= 2;
-  KILN_TRY(kiln_hopper_map(job, &params.k, p, args->k_cache, (kiln_box){params.box_keys, WIDTH / 2}));
-  KILN_TRY(kiln_hopper_map(job, &params.v, p, args->v_cache, (kiln_box){params.box_keys, WIDTH / 2}));
+  if (decodes(call)) KILN_TRY(kiln_decode_append(job, call, &params.problem));
+  while (p->pages.dtype && p->keys > p->page_size && p->page_size % params.box_keys) params.box_keys /= 2;
+  KILN_TRY(kiln_hopper_map(job, &params.k, p, *cache_of(call, 0), (kiln_box){params.box_keys, WIDTH / 2}));
+  KILN_TRY(kiln_hopper_map(job, &params.v, p, *cache_of(call, 1), (kiln_box){params.box_keys, WIDTH / 2}));
 
   shape s = shape_of(call, p, k);
   params.chunks = s.chunks, params.wanted = s.wanted, params.longest = s.longest, params.row_tiles = s.row_tiles;
@@ -101,7 +123,7 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
                              .blocks_per_sm = s.blocks_per_sm,
                              .shared_bytes = s.shared_bytes,
                              .starts_early = true,
-                             .defines = {{"TILE_KEYS", k->tile_keys},
+                             .defines = {{"TILE_KEYS", TILE_KEYS},
                                          {"STAGES", k->stages},
                                          {"HEAD", s.head},
                                          {"WIDTH", WIDTH},
@@ -122,11 +144,27 @@ const kiln_family kiln_attention_decode_sm90 = {
     .instruction = "wgmma",
     .min_arch = 90,
     .max_arch = 90,
-    .knobs = {"tile_keys", "stages"},
+    .knobs = {"stages"},
     .configs = configs,
     .config_count = KILN_COUNT(configs),
     .declines = declines,
     .estimate = estimate,
-    .tile = tile,
+    .tile = cache_tile,
+    .run = run,
+};
+
+const kiln_family kiln_attention_split = {
+    .name = "attention_split",
+    .operation = &kiln_attention_operation,
+    .tier = KILN_TIER_TUNED,
+    .instruction = "wgmma",
+    .min_arch = 90,
+    .max_arch = 90,
+    .knobs = {"stages"},
+    .configs = configs,
+    .config_count = KILN_COUNT(configs),
+    .declines = declines,
+    .estimate = estimate,
+    .tile = plain_tile,
     .run = run,
 };

@@ -132,7 +132,9 @@ DEVICE void consume(const decode_sm90_params *params, storage *shared, const tas
   while ((key += TILE_KEYS) < t->keys.end)
     ;
 
-  softmax_finish(&state, mixed, MIXED);
+  float factors[2];
+  softmax_finish(&state, factors);
+  scale_rows(mixed, MIXED, factors);
   UNROLL for (int half = 0; half < 2; half++) store_row(params, t, row + 8 * half, half, &state, mixed);
 }
 

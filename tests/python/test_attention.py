@@ -1,0 +1,270 @@
+"""Attention, its gradients and its drop-in wrappers, against float64."""
+
+import inspect
+import math
+from itertools import pairwise
+
+import pytest
+import torch
+import torch.nn.functional as F
+from checks import FLOATS, TOLERANCE, assert_ran, needs_gpu
+
+import kiln
+
+
+def normal(device, *shape, dtype=torch.float16):
+    return torch.randn(shape).to(device, dtype)
+
+
+def integers(device, values):
+    return torch.tensor(values, dtype=torch.int32, device=device)
+
+
+def qkv(device, queries=130, keys=150, width=64, dtype=torch.float16):
+    return [normal(device, 2, n, heads, width, dtype=dtype) for n, heads in [(queries, 4), (keys, 2), (keys, 2)]]
+
+
+def exact(q, k, v, causal=False, scale=None, window=(-1, -1), softcap=0, mask=None, return_lse=False):
+    k, v = (x.double().repeat_interleave(q.shape[-2] // x.shape[-2], -2) for x in (k, v))
+    scores = torch.einsum("...shd,...thd->...hst", q.double(), k) * (scale or q.shape[-1] ** -0.5)
+    if softcap:
+        scores = softcap * torch.tanh(scores / softcap)
+    ahead = (torch.arange(-k.shape[-3], 0) - torch.arange(-q.shape[-3], 0)[:, None]).to(q.device)
+    left, right = (math.inf if side < 0 else side for side in window)
+    seen = (ahead >= -left) & (ahead <= (0 if causal else right))
+    if mask is not None and mask.dtype == torch.bool:
+        seen = seen & (mask[:, None, None] if mask.dim() == 2 else mask)
+    elif mask is not None:
+        scores = scores + mask
+    weights = scores.masked_fill(~seen, -1e300).softmax(-1) * seen
+    out = torch.einsum("...hst,...thd->...shd", weights, v)
+    return (out, scores.masked_fill(~seen, -math.inf).logsumexp(-1)) if return_lse else out
+
+
+def assert_near(got, want):
+    """Rounded weights give each element an error that goes by its row, so the bound goes by the largest."""
+    assert got.shape == want.shape
+    assert (got - want).abs().max() <= TOLERANCE[got.dtype] * want.abs().max()
+    assert (got - want).norm() <= TOLERANCE[got.dtype] / 2 * want.norm()
+
+
+def assert_same_function(ours, reference, inputs):
+    """In its result and in its gradients."""
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    wide = [x.detach().double().requires_grad_() for x in inputs]
+    out, want = ours(*inputs), reference(*wide)
+    grad = torch.randn_like(out)
+    assert out.dtype == inputs[0].dtype
+    found = [out, *torch.autograd.grad(out, inputs, grad)]
+    for got, wanted in zip(found, [want, *torch.autograd.grad(want, wide, grad.double())], strict=True):
+        assert_near(got, wanted)
+
+
+def assert_attends(inputs, **settings):
+    assert_same_function(lambda *x: kiln.attention(*x, **settings), lambda *x: exact(*x, **settings), inputs)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_every_dtype(device, dtype):
+    inputs = qkv(device, dtype=dtype)
+    assert_attends(inputs, causal=True)
+    kiln.attention(*inputs)
+    assert_ran("attention", device, hopper=None if dtype == torch.float32 else "sm90")
+
+
+@pytest.mark.parametrize("width", [8, 96, 128, 256])
+def test_head_sizes(device, width):
+    assert_attends(qkv(device, width=width))
+
+
+def test_window_softcap_and_rows_that_see_nothing(device):
+    assert_attends(qkv(device, queries=200, keys=140), window=(70, 5), softcap=2.0, scale=0.3)
+
+
+def test_masks(device):
+    keys = (torch.rand(2, 600) < 0.7).to(device)
+    keys[1] = False
+    inputs = qkv(device, keys=600)
+    assert_attends(inputs, mask=keys)
+    assert_attends(inputs, mask=(torch.rand(2, 1, 130, 600) < 0.5).to(device))
+    assert_attends(inputs, mask=normal(device, 4, 1, 600))
+    (out, lse), (_, want) = (f(*inputs, mask=keys, return_lse=True) for f in (kiln.attention, exact))
+    assert (out[1] == 0).all()
+    torch.testing.assert_close(lse, want.float(), atol=1e-4, rtol=0)
+
+
+def test_a_packed_qkv_is_read_in_place_and_a_sum_passes_back(device):
+    packed = normal(device, 2, 40, 3, 2, 64).requires_grad_()
+    out = kiln.attention(*packed.unbind(2), causal=True)
+    assert_ran("attention", device, hopper="sm90")
+    wide = packed.detach().double().requires_grad_()
+    out.sum().backward()
+    exact(*wide.unbind(2), causal=True).sum().backward()
+    assert_near(packed.grad, wide.grad)
+
+
+def exact_packed(q, k, v, query_offsets, key_offsets, **settings):
+    spans = zip(pairwise(query_offsets), pairwise(key_offsets), strict=True)
+    return torch.cat([exact(q[a:b], k[c:d], v[c:d], **settings) for (a, b), (c, d) in spans])
+
+
+def test_varlen(device):
+    offsets = [0, 0, 12, 150, 150], [0, 25, 42, 251, 280]
+    given = [integers(device, values) for values in offsets]
+    assert_same_function(
+        lambda *x: kiln.flash_attn_varlen_func(*x, *given, 138, 209, causal=True),
+        lambda *x: exact_packed(*x, *offsets, causal=True),
+        [x[0] for x in qkv(device, 150, 280)],
+    )
+
+
+def test_varlen_with_pages(device):
+    q, (k, v) = normal(device, 9, 4, 64), normal(device, 2, 4, 16, 2, 64)
+    table, offsets = integers(device, [[3, 1], [0, 2]]), ([0, 4, 9], [0, 20, 27])
+    out = kiln.flash_attn_varlen_func(q, k, v, *(integers(device, x) for x in offsets), 5, 20, block_table=table)
+    assert_near(out, exact_packed(q, *(torch.cat([x[3], x[1, :4], x[0, :7]]) for x in (k, v)), *offsets))
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_flash_attn_func(device, deterministic):
+    assert_same_function(
+        lambda *x: kiln.flash_attn_func(*x, 0.0, 0.2, True, (50, -1), deterministic=deterministic),
+        lambda *x: exact(*x, True, 0.2, (50, -1)),
+        qkv(device),
+    )
+
+
+def rotate(x, cos, sin, positions, interleaved):
+    pairs, out = cos.shape[1], x.double().clone()
+    first, second = (
+        (slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2)) if interleaved else (slice(pairs), slice(pairs, 2 * pairs))
+    )
+    cos, sin = cos[positions, None].double(), sin[positions, None].double()
+    out[..., first], out[..., second] = (
+        x[..., first] * cos - x[..., second] * sin,
+        x[..., first] * sin + x[..., second] * cos,
+    )
+    return out
+
+
+@pytest.mark.parametrize(("causal", "interleaved"), [(True, False), (False, True)])
+def test_kvcache_appends_rotates_and_skips_padding(device, causal, interleaved):
+    q, k, v = qkv(device, 3, 3)
+    caches, angles = normal(device, 2, 3, 400, 2, 64), normal(device, 400, 16, dtype=torch.float32)
+    lengths, slots, starts = [300, 17], [2, 0], [40, 0]
+    want_caches, cos, sin = caches.double(), angles.cos(), angles.sin()
+    out = kiln.flash_attn_with_kvcache(
+        *(q, *caches, k, v, cos, sin),
+        *(integers(device, x) for x in (lengths, slots, starts)),
+        causal=causal,
+        rotary_interleaved=interleaved,
+    )
+    for b, (length, slot, start) in enumerate(zip(lengths, slots, starts, strict=True)):
+        new = torch.arange(length, length + 3)
+        want_caches[0, slot, new], want_caches[1, slot, new] = rotate(k[b], cos, sin, new, interleaved), v[b].double()
+        turned = rotate(q[b], cos, sin, new if causal else new[:1], interleaved)
+        assert_near(out[b], exact(turned, *want_caches[:, slot, start : length + 3], causal=causal))
+    assert_near(caches, want_caches)
+
+
+def test_kvcache_conventions(device):
+    q, k, v = qkv(device, 1, 300)
+    assert_near(kiln.flash_attn_with_kvcache(q, k, v, num_splits=1), exact(q, k, v))
+    assert_ran("attention_decode", device, hopper="sm90")
+    assert_near(kiln.flash_attn_with_kvcache(q, k, v, cache_seqlens=7), exact(q, k[:, :7], v[:, :7]))
+    assert (kiln.flash_attn_with_kvcache(q, k, v, cache_seqlens=0, return_softmax_lse=True)[1] == math.inf).all()
+
+
+def test_decode_with_pages_and_a_window(device):
+    q, k, v = qkv(device, 2, 320)
+    order = torch.randperm(40, device=device)
+    pages = [x.view(40, 16, 2, 64)[order] for x in (k, v)]
+    table = order.argsort().int().view(2, 20)
+    out = kiln.attention_decode(q, *pages, integers(device, [320, 35]), page_table=table, window=(200, None))
+    for b, length in enumerate([320, 35]):
+        assert_near(out[b], exact(q[b], k[b, :length], v[b, :length], causal=True, window=(200, -1)))
+
+
+@needs_gpu
+def test_a_graph_follows_the_lengths():
+    (q, k, v), (k_new, v_new) = qkv("cuda", 1, 5000), normal("cuda", 2, 2, 1, 2, 64)
+    lengths, graph = integers("cuda", [1, 1]), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = kiln.attention_decode(q, k, v, lengths, k_new=k_new, v_new=v_new)
+    for length in (4999, 3, 700):
+        lengths.fill_(length)
+        graph.replay()
+        assert torch.equal(k[:, length], k_new[:, 0])
+        assert_near(out, exact(q, k[:, : length + 1], v[:, : length + 1]))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "settings"),
+    [
+        ([(2, 4, 30, 64), (2, 4, 50, 64), (2, 4, 50, 64)], {"is_causal": True}),
+        ([(2, 4, 50, 64), (2, 2, 30, 64), (2, 2, 30, 64)], {"is_causal": True, "enable_gqa": True}),
+        ([(2, 4, 30, 64), (2, 2, 50, 64), (2, 1, 50, 64)], {"enable_gqa": True, "scale": 0.2}),
+        ([(30, 64), (50, 64), (50, 24)], {"attn_mask": (30, 50)}),
+        ([(4, 30, 24), (1, 50, 24), (1, 50, 64)], {"attn_mask": (4, 1, 50)}),
+        ([(3, 2, 4, 30, 64), (2, 4, 50, 64), (1, 1, 4, 50, 64)], {"attn_mask": (2, 1, 30, 50)}),
+    ],
+)
+def test_scaled_dot_product_attention(device, shapes, settings):
+    if "attn_mask" in settings:
+        settings = {"attn_mask": (torch.rand(settings["attn_mask"]) < 0.8).to(device)}
+    assert_same_function(
+        lambda *x: kiln.scaled_dot_product_attention(*x, **settings),
+        lambda *x: F.scaled_dot_product_attention(*x, **settings),
+        [normal(device, *shape) for shape in shapes],
+    )
+
+
+def test_a_mask_of_the_lowest_float_acts_as_in_pytorch(device):
+    q, k, v = normal(device, 3, 1, 2, 20, 64, dtype=torch.bfloat16)
+    mask = torch.full((20, 20), torch.finfo(q.dtype).min, dtype=q.dtype, device=device).triu()
+    want = F.scaled_dot_product_attention(q.double(), k.double(), v.double(), mask.double())
+    assert_near(kiln.scaled_dot_product_attention(q, k, v, mask), want)
+
+
+def test_what_is_refused_is_named():
+    q = torch.randn(1, 2, 2, 8)
+    for name, value in [("dropout_p", 0.1), ("alibi_slopes", q), ("return_attn_probs", True)]:
+        wrappers = [
+            (kiln.flash_attn_func, ()),
+            (kiln.flash_attn_varlen_func, (None, None, 2, 2)),
+            (kiln.flash_attn_with_kvcache, ()),
+            (kiln.scaled_dot_product_attention, ()),
+        ]
+        for wrapper, more in wrappers:
+            if name in inspect.signature(wrapper).parameters:
+                with pytest.raises(NotImplementedError, match=name):
+                    wrapper(q, q, q, *more, **{name: value})
+    with pytest.raises(RuntimeError, match="score_mask requires a gradient"):
+        kiln.attention(q, q, q, mask=torch.zeros(1, 2, 2, requires_grad=True))
+    with pytest.raises(TypeError, match="window must be a pair"):
+        kiln.attention(q, q, q, window=4)
+    with pytest.raises(ValueError, match="enable_gqa"):
+        kiln.scaled_dot_product_attention(q.repeat(1, 2, 1, 1), q, q)
+
+
+def test_compiled_calls_have_no_graph_break(device):
+    def layer(q, k, v):
+        out = kiln.scaled_dot_product_attention(*(x.transpose(1, 2) for x in (q, k, v)), enable_gqa=True)
+        return kiln.flash_attn_func(out.transpose(1, 2), k, v, causal=True)
+
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_same_function(compiled, lambda q, k, v: exact(exact(q, k, v), k, v, causal=True), qkv(device, 20, 30))
+
+    (q, k, v), new = qkv(device, 1, 30), normal(device, 2, 1, 2, 64)
+    step = torch.compile(kiln.flash_attn_with_kvcache, fullgraph=True, backend="aot_eager")
+    out = step(q, k, v, new, new, cache_seqlens=integers(device, [29, 29]))
+    assert torch.equal(k[:, 29:], new)
+    assert_near(out, exact(q, k, v))
+
+
+def test_autocast_rounds_the_inputs(device):
+    inputs = [x.requires_grad_() for x in qkv(device, dtype=torch.float32)]
+    with torch.autocast(device, torch.bfloat16):
+        out = kiln.attention(*inputs)
+    out.sum().backward()
+    assert (out.dtype, inputs[0].grad.dtype) == (torch.bfloat16, torch.float32)
