@@ -13,6 +13,7 @@ import torch
 from bench import (
     accuracy,
     add,
+    attention,
     compiling,
     eager,
     gemm,
