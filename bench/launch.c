@@ -11,8 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A burst is short enough that the driver's queue never fills. */
-enum { BURST = 100, ROUNDS = 101 };
+/* A burst is short enough that the driver's queue never fills. Its calls take turns at several sets of addresses. */
+enum { BURST = 100, ROUNDS = 101, SETS = 4 };
 
 static cu_result (*launch)(const cu_launch_config *, cu_kernel, void **, void **);
 static double bare_seconds;
@@ -26,12 +26,15 @@ static cu_result launch_a_burst(const cu_launch_config *config, cu_kernel kernel
   return result;
 }
 
-static kiln_status take_turns(kiln_context *context, const kiln_call *call, double *whole, double *bare) {
+static kiln_status take_turns(kiln_context *context, const kiln_sample *sample, double *whole, double *bare) {
+  const kiln_call *call = &sample->call;
+  kiln_call calls[SETS];
+  for (int set = 0; set < SETS; set++) kiln_sample_call(sample, set, &calls[set]);
   launch = kiln_driver.cuLaunchKernelEx;
   for (int round = 0; round < ROUNDS; round++) {
     KILN_TRY(kiln_synchronize(0, call->options.stream));
     double start = kiln_seconds();
-    for (int i = 0; i < BURST; i++) KILN_TRY(kiln_run(context, &call->args.header, &call->options));
+    for (int i = 0; i < BURST; i++) KILN_TRY(kiln_run(context, &calls[i % SETS].args.header, &call->options));
     whole[round] = (kiln_seconds() - start) / BURST;
 
     KILN_TRY(kiln_synchronize(0, call->options.stream));
@@ -52,10 +55,10 @@ static kiln_status measure(kiln_context *context, void *stream, char *line) {
   kiln_sample *sample = NULL;
   double whole[ROUNDS], bare[ROUNDS];
   KILN_TRY(kiln_recipe_parse_line(&recipe, operation, words));
-  KILN_TRY(kiln_sample_create(&recipe, (kiln_sample_settings){0}, &sample));
+  KILN_TRY(kiln_sample_create(&recipe, (kiln_sample_settings){.sets = SETS}, &sample));
   sample->call.options.stream = stream;
   kiln_status status = kiln_synchronize(0, NULL);
-  if (status == KILN_OK) status = take_turns(context, &sample->call, whole, bare);
+  if (status == KILN_OK) status = take_turns(context, sample, whole, bare);
   if (status == KILN_OK)
     printf("{\"name\": \"%s\", \"kiln_us\": %.3f, \"bare_us\": %.3f}\n", operation->name,
            kiln_summarize(whole, ROUNDS).median * 1e6, kiln_summarize(bare, ROUNDS).median * 1e6);

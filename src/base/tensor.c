@@ -15,12 +15,6 @@ kiln_tensor kiln_tensor_view(void *data, kiln_dtype dtype, int32_t device, int32
   return tensor;
 }
 
-int64_t kiln_tensor_elements(const kiln_tensor *tensor) {
-  uint64_t elements = kiln_tensor_present(tensor);
-  for (int axis = 0; axis < tensor->rank && axis < KILN_MAX_RANK; axis++) elements *= (uint64_t)tensor->shape[axis];
-  return (int64_t)elements;
-}
-
 uint64_t kiln_tensor_bytes(const kiln_tensor *tensor) {
   return (uint64_t)kiln_tensor_elements(tensor) * (uint64_t)kiln_dtype_size(tensor->dtype);
 }
@@ -40,15 +34,6 @@ bool kiln_tensor_pitch(const kiln_tensor *tensor, int rank, int64_t *pitch) {
 bool kiln_tensor_dense(const kiln_tensor *tensor) {
   int64_t pitch;
   return kiln_tensor_elements(tensor) <= 1 || (kiln_tensor_pitch(tensor, tensor->rank, &pitch) && pitch == 1);
-}
-
-bool kiln_tensor_vectorizable(const kiln_tensor *tensor, int axis) {
-  if (tensor->shape[axis] > 1 && tensor->strides[axis] != 1) return false;
-  uint64_t strides = 0;
-  for (int other = 0; other < tensor->rank; other++) {
-    if (other != axis && tensor->shape[other] > 1) strides |= (uint64_t)tensor->strides[other];
-  }
-  return ((uintptr_t)tensor->data | strides * (uint64_t)kiln_dtype_size(tensor->dtype)) % 16 == 0;
 }
 
 int64_t kiln_tensor_offset(const kiln_tensor *tensor, int rank, int64_t index) {
@@ -96,15 +81,6 @@ kiln_tensor kiln_tensor_slice(kiln_tensor tensor, int axis, int64_t first, int64
   tensor.data = (void *)((uintptr_t)tensor.data + (uintptr_t)bytes);
   tensor.shape[axis] = count;
   return tensor;
-}
-
-kiln_tensor kiln_tensor_transpose(kiln_tensor tensor, int axis, int other_axis) {
-  kiln_tensor view = tensor;
-  view.shape[axis] = tensor.shape[other_axis];
-  view.strides[axis] = tensor.strides[other_axis];
-  view.shape[other_axis] = tensor.shape[axis];
-  view.strides[other_axis] = tensor.strides[axis];
-  return view;
 }
 
 kiln_tensor kiln_tensor_insert_axis(kiln_tensor tensor, int axis, int64_t size) {

@@ -11,13 +11,24 @@ static inline int64_t kiln_tensor_step(const kiln_tensor *tensor) {
   return tensor->rank ? tensor->strides[tensor->rank - 1] : 0;
 }
 
-KILN_PRIVATE int64_t kiln_tensor_elements(const kiln_tensor *tensor);
+static inline int64_t kiln_tensor_elements(const kiln_tensor *tensor) {
+  uint64_t elements = kiln_tensor_present(tensor);
+  for (int axis = 0; axis < tensor->rank && axis < KILN_MAX_RANK; axis++) elements *= (uint64_t)tensor->shape[axis];
+  return (int64_t)elements;
+}
 
 /* Whether the elements lie in row-major order with no gaps. */
 bool kiln_tensor_dense(const kiln_tensor *tensor);
 
 /* Whether dimension `axis` has a stride of 1, and every run along it starts on a 16-byte boundary. */
-bool kiln_tensor_vectorizable(const kiln_tensor *tensor, int axis);
+static inline bool kiln_tensor_vectorizable(const kiln_tensor *tensor, int axis) {
+  if (tensor->shape[axis] > 1 && tensor->strides[axis] != 1) return false;
+  uint64_t strides = 0;
+  for (int other = 0; other < tensor->rank; other++) {
+    if (other != axis && tensor->shape[other] > 1) strides |= (uint64_t)tensor->strides[other];
+  }
+  return ((uintptr_t)tensor->data | strides * (uint64_t)kiln_dtype_size(tensor->dtype)) % 16 == 0;
+}
 
 /* The offset, in elements, of the `index`th position in the first `rank` dimensions, counted in row-major order. */
 int64_t kiln_tensor_offset(const kiln_tensor *tensor, int rank, int64_t index);
@@ -46,7 +57,16 @@ static inline void kiln_tensor_set(const kiln_tensor *tensor, int64_t offset, do
 
 /* Views. Each gives an absent tensor back unchanged. */
 kiln_tensor kiln_tensor_slice(kiln_tensor tensor, int axis, int64_t first, int64_t count);
-kiln_tensor kiln_tensor_transpose(kiln_tensor tensor, int axis, int other_axis);
+
+static inline kiln_tensor kiln_tensor_transpose(kiln_tensor tensor, int axis, int other_axis) {
+  kiln_tensor view = tensor;
+  view.shape[axis] = tensor.shape[other_axis];
+  view.strides[axis] = tensor.strides[other_axis];
+  view.shape[other_axis] = tensor.shape[axis];
+  view.strides[other_axis] = tensor.strides[axis];
+  return view;
+}
+
 kiln_tensor kiln_tensor_insert_axis(kiln_tensor tensor, int axis, int64_t size); /* with a stride of 0 */
 kiln_tensor kiln_tensor_split_axis(kiln_tensor tensor, int axis, int64_t outer); /* n into (outer, n / outer) */
 

@@ -43,6 +43,7 @@ static kiln_status add_family(kiln_context *context, const kiln_family *family) 
 
 static kiln_status set_up(kiln_context *context, const kiln_settings *settings) {
   kiln_mutex_init(&context->mutex);
+  kiln_mutex_init(&context->memo.mutex);
   context->cache_dir = find_cache_dir(settings->cache_dir);
   context->requires_winners = kiln_environment_flag("KILN_REQUIRE_TUNE_CACHE");
   context->trace = kiln_environment_flag("KILN_DEBUG_TUNE");
@@ -81,6 +82,7 @@ void kiln_context_destroy(kiln_context *context) {
     }
   }
   free(context->plans.slots);
+  kiln_memo_clear(&context->memo);
   kiln_kernel_cache_destroy(context->kernels);
   for (int i = context->operator_count - 1; i >= 0; i--) {
     kiln_operator op = context->operators[i].op;

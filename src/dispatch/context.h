@@ -3,6 +3,7 @@
 #define KILN_DISPATCH_CONTEXT_H
 
 #include "dispatch/manifest.h"
+#include "dispatch/memo.h"
 #include "dispatch/winners.h"
 #include "operator/artifact.h"
 
@@ -48,6 +49,7 @@ struct kiln_context {
   kiln_kernel_cache *kernels;
   kiln_winners winners;
   kiln_recorder recorder;
+  kiln_memo memo;
 
   kiln_mutex mutex;
   kiln_map plans;            /* by bucket */

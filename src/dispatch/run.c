@@ -51,6 +51,7 @@ static kiln_status add_plan(const kiln_chooser *chooser, const kiln_call *call, 
     plan->next = kiln_map_get(&context->plans, bucket);
     status = kiln_map_put(&context->plans, bucket, plan);
     kiln_mutex_unlock(&context->mutex);
+    if (plan->next) kiln_memo_clear(&context->memo); /* it may point to the plan that this one replaces */
   }
   if (status == KILN_OK) {
     *added = plan;
@@ -172,19 +173,36 @@ kiln_status kiln_execute(kiln_artifact *artifact, const kiln_call *call) {
   return kiln_launch(artifact, call, scratch_bytes);
 }
 
-kiln_status kiln_run(kiln_context *context, const kiln_header *args, const kiln_options *options) {
-  kiln_call call;
-  last_artifact = NULL;
-  KILN_TRY(kiln_context_bind(context, args, options, NULL, &call));
-  KILN_TRY(kiln_call_check_memory(&call));
-  if (call.empty) return KILN_OK;
+/* Leaves the plan NULL for an empty call. */
+static kiln_status settle(kiln_context *context, const kiln_header *args, const kiln_options *options,
+                          kiln_settled_call *settled) {
+  const kiln_operation *operation = NULL;
+  kiln_signature signature;
+  kiln_call *call = &settled->call;
+  if (!context) return KILN_FAIL(KILN_INVALID, "the context is NULL");
+  KILN_TRY(kiln_catalog_operation(context->catalog, args, &operation));
+  int num_sms = context->num_sms;
+  kiln_sign(&signature, operation, args, options, num_sms);
+  if (kiln_memo_recall(&context->memo, &signature, args, settled) && !due_for_review(context, settled->plan, call))
+    return KILN_OK;
 
-  kiln_plan *plan = NULL;
-  uint64_t scratch_bytes = 0;
-  KILN_TRY(find_plan(context, &call, &plan, &scratch_bytes));
-  if (call.options.workspace) fit_workspace(&call, &plan, &scratch_bytes);
-  last_artifact = plan->artifact;
-  return kiln_launch(plan->artifact, &call, scratch_bytes);
+  settled->plan = NULL;
+  KILN_TRY(kiln_context_bind(context, args, options, NULL, call));
+  KILN_TRY(kiln_call_check_memory(call));
+  if (call->empty) return KILN_OK;
+  KILN_TRY(find_plan(context, call, &settled->plan, &settled->scratch_bytes));
+  if (num_sms == context->num_sms) kiln_memo_keep(&context->memo, &signature, args, settled);
+  return KILN_OK;
+}
+
+kiln_status kiln_run(kiln_context *context, const kiln_header *args, const kiln_options *options) {
+  kiln_settled_call settled;
+  last_artifact = NULL;
+  KILN_TRY(settle(context, args, options, &settled));
+  if (!settled.plan) return KILN_OK;
+  if (settled.call.options.workspace) fit_workspace(&settled.call, &settled.plan, &settled.scratch_bytes);
+  last_artifact = settled.plan->artifact;
+  return kiln_launch(settled.plan->artifact, &settled.call, settled.scratch_bytes);
 }
 
 kiln_status kiln_workspace_size(kiln_context *context, const kiln_header *args, const kiln_options *options,

@@ -217,7 +217,7 @@ static kiln_status derive_size(const binder *b, int index) {
                    kiln_tensor_shape_text(tensor_of(b, field)).text, dimension->name, call->size[index]);
 }
 
-static kiln_status read_options(kiln_options *options, const kiln_options *given) {
+kiln_status kiln_options_read(kiln_options *options, const kiln_options *given) {
   kiln_options_init(options, sizeof *options);
   if (!given) return KILN_OK;
   KILN_TRY(kiln_header_read(&options->header, &given->header, "options"));
@@ -241,7 +241,7 @@ static kiln_status bind_inputs(binder *b, const kiln_operation *operation, const
   memset(call, 0, offsetof(kiln_call, args));
   call->operation = operation;
   call->device = KILN_CPU;
-  KILN_TRY(read_options(&call->options, options));
+  KILN_TRY(kiln_options_read(&call->options, options));
   kiln_operation_init(operation, &call->args.header, operation->args_size);
   KILN_TRY(kiln_header_read(&call->args.header, args, "arguments"));
 

@@ -30,6 +30,9 @@ static inline const void *kiln_call_args(const kiln_call *call) { return &call->
 KILN_PRIVATE kiln_status kiln_call_bind(kiln_call *call, const kiln_operation *operation, const kiln_header *args,
                                         const kiln_options *options, const kiln_target *target);
 
+/* Checks the caller's options, which may be NULL, and copies them into a whole struct. */
+kiln_status kiln_options_read(kiln_options *options, const kiln_options *given);
+
 /* kiln_args_shape_outputs(), for a known operation. */
 kiln_status kiln_call_shape_outputs(const kiln_operation *operation, kiln_header *args);
 

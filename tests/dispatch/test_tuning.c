@@ -176,6 +176,25 @@ static void eight_threads_sweep_once(void **state) {
   assert_int_equal(context->sweeps, 1);
 }
 
+static void a_repeated_call_follows_its_addresses_and_is_still_checked(void **state) {
+  (void)state;
+  kiln_sample *first = sample_of("add N=128"), *second = sample_of("add N=128"), *wide = sample_of("add N=256");
+  run_in(first, KILN_TUNE_STATIC);
+  SET(tensor_of(second, "a"), 1), SET(tensor_of(second, "b"), 2);
+  run_in(second, KILN_TUNE_STATIC);
+  EXPECT(tensor_of(second, "out"), 0, 3);
+  expect_correct(first, "add N=128");
+
+  /* Both calls have the same shapes and alignment, and only in the second does the output run into an input. */
+  kiln_sample *longer = sample_of("add N=512");
+  run_in(wide, KILN_TUNE_STATIC);
+  *tensor_of(wide, "a") = kiln_tensor_slice(*tensor_of(longer, "a"), 0, 0, 256);
+  *tensor_of(wide, "out") = kiln_tensor_slice(*tensor_of(longer, "a"), 0, 128, 256);
+  assert_fails(kiln_run(context, &wide->call.args.header, NULL), KILN_INVALID, "out overlaps a");
+  tensor_of(first, "b")->data = NULL;
+  assert_fails(kiln_run(context, &first->call.args.header, NULL), KILN_INVALID, "data is NULL");
+}
+
 /* ---- Accuracy ---- */
 
 static const char product[] = "gemm M=8 N=16 K=64 dtype=fp32";
@@ -358,6 +377,7 @@ int main(void) {
       WITH_A_STORE(nothing_is_measured_in_a_capture),
       WITH_A_STORE(many_token_counts_need_few_sweeps),
       WITH_A_STORE(eight_threads_sweep_once),
+      WITH_A_STORE(a_repeated_call_follows_its_addresses_and_is_still_checked),
       WITH_A_STORE(a_loose_budget_rounds_and_a_tight_one_escalates),
       WITH_A_STORE(a_budget_that_is_met_without_headroom_escalates),
       WITH_A_STORE(an_unchecked_budget_rounds_nothing),
