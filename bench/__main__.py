@@ -25,6 +25,7 @@ from bench import (
     stack,
     transformer,
     trust,
+    tuning,
 )
 from bench.part import Setup
 from bench.report import Report
@@ -45,6 +46,7 @@ PARTS = {
         sentences.PART,
         serving.PART,
         compiling.PART,
+        *tuning.PARTS,
         *trust.PARTS,
     )
 }
