@@ -66,7 +66,7 @@ def job(case: Case, setup: Setup, await_turn: Callable[[], None]) -> Iterator[Ro
     normal = partial(setup.normal, case.tokens, case.width, dtype=torch.bfloat16)
     sets = [(normal().requires_grad_(), normal()) for _ in range(2)]
     x, grad_out = sets[0]
-    peer = compile_peer(model, x, await_turn) if setup.compiled_peer else model
+    peer = compile_peer(model, [x], await_turn) if setup.compiled_peer else model
     await_turn()
 
     wide = Reference(case).to(setup.device, torch.float64)
