@@ -62,9 +62,8 @@ static kiln_status draw_model(inventor *i) {
 
 kiln_status kiln_model_invent(const kiln_config *config, kiln_dtype operand_dtype, int device, bool hollow,
                               kiln_model **model) {
-  kiln_model *made = calloc(1, sizeof *made + (size_t)config->layers * sizeof made->layers[0]);
+  kiln_model *made = kiln_model_blank(config);
   if (!made) return KILN_NO_MEMORY();
-  made->config = *config;
   made->device = device;
   made->operand_dtype = operand_dtype;
   made->precision = operand_dtype == KILN_FLOAT16    ? KILN_PRECISION_FP16

@@ -5,11 +5,21 @@
 #include "operator/call.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* What fp16 operands keep to, with sums, statistics and the residual stream in fp32. */
 static const double GPU_ATOL = 2e-3, GPU_RTOL = 2e-2;
+
+kiln_model *kiln_model_blank(const kiln_config *config) {
+  static atomic_uint_fast64_t made;
+  kiln_model *model = calloc(1, sizeof *model + (size_t)config->layers * sizeof model->layers[0]);
+  if (!model) return NULL;
+  model->serial = ++made;
+  model->config = *config;
+  return model;
+}
 
 kiln_status kiln_model_allocate(const kiln_config *config, const kiln_load_options *options, kiln_model **model) {
   kiln_call call = {.device = options->device,
@@ -21,9 +31,8 @@ kiln_status kiln_model_allocate(const kiln_config *config, const kiln_load_optio
     call.options.rtol = GPU_RTOL;
   }
 
-  kiln_model *made = *model = calloc(1, sizeof *made + (size_t)config->layers * sizeof made->layers[0]);
+  kiln_model *made = *model = kiln_model_blank(config);
   if (!made) return KILN_NO_MEMORY();
-  made->config = *config;
   made->device = options->device;
   made->precision = call.options.precision;
   made->atol = call.options.atol;

@@ -33,6 +33,7 @@ enum { KILN_ATTENTION_STAGE = 1, KILN_FFN_STAGE = 2, KILN_HEAD_STAGE = 4, KILN_A
 enum { KILN_WIDE_IS_TF32 = 8 }; /* beside those: their products are in TF32, and not in IEEE fp32 */
 
 struct kiln_model {
+  uint64_t serial; /* first, as in every handle; no other model of the process has had it */
   kiln_config config;
   int32_t device;
   int32_t precision;
@@ -55,6 +56,9 @@ static inline int32_t kiln_wide_precision(int64_t wide) {
 static inline bool kiln_options_give_accuracy(const kiln_options *options) {
   return options->precision != KILN_PRECISION_AUTO || options->atol > 0 || options->rtol > 0;
 }
+
+/* Zeroed but for its serial and its config. NULL when memory runs out. */
+kiln_model *kiln_model_blank(const kiln_config *config);
 
 /* A model with no weights yet. */
 kiln_status kiln_model_allocate(const kiln_config *config, const kiln_load_options *options, kiln_model **model);
