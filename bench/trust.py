@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.autograd import DeviceType
 
 from bench.part import Figure, Job, Part, Row, Setup
 from kiln.bench import Bench, CUDARuntime, ScalarSpec, TensorSpec
@@ -69,9 +68,7 @@ def profiler_us(call: Callable[[], object]) -> float:
         for _ in range(100):
             call()
         torch.cuda.synchronize()
-    return float(
-        statistics.median(each.device_time for each in profiler.events() if each.device_type == DeviceType.CUDA)
-    )
+    return float(statistics.median(each.device_time for each in profiler.events() if each.device_type.name == "CUDA"))
 
 
 def agreement(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
@@ -80,8 +77,6 @@ def agreement(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
     cases += [binary("torch:mm", size, size) for size in (256, 1024, 2048)]
     cases += [binary("kiln:add", 1 << 20), copy(1 << 24)]
     calls = list(map(eager_call, cases))
-    for call in calls:
-        call()
     await_turn()
     # The profiler goes last, since it slows every launch after it.
     ours = [bench.run([kernel], collect_metrics=False).kernel_results[0] for bench, kernel in cases]

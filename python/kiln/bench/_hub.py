@@ -3,7 +3,6 @@
 import os
 import re
 from pathlib import Path
-from types import ModuleType
 
 
 def split_revision(kernel_id: str) -> tuple[str, str | None]:
@@ -32,7 +31,7 @@ def _cached_branches(repository: str) -> list[str]:
     return [ref.name for ref in Path(os.environ.get("KERNELS_CACHE", constants.HF_HUB_CACHE), folder).glob("refs/*")]
 
 
-def load(kernel_id: str, trust_remote_code: bool) -> ModuleType:
+def load(kernel_id: str, trust_remote_code: bool) -> object:
     repository, revision = split_revision(kernel_id)
     import kernels
 

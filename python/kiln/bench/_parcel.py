@@ -36,12 +36,12 @@ def _gather(path: Path, files: set[Path]) -> None:
     """Adds a folder's files; or a file, and those beside it that it includes or imports."""
     if path.is_dir():
         for entry in path.iterdir():
-            if (
-                not entry.name.startswith(".")
-                and entry.name != "__pycache__"
-                and not (entry.is_symlink() and entry.is_dir())
-            ):
-                _gather(entry, files) if entry.is_dir() else files.add(entry)
+            if entry.name.startswith(".") or entry.name == "__pycache__":
+                continue
+            if entry.is_file():
+                files.add(entry)
+            elif not entry.is_symlink():
+                _gather(entry, files)
     elif path.is_file() and path not in files:
         files.add(path)
         text = path.read_text("utf-8-sig", "replace")
@@ -63,7 +63,7 @@ def pack_request(options: Mapping[str, Any], paths: Mapping[str, Path]) -> dict[
         if not path.exists():
             raise ValueError(f"there is no file or folder {word}")
         _gather(path, files)
-    root = os.path.commonpath([path.parent for path in (*files, *absolute.values())] or ["/"])
+    root = os.path.commonpath([path.parent for path in (*files, *absolute.values())] or [Path("/")])
     too_large = ValueError(
         f"the local files must compress to {MAX_REQUEST_BYTES >> 10} KiB; put larger kernels on the Hub"
     )

@@ -2,12 +2,15 @@
 
 import argparse
 import importlib.metadata
+import itertools
 import json
 import os
 import re
+import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -95,18 +98,32 @@ def _command(options: argparse.Namespace, sources: Sequence[Source]) -> list[str
     return ["sh", "-c", _SCRIPT, "sh", f"cu{build.cuda}", "torch=={}.{}.*".format(*build.torch), requirement]
 
 
+@contextmanager
+def _interrupts_put_off() -> Iterator[list[int]]:
+    """Ctrl-C takes effect as the block ends. The client would swallow it, or lose the id of a job that had started."""
+    interrupts: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, frame: interrupts.append(number))
+    try:
+        yield interrupts
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if interrupts:
+            raise KeyboardInterrupt
+
+
 class _Job:
     def __init__(self, api: Any, job: Any) -> None:
         self._api, self._key = api, {"job_id": job.id, "namespace": job.owner.name}
         self._log: list[str] = []
 
     def _read_log(self) -> None:
-        """Reads what is there so far. Following the log instead would swallow Ctrl-C."""
-        for number, line in enumerate(self._api.fetch_job_logs(**self._key)):
-            if number == len(self._log):
-                self._log.append(line)
-                if line.strip() and not _parcel.is_result_line(line):
-                    _note("  | " + "".join(filter(str.isprintable, line)))
+        """Reads what is there so far, since a stream that follows the log can end before the job does."""
+        with _interrupts_put_off() as interrupts:
+            lines = list(itertools.takewhile(lambda _: not interrupts, self._api.fetch_job_logs(**self._key)))
+        for line in lines[len(self._log) :]:
+            self._log.append(line)
+            if line.strip() and not _parcel.is_result_line(line):
+                _note("  | " + "".join(filter(str.isprintable, line)))
 
     def wait(self) -> BenchResult:
         while (status := self._api.inspect_job(**self._key).status).stage not in _FINAL_STAGES:
@@ -148,19 +165,22 @@ def measure(options: argparse.Namespace, kernel_ids: Sequence[str]) -> BenchResu
     if not re.fullmatch(r"\w[\w.-]*", namespace):
         raise ValueError(f"{namespace!r} is not the name of a user or an organisation")
 
-    started = api.run_job(
-        image=IMAGE,
-        command=command,
-        env=request,
-        secrets={"HF_TOKEN": token},
-        flavor=options.remote,
-        timeout=timeout,
-        namespace=namespace,
-    )
-    job = _Job(api, started)
+    job = None
     try:
+        with _interrupts_put_off():
+            started = api.run_job(
+                image=IMAGE,
+                command=command,
+                env=request,
+                secrets={"HF_TOKEN": token},
+                flavor=options.remote,
+                timeout=timeout,
+                namespace=namespace,
+            )
+            job = _Job(api, started)
         _note(f"Started {started.url}")
         return job.wait()
     except BaseException:  # a job that nobody waits for would still be paid for
-        job.cancel()
+        if job:
+            job.cancel()
         raise

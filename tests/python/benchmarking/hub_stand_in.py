@@ -46,8 +46,8 @@ class Hub(ThreadingHTTPServer):
         self.url, self.folder = f"http://127.0.0.1:{self.server_port}", folder
         self.repositories = {}  # by id, then branch, then path
         self.job = self.namespace = self.process = None
-        self.stage = None  # one that overrides the process's
-        self.on_inspect = lambda: None
+        self.stages = {}  # by namespace; a job that has one here is not run
+        self.on_reading_log = lambda: None
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def close(self):
@@ -57,7 +57,7 @@ class Hub(ThreadingHTTPServer):
 
     def start(self, namespace, job):
         self.namespace, self.job = namespace, job
-        if self.stage:
+        if namespace in self.stages:
             return
         shim = self.folder / "python"
         shim.write_text(PYTHON.format(sys.executable)), shim.chmod(0o755)
@@ -68,7 +68,7 @@ class Hub(ThreadingHTTPServer):
             self.process = subprocess.Popen(job["command"], cwd=self.folder, env=environment, stdout=log, stderr=log)
 
     def describe(self):
-        stage = self.stage or {None: "RUNNING", 0: "COMPLETED"}.get(self.process.poll(), "ERROR")
+        stage = self.stages.get(self.namespace) or {None: "RUNNING", 0: "COMPLETED"}.get(self.process.poll(), "ERROR")
         return {"id": "j1", "owner": {"id": "u", "name": self.namespace, "type": "user"}, "status": {"stage": stage}}
 
     def log(self):
@@ -90,11 +90,12 @@ class Hub(ThreadingHTTPServer):
             case "POST", [namespace]:
                 self.start(namespace, json.loads(body))
             case "POST", [self.namespace, "j1", "cancel"]:
-                self.stage = "CANCELED"
+                self.stages[self.namespace] = "CANCELED"
             case "GET", [self.namespace, "j1", "logs"]:
+                self.on_reading_log()
                 return self.log()
             case "GET", [self.namespace, "j1"]:
-                self.on_inspect()
+                pass
             case _:
                 raise KeyError(path)
         return self.describe()

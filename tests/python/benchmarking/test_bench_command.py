@@ -5,6 +5,7 @@ import io
 import json
 import os
 import pty
+import re
 import statistics
 import subprocess
 import sys
@@ -163,6 +164,14 @@ def test_a_bench_file_holds_one_bench(kiln_bench, write):
     kiln_bench("run -k torch absent.py").assert_refused("no file absent.py")
 
 
+def test_the_manuals_bench_file_and_first_command(kiln_bench, write):
+    manual = (ROOT / "docs/benchmarking.md").read_text()
+    source = write("b.py", re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1])
+    for line in f"run {source} -k torch,kiln --validate", re.search("^kiln bench (quick .*)", manual, re.MULTILINE)[1]:
+        done = kiln_bench(f"{line} -n 3 --no-metrics")
+        assert done.status == 0 and "validation: 2 of 2 passed" in done.out, done.err
+
+
 def test_list(kiln_bench, write):
     assert kiln_bench("list", write("a.py", DOUBLE + "def _hidden(): pass")).out == "f\n"
     source = """
@@ -245,13 +254,14 @@ def test_progress(monkeypatch):
     now = [0]
     monkeypatch.setattr("time.monotonic", lambda: now[0])
     pipe, terminal = io.StringIO(), type("Terminal", (io.StringIO,), {"isatty": lambda self: True})()
-    for progress in Progress(pipe, 2), Progress(terminal, 2):
-        progress.next_point() if now[0] == 0 else None
+    for stream in pipe, terminal:
+        progress = Progress(stream, 2)
+        progress.next_point()
         now[0] += 10
         progress.within_point(0.5)
         progress.next_point()
     assert pipe.getvalue() == "measured point 2 of 2\n"
-    assert terminal.getvalue() == "\r[######..................] point 1 of 2"
+    assert terminal.getvalue() == "\r[##################......] point 2 of 2"
 
 
 @pytest.mark.parametrize(("no_color", "colored"), [("", True), ("1", False)])

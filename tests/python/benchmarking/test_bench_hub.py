@@ -8,7 +8,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
@@ -125,24 +124,20 @@ def test_a_remote_job(hub, write):
 
 
 def test_a_failed_job_then_ctrl_c(hub):
-    hub.stage = "ERROR"
+    hub.stages = {"me-myself": "ERROR", "second": "RUNNING"}
     (hub.folder / "log").write_text("kiln: cannot load 'a.py'\n")
-    polled = threading.Event()
 
-    def fail_the_first_job_only():
-        if hub.namespace == "second" and hub.stage == "ERROR":
-            hub.stage = "SCHEDULING"
-            polled.set()
+    def interrupt_the_second():
+        if hub.namespace == "second":
+            client.send_signal(signal.SIGINT)
 
-    hub.on_inspect = fail_the_first_job_only
+    hub.on_reading_log = interrupt_the_second
     words = [*QUICK, "-k", "torch", *REMOTE]
     commands = json.dumps([words, [*words, "--remote-namespace", "second"]])
-    client = start(hub, "-c", "import signal; signal.signal(2, signal.default_int_handler)" + SESSION, commands)
-    assert polled.wait(120)
-    client.send_signal(signal.SIGINT)
+    client = start(hub, "-c", SESSION, commands)
     failed, interrupted = json.loads(client.communicate(timeout=120)[0])
     assert failed[0] == 1 and "me-myself" in failed[2] and "ended as ERROR: cannot load 'a.py'" in failed[2]
-    assert (interrupted[0], hub.stage) == (130, "CANCELED")
+    assert (interrupted[0], hub.stages["second"]) == (130, "CANCELED")
 
 
 def test_what_is_sent_has_a_limit(tmp_path):

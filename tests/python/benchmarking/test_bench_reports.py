@@ -14,7 +14,8 @@ import kiln
 from kiln.bench import BenchResult, DeviceInfo, Failure, KernelResult
 
 ODD = '<img src=x onerror="document.title=1">&amp;'
-BROWSER = next(filter(None, map(shutil.which, ["chromium", "google-chrome", "chromium-browser"])), None)
+C_PROGRAM = Path(kiln.__file__).with_name("kiln")
+BROWSER = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
 
 # The page itself may run no script, so this one frames it and reports what the browser made of it.
 INSPECTOR = """<iframe src="report.html" width="1000" height="800"></iframe><pre></pre><script>
@@ -45,7 +46,7 @@ def sweep(slowdown=1.0, gpu="NVIDIA H100"):
     return BenchResult(ODD, results, DeviceInfo(gpu), failures=[Failure("broken", {"N": 4}, "</table>")])
 
 
-def command(*words, program=(Path(kiln.__file__).with_name("kiln"),)):
+def command(*words, program=(C_PROGRAM,)):
     return subprocess.run([*program, "bench", *words], capture_output=True, text=True)
 
 
