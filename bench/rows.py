@@ -78,7 +78,7 @@ def gradients(out: Tensor, inputs: list[Tensor], upstream: Tensor) -> tuple[Tens
 def prepare(setup: Setup, case: Case, my_turn: list[bool]) -> Function | None:
     """Compiles the kernels of both contenders. Each tunes them later, when it has the GPU to itself."""
 
-    def inductor_for_later(graph: torch.fx.GraphModule, examples: list[Tensor]) -> Function:
+    def inductor_for_later(graph: torch.fx.GraphModule, examples: list[Tensor]) -> Any:
         compiled = torch._dynamo.lookup_backend("inductor")(graph, examples)
         return lambda *inputs: (compiled if my_turn else graph)(*inputs)
 

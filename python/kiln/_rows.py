@@ -263,7 +263,7 @@ def activation(x: Array, name: Activation, up: Array | None = None, **options: U
         if getattr(x, "requires_grad", False):
             from kiln._gated import GatedHalves
 
-            return cast(Array, GatedHalves.apply(x, name, with_defaults(options)))
+            return cast(Array, GatedHalves.apply(x, name, with_defaults(options)))  # type: ignore[no-untyped-call]
         gate, up = gate[..., : shape[-1] // 2], gate[..., shape[-1] // 2 :]
     result: Array = run("activation", x, {"x": gate, "up": up, "activation": name}, options)["out"]
     return result

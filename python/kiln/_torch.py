@@ -102,7 +102,7 @@ def adopt(exchange_api: object) -> None:
         dtypes={name: getattr(torch, name) for name in _DTYPES},
         dtype_names={getattr(torch, name): name for name in _DTYPES},
         rules=RULES,
-        apply=super(torch.autograd.Function, KilnOperation).apply,  # type: ignore[attr-defined]  # less torch.func's part
+        apply=super(torch.autograd.Function, KilnOperation).apply,  # without the part for torch.func
         forward_ad=forward_ad,
         grad_enabled=torch.is_grad_enabled,
         autocasting=torch._C._is_any_autocast_enabled,

@@ -59,7 +59,7 @@ def test_opcheck(name, device):
         torch.library.opcheck(operator, tuple(fresh))
 
 
-@pytest.mark.parametrize("name", SAMPLE)
+@pytest.mark.parametrize("name", ["rmsnorm_prenorm", "cross_entropy", "rotary_positions", "swiglu"])
 def test_one_graph_serves_every_shape(name, device):
     case, counter = CASES[name], CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(lambda *inputs: case.ours(*inputs), fullgraph=True, dynamic=True, backend=counter)

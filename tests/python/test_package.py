@@ -33,7 +33,7 @@ def test_pip_install(tmp_path):
     assert kiln.__version__ in run_python(tmp_path / "bin/kiln", "info", **there)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/gemm.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/gemm.md", "docs/python.md", "docs/pytorch.md"])
 def test_examples_print_what_they_say(page, distilgpt2, capsys):
     code = "".join(re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL))
     promised = re.findall(r"print\(.*\)  # (.*)", code)
