@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_SOURCE_BYTES = 16 << 20, TOOLKITS = 4 };
+enum { MAX_SOURCE_BYTES = 16 << 20, OWN_OPTIONS = 5 };
 
 /* Only the compiler knows a function's parameters. This has it spell them out in the mangled name of another kernel, as
  * a number for each: 1000 for a pointer, plus 100 times the kind, plus the size. */
@@ -29,40 +29,27 @@ static const char describer[] =
 
 /* NVRTC has no C library, but kernels often include these for names that it has built in. */
 static const char integers[] =
-    "typedef signed char int8_t; typedef short int16_t; typedef int int32_t; typedef long int64_t;\n"
+    "typedef signed char int8_t; typedef short int16_t; typedef int int32_t; typedef long long int64_t;\n"
     "typedef unsigned char uint8_t; typedef unsigned short uint16_t; typedef unsigned uint32_t;\n"
-    "typedef unsigned long uint64_t; typedef unsigned long uintptr_t;\n";
+    "typedef unsigned long long uint64_t; typedef uint64_t uintptr_t;\n";
 static const char mathematics[] = "#ifndef INFINITY\n#define INFINITY __int_as_float(0x7f800000)\n#endif\n";
+static const char limits[] =
+    "#define FLT_MAX 0x1.fffffep127f\n#define FLT_MIN 0x1p-126f\n#define FLT_EPSILON 0x1p-23f\n";
 static const struct {
   const char *name, *text;
 } headers[] = {{"stdint.h", integers}, {"cstdint", integers}, {"math.h", mathematics}, {"cmath", mathematics},
+               {"float.h", limits},    {"cfloat", limits},    {"stdlib.h", ""},        {"cstdlib", ""},
                {"stdio.h", ""},        {"cstdio", ""},        {"stddef.h", ""},        {"cstddef", ""}};
 
-static int folder_length(const char *path) {
-  const char *slash = strrchr(path, '/');
-  return slash ? (int)(slash - path) + 1 : 0;
-}
-
-/* Where the toolkit's headers may be: beside NVRTC, as in pip's two layouts, or in an installed toolkit. */
-static int add_own_options(const kiln_guest_source *source, const char *nvrtc, char **options) {
-  const char *home = kiln_environment("CUDA_HOME");
-  char *toolkits[TOOLKITS] = {kiln_format("%.*s..", folder_length(nvrtc), nvrtc),
-                              kiln_format("%.*s../../cuda_runtime", folder_length(nvrtc), nvrtc),
-                              kiln_format("%s", home ? home : "/usr/local/cuda"), kiln_format("/usr")};
-  int count = 0;
-  options[count++] = kiln_format("-arch=sm_%d%s", source->arch, source->arch == 90 ? "a" : "");
-  options[count++] = kiln_format("-std=c++20");
-  options[count++] = kiln_format("-I%.*s.", folder_length(source->path), source->path);
-  for (int i = 0; i < TOOLKITS; i++) {
-    char *sign = toolkits[i] ? kiln_format("%s/include/cuda_fp16.h", toolkits[i]) : NULL;
-    if (sign && (i >= 2 || folder_length(nvrtc)) && kiln_file_exists(sign)) {
-      options[count++] = kiln_format("-I%s/include", toolkits[i]);
-      options[count++] = kiln_format("-I%s/include/cccl", toolkits[i]);
-    }
-    free(sign);
-    free(toolkits[i]);
-  }
-  return count;
+/* They go after the caller's, so an installed toolkit is searched last. One that memory ran out for is NULL. */
+static void make_own_options(const kiln_guest_source *source, char *options[OWN_OPTIONS]) {
+  const char *slash = strrchr(source->path, '/'), *home = kiln_environment("CUDA_HOME");
+  if (!home) home = "/usr/local/cuda";
+  options[0] = kiln_format("-arch=sm_%d%s", source->arch, source->arch == 90 ? "a" : "");
+  options[1] = kiln_format("-std=c++20");
+  options[2] = kiln_format("-I%.*s.", slash ? (int)(slash - source->path) + 1 : 0, source->path);
+  options[3] = kiln_format("-I%s/include", home);
+  options[4] = kiln_format("-I%s/include/cccl", home);
 }
 
 /* Cuts NVRTC's log down to its first error. One that is in no file is in the function's name. */
@@ -78,23 +65,22 @@ static kiln_status explain_failure(const kiln_guest_source *source) {
 }
 
 static kiln_status compile(const kiln_guest_source *source, const char *text, kiln_nvrtc_output *binary) {
-  kiln_nvrtc_info nvrtc;
-  KILN_TRY(kiln_nvrtc_open(&nvrtc));
-  char *own[3 + 2 * TOOLKITS];
-  int own_count = add_own_options(source, nvrtc.path, own), count = 0;
+  char *own[OWN_OPTIONS];
+  make_own_options(source, own);
   char *whole = kiln_format("%s%s", text, describer);
   char *description = kiln_format("kiln_guest::show<decltype(kiln_guest::describe(&%s))>", source->function);
   bool made = whole && description;
 
-  const char *options[KILN_COUNT(own) + KILN_MAX_GUEST_OPTIONS];
-  for (int i = 0; i < own_count; i++) made &= (options[count++] = own[i]) != NULL;
+  const char *options[KILN_MAX_GUEST_OPTIONS + OWN_OPTIONS];
+  int count = 0;
   for (int i = 0; i < source->option_count; i++) options[count++] = source->options[i];
+  for (int i = 0; i < OWN_OPTIONS; i++) made &= (options[count++] = own[i]) != NULL;
   const char *names[1 + KILN_COUNT(headers)] = {source->path}, *texts[1 + KILN_COUNT(headers)] = {whole};
   for (int i = 0; i < KILN_COUNT(headers); i++) names[1 + i] = headers[i].name, texts[1 + i] = headers[i].text;
   kiln_nvrtc_files files = {names, texts, KILN_COUNT(names), (const char *[]){source->function, description}, 2};
 
   kiln_status status = made ? kiln_nvrtc_compile(files, options, count, binary) : KILN_NO_MEMORY();
-  for (int i = 0; i < own_count; i++) free(own[i]);
+  for (int i = 0; i < OWN_OPTIONS; i++) free(own[i]);
   free(whole);
   free(description);
   return status == KILN_COMPILE_ERROR ? explain_failure(source) : status;

@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
   const char *path;
   const char *function;       /* as C++ would name it: "scale", or "ns::scale<float, 4>" */
-  const char *const *options; /* NVRTC's, such as -D and -I. The toolkit's headers are found without them. */
+  const char *const *options; /* NVRTC's, such as -D and -I. An installed toolkit's headers need none. */
   int option_count;
   int arch;
 } kiln_guest_source;

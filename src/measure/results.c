@@ -19,7 +19,7 @@ static kiln_status expect(bool met, const char *key, const json_t *value, const 
 static kiln_status read_string(const json_t *object, const char *key, const char **text) {
   const json_t *value = json_object_get(object, key);
   *text = json_string_value(value);
-  return expect(*text, key, value, "a string");
+  return *text ? KILN_OK : KILN_FAIL(KILN_INVALID, "%s is %s; it must be a string", key, kiln_json_text_of(value).text);
 }
 
 /* Gives NULL for one that is missing or null. */

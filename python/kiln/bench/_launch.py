@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from kiln import _native
+from kiln._nvrtc import wheel_folders
 from kiln.bench._expressions import Params, evaluate, names_in, split, whole
 from kiln.bench._runtimes import current_stream
 
@@ -32,6 +33,14 @@ def _dimensions(extent: Extent, params: Params, what: str) -> tuple[int, ...]:
     if not 1 <= len(sizes) <= 3 or max(sizes) >= 2**31:
         raise ValueError(f"the kernel needs {what}: one to three sizes, each under 2^31")
     return (*sizes, 1, 1)[:3]
+
+
+def _wheel_includes() -> list[str]:
+    """The toolkit's headers, where pip has put them beside NVRTC: in one package for CUDA 13, and several for 12."""
+    twelve = (torch.version.cuda or "").startswith("12")
+    packages = ("cuda_runtime", "cuda_nvcc", "cuda_cccl") if twelve else ("cu13",)
+    folders = (Path(folder).parents[1] / package / "include" for folder in wheel_folders() for package in packages)
+    return [f"-I{each}" for folder in folders for each in (folder, folder / "cccl") if each.is_dir()]
 
 
 @dataclass(frozen=True)
@@ -72,7 +81,7 @@ class CudaFunction:
         defines = {
             key: int(value) if isinstance(value, bool) else value for key, value in launch.values(params).items()
         }
-        options = [f"-D{key}={value}" for key, value in defines.items()]
+        options = [f"-D{key}={value}" for key, value in defines.items()] + _wheel_includes()
         self._guest, self._parameters = _native.compile_guest(os.fsencode(path), name, options, arch)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> None:

@@ -17,13 +17,14 @@ EXAMPLE = ROOT / "examples/vector_add"
 SOURCE = """
     #include <cstdint>
     #include <cuda_fp16.h>
+    #include <float.h>
     #include <stdio.h>
     #include "beside.h"
     namespace ops {
     template <class T, int STEP>
     __global__ void scale(const T *__restrict__ x, __half *y, int64_t n, float by, bool on) {
       extern __shared__ float staged[];
-      static_assert(WIDTH == 2 * STEP && sizeof(WORD) == 2);
+      static_assert(WIDTH == 2 * STEP && sizeof(WORD) == 2 && FLT_MAX > 3e38);
       int i = (blockIdx.y * gridDim.x + blockIdx.x) * blockDim.x + threadIdx.x;
       if (i >= n) return;
       staged[LAST - threadIdx.x] = x[i];
