@@ -83,7 +83,8 @@ static kiln_status add_operator(kiln_operator op, const kiln_target *target, int
 
 static kiln_status add_family(const kiln_family *family, const char *pattern) {
   kiln_recipe recipe;
-  if (kiln_recipe_parse_line(&recipe, family->operation, "") != KILN_OK) return KILN_OK; /* it is made of the others */
+  if (family->operation->stepwise || kiln_recipe_parse_line(&recipe, family->operation, "") != KILN_OK)
+    return KILN_OK; /* it is made of the others */
   int count = kiln_family_operator_count(family);
   for (int t = 0; t < KILN_COUNT(target_names); t++) {
     const kiln_target *target = NULL;

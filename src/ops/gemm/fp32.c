@@ -64,7 +64,8 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
   kiln_program program;
   KILN_TRY(kiln_program_build(&program, args));
   kiln_program_bind(&program, false, &kernel, &params.epilogue);
-  return kiln_job_launch(job, &kernel, kiln_looping_blocks(call, tile_count(call, side)), &params);
+  return kiln_job_launch(job, &kernel,
+                         kiln_min(tile_count(call, side), kiln_resident_blocks(call, kernel.blocks_per_sm)), &params);
 }
 
 const kiln_family kiln_gemm_fp32 = {
