@@ -46,6 +46,9 @@ static PyObject *function_arguments(PyObject *call) {
 }
 
 bool autograd_record(PyObject *operation, PyObject *fields, PyObject *options, PyObject *execute) {
+  if (was(PyObject_CallNoArgs(torch.transforming), Py_True))
+    PyErr_Format(PyExc_NotImplementedError, "%U cannot be used under a transform of torch.func", operation);
+  if (PyErr_Occurred()) return false;
   PyObject *rule = PyDict_GetItem(options, torch.name.rule);
   if (!rule || rule == Py_None) rule = PyDict_GetItem(torch.rules, operation);
   PyObject *call = Py_BuildValue("OOOOO{}[]", operation, fields, options, execute, rule);

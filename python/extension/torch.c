@@ -15,7 +15,8 @@ static const named_object attributes[] = {
     {"dtypes", &torch.dtypes},             {"dtype_names", &torch.dtype_names},   {"rules", &torch.rules},
     {"apply", &torch.apply},               {"forward_ad", &torch.forward_ad},     {"grad_enabled", &torch.grad_enabled},
     {"autocasting", &torch.autocasting},   {"mode_count", &torch.mode_count},     {"tracing", &torch.tracing},
-    {"current_gpu", &torch.current_gpu},   {"empty_on_cpu", &torch.empty_on_cpu}, {"empty_on_gpu", &torch.empty_on_gpu}};
+    {"current_gpu", &torch.current_gpu},   {"empty_on_cpu", &torch.empty_on_cpu}, {"empty_on_gpu", &torch.empty_on_gpu},
+    {"transforming", &torch.transforming}};
 
 static const named_object names[] = {
     {"requires_grad", &torch.name.requires_grad}, {"is_neg", &torch.name.is_neg},     {"dtype", &torch.name.dtype},

@@ -7,7 +7,7 @@
 /* The attributes of the object that adopt_torch() was given, which kiln/_torch.py describes, and the names of other
  * attributes that calls look up. They are kept for the life of the process. */
 typedef struct {
-  PyObject *library, *tensor_type, *parameter_type, *dtypes, *dtype_names, *rules, *apply, *forward_ad;
+  PyObject *library, *tensor_type, *parameter_type, *dtypes, *dtype_names, *rules, *apply, *forward_ad, *transforming;
   PyObject *grad_enabled, *autocasting, *mode_count, *tracing, *current_gpu, *empty_on_cpu, *empty_on_gpu;
   const DLPackExchangeAPI *exchange; /* NULL before PyTorch 2.10 */
   struct {

@@ -104,6 +104,7 @@ def adopt(exchange_api: object) -> None:
         rules=RULES,
         apply=super(torch.autograd.Function, KilnOperation).apply,  # without the part for torch.func
         forward_ad=forward_ad,
+        transforming=torch._C._are_functorch_transforms_active,
         grad_enabled=torch.is_grad_enabled,
         autocasting=torch._C._is_any_autocast_enabled,
         mode_count=torch._C._len_torch_dispatch_stack,

@@ -128,6 +128,8 @@ def test_gradients_that_kiln_lacks_are_refused_not_dropped():
         kiln.add(x, x, out=torch.empty_like(x))
     with pytest.raises(RuntimeError, match=r"softmax_backward: \w+ requires a gradient"):
         torch.autograd.grad(kiln.softmax(x).sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match=r"softmax cannot be used under a transform of torch\.func"):
+        torch.func.grad(lambda x: kiln.softmax(x).sum())(x)
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="x has a tangent"):
         kiln.softmax(forward_ad.make_dual(x.detach(), x.detach()))
 
