@@ -80,7 +80,8 @@ def job(case: Case, setup: Setup, await_turn: Callable[[], None]) -> Iterator[Ro
         yield {**row, "failed": f"its error is {row['error']:.3g}, and the peer's {row['peer_error']:.3g}"}
         return
     ours, theirs = (
-        timing.eager([partial(step, model, way, *given) for given in sets]) for way in (model.through_kiln, peer)
+        timing.graphed(setup.device, [partial(step, model, way, *given) for given in sets])
+        for way in (model.through_kiln, peer)
     )
     times = timing.compare(setup.device, ours, theirs)
     flops = 6 * case.tokens * (model.first.weight.numel() + model.second.weight.numel())

@@ -118,6 +118,7 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
                                          {"A_TRANSPOSED", plan.a_transposed},
                                          {"B_TRANSPOSED", plan.b_transposed},
                                          {"PRODUCTS", plan.products},
+                                         {"FP8_STEPS", plan.fp8_steps},
                                          {"BLOCK_SCALE_A", kiln_tensor_present(&args->block_scale_a)},
                                          {"BLOCK_SCALE_B", kiln_tensor_present(&args->block_scale_b)},
                                          {"STORES", program.store_count},

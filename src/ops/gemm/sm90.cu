@@ -107,10 +107,10 @@ DEVICE void start_slab(storage *shared, u32 stage, int slab, float *sums, bool k
   }
 }
 
-/* Sums a tile in the tensor cores, with one step always in flight. Once all are issued, it may pass the turn on. */
-DEVICE void multiply(const gemm_sm90_params *p, storage *shared, ring_position *next, int first_slab, int next_consumer,
+/* Sums some steps in the tensor cores, with one always in flight. Once all are issued, it may pass the turn on. */
+DEVICE void multiply(storage *shared, ring_position *next, int steps, int first_slab, int next_consumer,
                      float sums[SLABS][SUMS]) {
-  int step = 0, steps = step_boundary(p, 1) - step_boundary(p, 0);
+  int step = 0;
   u32 in_flight = 0;
   ROLLED do { /* a loop that might not run would make the compiler copy the sums, and so wait for them */
     ring_wait(shared->ring, *next);
@@ -149,10 +149,20 @@ DEVICE block_scales load_block_scales(const gemm_sm90_params *p, place at, int s
   return scales;
 }
 
-/* The tensor cores keep only about 14 bits of an fp8 sum, so each step is added to the total by ordinary arithmetic. */
+/* The tensor cores keep only about 14 bits of an fp8 sum, so it is added to the total by ordinary arithmetic, after
+ * every FP8_STEPS steps. */
+DEVICE void multiply_fp8_in_runs(const gemm_sm90_params *p, storage *shared, ring_position *next, int first_slab,
+                                 float sums[SLABS][SUMS]) {
+  ROLLED for (int left = own_steps(p); left > 0; left -= FP8_STEPS) {
+    float part[SLABS][SUMS];
+    multiply(shared, next, min_int(left, FP8_STEPS), first_slab, -1, part);
+    UNROLL for (int i = 0; i < SLABS * SUMS; i++) sums[i / SUMS][i % SUMS] += part[i / SUMS][i % SUMS];
+  }
+}
+
+/* The same after every step and slab, which takes fewer registers and allows block scales. */
 DEVICE void multiply_fp8(const gemm_sm90_params *p, storage *shared, ring_position *next, int first_slab, place at,
                          float sums[SLABS][SUMS]) {
-  UNROLL for (int i = 0; i < SLABS * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
   block_scales coming = load_block_scales(p, at, step_boundary(p, 0));
   ROLLED for (int step = step_boundary(p, 0); step < step_boundary(p, 1); step++, ring_advance(next, STAGES)) {
     float scales[SLABS][2];
@@ -223,10 +233,14 @@ DEVICE void consume(const gemm_sm90_params *p, storage *shared, int warp) {
     }
 
     float sums[SLABS][SUMS];
-    if (OPERAND_BYTES == 1)
+    UNROLL for (int i = 0; i < SLABS * SUMS && OPERAND_BYTES == 1; i++) sums[i / SUMS][i % SUMS] = 0;
+    if (FP8_STEPS > 1)
+      multiply_fp8_in_runs(p, shared, &next, first_slab, sums);
+    else if (FP8_STEPS == 1)
       multiply_fp8(p, shared, &next, first_slab, at, sums);
     else
-      multiply(p, shared, &next, first_slab, in_turns && tile + tile_stride() < p->tiles ? 1 - consumer : -1, sums);
+      multiply(shared, &next, own_steps(p), first_slab, in_turns && tile + tile_stride() < p->tiles ? 1 - consumer : -1,
+               sums);
     if (SPLIT_K > 1 && !gather_partials(shared, warp, &split_parity, sums)) continue;
     if (OPERAND_BYTES == 1) fetch_batch(p, at, 0, &inputs);
     finish_rows(p, &way, at, &inputs, sums);

@@ -16,6 +16,7 @@ typedef struct {
   kiln_tensor a, b[2]; /* [B, M, K] and [B, N, K] */
   bool a_transposed, b_transposed;
   int operand_bytes, products;
+  int fp8_steps; /* how many the tensor cores may sum by themselves; 0 for other operands */
   int64_t m, n, steps, tiles_m, tiles_n, tiles; /* tiles are a cluster's */
   int cluster, blocks_per_sm;
   int64_t clusters; /* in the grid */

@@ -63,5 +63,6 @@ DEVICE place locate(const gemm_sm90_params *p, int tile) {
 DEVICE int step_boundary(const gemm_sm90_params *p, int end) {
   return (rank_among(SPLIT_K) + end) * p->steps / SPLIT_K;
 }
+DEVICE int own_steps(const gemm_sm90_params *p) { return step_boundary(p, 1) - step_boundary(p, 0); }
 
 #endif

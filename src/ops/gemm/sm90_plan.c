@@ -21,6 +21,18 @@ bool kiln_gemm_sm90_reads(const kiln_call *call, const kiln_tensor *operand) {
          (readable(operand, false) || readable(operand, true));
 }
 
+static int slabs_of(const gemm_knobs *k) {
+  return k->tile_m / GEMM_SLAB / (k->schedule == GEMM_PING_PONG ? 1 : k->consumers);
+}
+
+/* What four steps lose is far below the rounding of a bfloat16 result, but would show in any other. */
+static int fp8_steps(const kiln_gemm_args *args, const gemm_knobs *k) {
+  if (!kiln_dtype_in(args->a.dtype, KILN_FP8S)) return 0;
+  bool scaled = kiln_tensor_present(&args->block_scale_a) || kiln_tensor_present(&args->block_scale_b);
+  bool coarse = args->out.dtype == KILN_BFLOAT16 && !args->epilogue;
+  return coarse && !scaled && slabs_of(k) == 1 ? 4 : 1;
+}
+
 void kiln_gemm_sm90_plan(gemm_plan *plan, const kiln_call *call, const gemm_knobs *k) {
   const kiln_gemm_args *args = kiln_call_args(call);
   *(k->swap ? &plan->b[0] : &plan->a) = args->a;
@@ -30,6 +42,7 @@ void kiln_gemm_sm90_plan(gemm_plan *plan, const kiln_call *call, const gemm_knob
   plan->a_transposed = !kiln_tensor_mappable(&plan->a);
   plan->b_transposed = !kiln_tensor_mappable(&plan->b[0]);
   plan->operand_bytes = kiln_dtype_size(args->a.dtype);
+  plan->fp8_steps = fp8_steps(args, k);
 
   plan->m = plan->a.shape[1];
   plan->n = plan->b[0].shape[1];
@@ -49,10 +62,6 @@ void kiln_gemm_sm90_plan(gemm_plan *plan, const kiln_call *call, const gemm_knob
 }
 
 /* ---- Registers ---- */
-
-static int slabs_of(const gemm_knobs *k) {
-  return k->tile_m / GEMM_SLAB / (k->schedule == GEMM_PING_PONG ? 1 : k->consumers);
-}
 
 static int spare_registers(const gemm_knobs *k) {
   int registers = k->schedule == GEMM_LIGHT ? 168 : k->consumers == 3 ? 160 : 240;
@@ -88,7 +97,7 @@ gemm_pieces kiln_gemm_sm90_pieces(const gemm_knobs *k, int columns, const kiln_k
   gemm_pieces best = {0};
   for (int piece = columns; piece >= (best.columns ? 32 : 16); piece = (int)kiln_round_up_power(piece) / 2) {
     int room = spare_registers(k) - piece / 16 * need.working, pieces = slabs_of(k) * columns / piece;
-    if (columns % piece || room < piece / 16 * need.fetched) continue;
+    if (columns % piece || (need.fetched && piece > 128) || room < piece / 16 * need.fetched) continue;
     int most = need.fetched ? room / (piece / 16 * need.fetched) : pieces, batches = (int)kiln_ceil_div(pieces, most);
     if (!best.columns || batches < best.batches)
       best = (gemm_pieces){piece, (int)kiln_ceil_div(pieces, batches), batches};
