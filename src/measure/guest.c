@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_SOURCE_BYTES = 16 << 20, OWN_OPTIONS = 5 };
+enum { MAX_SOURCE_BYTES = 16 << 20, OWN_OPTIONS = 6 };
 
 /* Only the compiler knows a function's parameters. This has it spell them out in the mangled name of another kernel, as
  * a number for each: 1000 for a pointer, plus 100 times the kind, plus the size. */
@@ -50,6 +50,8 @@ static void make_own_options(const kiln_guest_source *source, char *options[OWN_
   options[2] = kiln_format("-I%.*s.", slash ? (int)(slash - source->path) + 1 : 0, source->path);
   options[3] = kiln_format("-I%s/include", home);
   options[4] = kiln_format("-I%s/include/cccl", home);
+  options[5] =
+      kiln_format("-default-device"); /* or NVRTC refuses headers, such as cuda.h, that declare host functions */
 }
 
 /* Cuts NVRTC's log down to its first error. One that is in no file is in the function's name. */
