@@ -87,14 +87,18 @@ def agreement(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
         yield row | {"margin_used": abs(kiln_us - exact) / max(1, 0.03 * exact)}
 
 
+def verdict(bench: Bench, kernel: str) -> Row:
+    """The kernel is compiled and loaded twice, as two rivals would be."""
+    result = bench.run([kernel, kernel, kernel.replace("<100>", "<103>")], collect_metrics=False).to_dict()
+    first, same, slower = result["results"]
+    row = {"name": bench.name, "kiln_us": first["median_ms"] * 1e3}
+    row |= {"itself": same["verdict"]["outcome"], "itself_ratio": same["verdict"]["ratio"]}
+    return row | {"longer": slower["verdict"]["outcome"], "longer_ratio": slower["verdict"]["ratio"]}
+
+
 def verdicts(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
     await_turn()
-    for bench, kernel in chain(5000), copy(1 << 24):
-        result = bench.run([kernel, kernel, kernel.replace("<100>", "<103>")], collect_metrics=False).to_dict()
-        first, same, slower = result["results"]
-        row = {"name": bench.name, "kiln_us": first["median_ms"] * 1e3}
-        row |= {"itself": same["verdict"]["outcome"], "itself_ratio": same["verdict"]["ratio"]}
-        yield row | {"longer": slower["verdict"]["outcome"], "longer_ratio": slower["verdict"]["ratio"]}
+    return (verdict(*case) for case in (chain(300), chain(10_000), copy(1 << 24)))
 
 
 def patience(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:

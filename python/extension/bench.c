@@ -66,9 +66,10 @@ static PyObject *outcome_of(const kiln_runner *runner, int samples) {
     if (!sample || PyList_SetItem(seconds, i, sample) < 0) Py_CLEAR(seconds);
   }
   const kiln_utilization *busy = &runner->utilization;
-  return Py_BuildValue("{sN sd sd si sN sN s(ddi)}", "seconds", seconds, "host_seconds", runner->host_seconds, "hertz",
-                       runner->hertz, "dropped", runner->dropped, "waits", PyBool_FromLong(runner->waits), "idle",
-                       PyBool_FromLong(runner->idle), "utilization", busy->mean, busy->peak, busy->samples);
+  return Py_BuildValue("{sN sd sd si sN sN sN s(ddi)}", "seconds", seconds, "host_seconds", runner->host_seconds,
+                       "hertz", runner->hertz, "dropped", runner->dropped, "waits", PyBool_FromLong(runner->waits),
+                       "idle", PyBool_FromLong(runner->idle), "strays", PyBool_FromLong(runner->strays), "utilization",
+                       busy->mean, busy->peak, busy->samples);
 }
 
 static PyObject *run_race(const kiln_race *race, kiln_runner *runners, int count) {

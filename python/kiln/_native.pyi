@@ -121,6 +121,7 @@ class _Lap(TypedDict):
     dropped: int
     waits: bool
     idle: bool
+    strays: bool
     utilization: tuple[float, float, int]  # the mean, the peak, and how many samples
 
 def race(

@@ -84,7 +84,9 @@ kiln_status kiln_gate_time(const kiln_gate *gate, const kiln_burst *burst, kiln_
   KILN_TRY(enqueue_burst(gate, burst, passage));
   KILN_TRY(KILN_CUDA(cuStreamSynchronize, gate->stream));
   /* Work that was left on another stream must not run into the next burst. */
+  double finished = kiln_seconds();
   KILN_TRY(kiln_driver_status(kiln_driver.cuCtxSynchronize(), "cuCtxSynchronize"));
+  passage->stray_seconds = kiln_seconds() - finished;
 
   clock_reading reading;
   KILN_TRY(kiln_copy(&reading, KILN_CPU, gate->reading, gate->device, sizeof reading, gate->stream));

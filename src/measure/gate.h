@@ -39,6 +39,7 @@ typedef struct {
   double seconds;       /* between a call's events, on average. It includes the events' own cost. */
   double host_seconds;  /* in a call, on average */
   double queue_seconds; /* the host's time for the whole burst. Beyond the hold, the GPU may have waited for it. */
+  double stray_seconds; /* the host's wait for other streams, once this one had finished */
   double hertz;         /* the SMs' clock, just after the last call */
 } kiln_passage;
 

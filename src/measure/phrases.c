@@ -145,4 +145,6 @@ void kiln_phrase_warnings(kiln_text *text, const kiln_result *row) {
     add_item(text, start, "it waits for the GPU, so some of the host's time is counted");
   if (json_is_true(json_object_get(row->entry, "idle")))
     add_item(text, start, "it queues no work on the current stream, so nothing was timed");
+  if (json_is_true(json_object_get(row->entry, "strays")))
+    add_item(text, start, "it leaves work running on another stream, which was not timed");
 }

@@ -8,18 +8,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MAX_HOST_CALLS = 1000, RETAKES = 3, PROBES = 3 };
+enum { MAX_HOST_CALLS = 1000, SERIES = 3, RETAKES = 3, PROBES = 3 };
 
 static const double sample_seconds = 5e-4; /* what a sample's calls should come to, on the busier of host and GPU */
 static const double hold_slack = 1.25, least_hold = 50e-6, probe_hold = 1e-3, longest_hold = 0.1;
 static const double settled_share = 0.02, settled_seconds = 0.1, longest_warm_up = 1;
 static const double throttled_share = 0.9;
+static const double least_stray_seconds = 25e-6; /* beyond what waiting for an idle GPU takes */
 
 typedef struct {
   kiln_runner *runner;
   kiln_burst burst;
   double usual_hertz;
-  double *host_seconds, *hertz; /* of each sample */
+  double *host_seconds, *hertz, *stray_seconds; /* SERIES of them, with a value for each sample */
 } lane;
 
 typedef struct {
@@ -125,6 +126,7 @@ static kiln_status take_sample(const track *t, lane *l, int round) {
   l->runner->seconds[round] = passage.seconds;
   l->host_seconds[round] = l->runner->waits ? 0 : passage.host_seconds;
   l->hertz[round] = passage.hertz;
+  l->stray_seconds[round] = passage.stray_seconds;
   return KILN_OK;
 }
 
@@ -163,6 +165,14 @@ static kiln_status remove_event_cost(const track *t) {
   return KILN_OK;
 }
 
+static void find_strays(const track *t) {
+  double usual = kiln_summarize(t->lanes[t->count - 1].stray_seconds, t->race->samples).median;
+  for (lane *l = t->lanes; l < t->lanes + t->count - 1; l++) {
+    kiln_distribution waits = kiln_distribution_of(l->stray_seconds, t->race->samples);
+    l->runner->strays = t->race->samples > 1 && waits.p10 > usual + least_stray_seconds;
+  }
+}
+
 static kiln_status watch_utilization(const track *t) {
   for (lane *l = t->lanes; l < t->lanes + t->count - 1; l++) {
     kiln_runner *runner = l->runner;
@@ -181,6 +191,7 @@ static kiln_status run_on_gpu(const track *t) {
   kiln_status status = kiln_gate_open(t->gate, race->kernels, race->device, race->stream, race->cold);
   if (status == KILN_OK) status = take_turns(t);
   if (status == KILN_OK) status = remove_event_cost(t);
+  if (status == KILN_OK) find_strays(t);
   if (status == KILN_OK && race->utilization) status = watch_utilization(t);
   kiln_gate_close(t->gate);
   kiln_device_leave(visit);
@@ -195,7 +206,7 @@ kiln_status kiln_race_run(const kiln_race *race, kiln_runner *runners, int count
 
   kiln_gate gate;
   size_t samples = race->samples;
-  double *series = calloc((2 * (size_t)count + 3) * samples, sizeof *series);
+  double *series = calloc((1 + SERIES * ((size_t)count + 1)) * samples, sizeof *series);
   track t = {race, on_gpu ? &gate : NULL, calloc((size_t)count + 1, sizeof(lane)), count + on_gpu};
   kiln_runner empty = {.call = kiln_gate_empty_call, .data = &gate, .seconds = series};
   kiln_status status = series && t.lanes ? KILN_OK : KILN_NO_MEMORY();
@@ -203,8 +214,9 @@ kiln_status kiln_race_run(const kiln_race *race, kiln_runner *runners, int count
     kiln_runner *runner = i < count ? &runners[i] : &empty;
     t.lanes[i] = (lane){.runner = runner,
                         .burst = {.call = runner->call, .data = runner->data, .calls = 1},
-                        .host_seconds = series + (2 * i + 1) * samples,
-                        .hertz = series + (2 * i + 2) * samples};
+                        .host_seconds = series + (SERIES * i + 1) * samples,
+                        .hertz = series + (SERIES * i + 2) * samples,
+                        .stray_seconds = series + (SERIES * i + 3) * samples};
   }
   if (status == KILN_OK) status = on_gpu ? run_on_gpu(&t) : take_turns(&t);
   free(t.lanes);

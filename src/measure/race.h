@@ -21,6 +21,7 @@ typedef struct {
   int dropped;                /* samples that were taken again, since the clock had fallen or the host was late */
   bool waits;                 /* it waits for the GPU, so some of the host's time is in its samples */
   bool idle;                  /* it queues nothing on the stream */
+  bool strays;                /* its work goes on, on other streams, after this one has finished */
   kiln_utilization utilization;
   char error[KILN_RUNNER_ERROR_SIZE]; /* why it dropped out, which does not stop the others; empty if it finished */
 } kiln_runner;

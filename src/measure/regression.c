@@ -47,8 +47,8 @@ static void add_case(kiln_text *text, const char *outcome, const kiln_result *ro
   kiln_phrase_params(text, row->params);
 }
 
-static kiln_status compare_case(const kiln_result *old, const kiln_result *next, kiln_allowance allowance,
-                                kiln_text *text, int *regressions) {
+static kiln_status compare_case(const kiln_result *old, const kiln_result *next, double bias_ms,
+                                kiln_allowance allowance, kiln_text *text, int *regressions) {
   if (!next || !kiln_result_sound(next)) {
     add_case(text, !next ? "MISSING" : next->error ? "FAILED" : "WRONG", old);
     ++*regressions;
@@ -59,7 +59,7 @@ static kiln_status compare_case(const kiln_result *old, const kiln_result *next,
     return KILN_OK;
   }
   kiln_contrast contrast;
-  KILN_TRY(kiln_contrast_of(next->times, old->times, &contrast));
+  KILN_TRY(kiln_contrast_of(next->times, old->times, bias_ms, &contrast));
   if (isinf(contrast.high)) contrast.low = contrast.high = contrast.ratio; /* one sample must not excuse everything */
   contrast.low /= 1 + allowance.drift, contrast.high *= 1 + allowance.drift;
   int sign = kiln_contrast_sign(contrast, allowance.threshold);
@@ -82,7 +82,7 @@ kiln_status kiln_regression_find(const kiln_results *old, const kiln_results *ne
   for (const kiln_result *row = old->rows; row < old->rows + old->count; row++) {
     const kiln_result *match = find(next, row, false);
     if (!match && find(old, row, true)) match = find(next, row, true);
-    KILN_TRY(compare_case(row, match, allowance, text, regressions));
+    KILN_TRY(compare_case(row, match, old->bias_ms, allowance, text, regressions));
     kiln_text_add(text, "\n");
   }
   return text->failed ? KILN_NO_MEMORY() : KILN_OK;

@@ -9,6 +9,8 @@
 enum { MAX_FILE_BYTES = 256 << 20 };
 
 static const double noisy_share = 0.1, least_difference = 0.01, shortest_ms = 1e-12, longest_ms = 1e12;
+/* On an H100, two loads of one kernel have differed by 0.06 us throughout a run. */
+static const double gpu_bias_ms = 1e-4;
 
 static bool absent(const json_t *value) { return !value || json_is_null(value); }
 
@@ -140,11 +142,12 @@ static kiln_status read_heading(kiln_results *results) {
   const json_t *cache = json_object_get(document, "cache");
   const char *state = json_is_string(cache) ? json_string_value(cache) : "";
   results->on_cpu = runtime && strcmp(runtime, "CPU") == 0;
+  results->bias_ms = results->on_cpu ? 0 : gpu_bias_ms;
   results->cold = strcmp(state, "cold") == 0;
   return expect(!cache || results->cold || strcmp(state, "warm") == 0, "cache", cache, "\"warm\" or \"cold\"");
 }
 
-static kiln_status judge_point(kiln_result *first, const kiln_result *end) {
+static kiln_status judge_point(kiln_result *first, const kiln_result *end, double bias_ms) {
   kiln_result *baseline = NULL, *fastest = NULL;
   for (kiln_result *row = first; row < end; row++) {
     if (!kiln_result_sound(row)) continue;
@@ -153,7 +156,7 @@ static kiln_status judge_point(kiln_result *first, const kiln_result *end) {
       continue;
     }
     row->baseline = baseline;
-    KILN_TRY(kiln_contrast_of(row->times, baseline->times, &row->contrast));
+    KILN_TRY(kiln_contrast_of(row->times, baseline->times, bias_ms, &row->contrast));
     fastest->fastest = false;
     if (row->ms.median < fastest->ms.median) fastest = row;
     fastest->fastest = true;
@@ -206,7 +209,8 @@ static kiln_status read_document(kiln_results *results) {
 
   kiln_result *rows = results->rows;
   for (kiln_result *row = rows; row < rows + results->count; row++) {
-    if (row == rows || row->point != row[-1].point) KILN_TRY(judge_point(row, kiln_results_next_point(results, row)));
+    if (row == rows || row->point != row[-1].point)
+      KILN_TRY(judge_point(row, kiln_results_next_point(results, row), results->bias_ms));
     if (!row->error) write_back(row);
   }
   json_object_set_new(results->document, "version", json_integer(KILN_RESULTS_VERSION));

@@ -27,6 +27,7 @@ typedef struct {
   json_t *document;
   const char *name, *device; /* the device is NULL if the document does not say */
   bool on_cpu, cold;
+  double bias_ms;      /* by how much two kernels that are alike may differ in every sample */
   json_t *comparisons; /* validation's, or NULL */
   kiln_result *rows;   /* by point, in the order that they first appear */
   int count, point_count;

@@ -57,7 +57,7 @@ static double median_of_run(kiln_series series, int64_t run, int runs, double *s
   return kiln_summarize(scratch, (int)(end - first)).median;
 }
 
-kiln_status kiln_contrast_of(kiln_series series, kiln_series baseline, kiln_contrast *contrast) {
+kiln_status kiln_contrast_of(kiln_series series, kiln_series baseline, double bias, kiln_contrast *contrast) {
   /* Student's t at 99%, by degrees of freedom. */
   static const double t[RUNS] = {0, 63.657, 9.925, 5.841, 4.604, 4.032, 3.707, 3.499, 3.355, 3.250};
   int runs = (int)kiln_min(RUNS, kiln_min(series.count, baseline.count));
@@ -67,9 +67,11 @@ kiln_status kiln_contrast_of(kiln_series series, kiln_series baseline, kiln_cont
     double time = median_of_run(series, run, runs, scratch);
     logarithms[run] = log(time / median_of_run(baseline, run, runs, scratch));
   }
+  double bias_share = bias / median_of_run(baseline, 0, 1, scratch);
   free(scratch);
   double middle = mean_of(logarithms, runs);
   double reach = runs > 1 ? t[runs - 1] * deviation_of(logarithms, runs) / sqrt(runs) : INFINITY;
+  reach += log1p(bias_share);
   *contrast = (kiln_contrast){exp(middle), exp(middle - reach), exp(middle + reach)};
   return KILN_OK;
 }

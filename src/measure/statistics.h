@@ -33,8 +33,9 @@ typedef struct {
 } kiln_contrast;
 
 /* Each is cut into up to ten runs of samples, whose medians are compared pair by pair. So what two interleaved series
- * suffered together cancels, and neighbouring samples need not be independent. */
-kiln_status kiln_contrast_of(kiln_series series, kiln_series baseline, kiln_contrast *contrast);
+ * suffered together cancels, and neighbouring samples need not be independent. The interval also allows for
+ * `bias`, a time by which all of a series may be off. */
+kiln_status kiln_contrast_of(kiln_series series, kiln_series baseline, double bias, kiln_contrast *contrast);
 
 /* -1 for faster or 1 for slower when the whole interval is beyond `share` of the baseline, and otherwise 0. */
 int kiln_contrast_sign(kiln_contrast contrast, double share);

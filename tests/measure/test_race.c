@@ -26,6 +26,7 @@ static struct {
   kiln_driver_table real;
   double microseconds, held_until;
   int flushes, resets, slow_readings;
+  bool stray_work;
   struct {
     cu_event event;
     double microseconds;
@@ -80,12 +81,18 @@ static cu_result read_clock(void *to, const void *from, size_t bytes, void *stre
   return 0;
 }
 
+static cu_result await_every_stream(void) {
+  if (gpu.stray_work) nanosleep(&(struct timespec){0, 1000000}, NULL);
+  gpu.stray_work = false;
+  return 0;
+}
+
 static cu_result reset_persisting(void) { return gpu.resets++, 0; }
 
 typedef struct {
   double microseconds; /* on the GPU */
   long host_nanoseconds;
-  bool waits;
+  bool waits, strays;
   int fails_after, calls;
 } actor;
 
@@ -94,6 +101,7 @@ static kiln_status act(void *data) {
   if (++a->calls == a->fails_after) return KILN_FAIL(KILN_INVALID, "it gave up");
   if (a->host_nanoseconds) nanosleep(&(struct timespec){0, a->host_nanoseconds}, NULL);
   while (a->waits && kiln_seconds() < gpu.held_until) nanosleep(&(struct timespec){0, 10000}, NULL);
+  gpu.stray_work |= a->strays;
   gpu.microseconds += a->microseconds * (gpu.slow_readings ? 2 : 1);
   return KILN_OK;
 }
@@ -127,7 +135,7 @@ static int script_the_gpu(void **state) {
   kiln_driver.cuEventRecord = record_event, kiln_driver.cuEventElapsedTime = elapsed_time;
   kiln_driver.cuLaunchKernelEx = launch, kiln_driver.cuGraphLaunch = launch_graph;
   kiln_driver.cuStreamBeginCapture = begin_capture, kiln_driver.cuMemcpyAsync = read_clock;
-  kiln_driver.cuCtxResetPersistingL2Cache = reset_persisting;
+  kiln_driver.cuCtxResetPersistingL2Cache = reset_persisting, kiln_driver.cuCtxSynchronize = await_every_stream;
   return 0;
 }
 
@@ -146,13 +154,14 @@ static void neither_events_nor_the_host_nor_a_flush_are_counted(void **state) {
   (void)state;
   if (kiln_gpu_count() == 0) skip();
   for (int cold = 0; cold < 2; cold++) {
-    actor actors[] = {{.microseconds = 2}, {.microseconds = 2, .host_nanoseconds = 50000}, {0}};
+    actor actors[] = {{.microseconds = 2}, {.microseconds = 2, .host_nanoseconds = 50000}, {.strays = true}};
     memset(gpu.marks, 0, sizeof gpu.marks);
     assert_int_equal(run((kiln_race){.cold = cold}, actors, 3), KILN_OK);
     assert_microseconds(0, 2);
     assert_microseconds(1, 2);
     assert_true(runners[1].host_seconds >= 50e-6 && runners[1].hertz == 2e9);
     assert_true(!runners[0].idle && runners[2].idle && gpu.resets >= 3 * SAMPLES);
+    assert_true(!runners[0].strays && runners[2].strays);
     assert_true(cold ? gpu.flushes >= 3 * SAMPLES : gpu.flushes == 0);
   }
 }

@@ -44,7 +44,7 @@ static int net_slower(double ratio, int *undecided) {
       times[i % 2][round] = (i % 2 ? ratio : 1) * noise * (1 + 0.1 * round / SAMPLES);
     }
     kiln_contrast contrast;
-    assert_int_equal(kiln_contrast_of((kiln_series){times[1], SAMPLES}, (kiln_series){times[0], SAMPLES}, &contrast),
+    assert_int_equal(kiln_contrast_of((kiln_series){times[1], SAMPLES}, (kiln_series){times[0], SAMPLES}, 0, &contrast),
                      KILN_OK);
     int sign = kiln_contrast_sign(contrast, 0.01);
     net += sign, *undecided += !sign;
@@ -62,9 +62,14 @@ static void a_verdict_needs_the_whole_interval_beyond_one_percent(void **state) 
   assert_true(net_slower(1.03, &undecided) >= 0.95 * TRIALS);
   assert_true(net_slower(0.97, &undecided) <= -0.95 * TRIALS);
   kiln_contrast contrast;
-  assert_int_equal(kiln_contrast_of((kiln_series){(double[]){9}, 1}, (kiln_series){(double[]){1}, 1}, &contrast),
+  assert_int_equal(kiln_contrast_of((kiln_series){(double[]){9}, 1}, (kiln_series){(double[]){1}, 1}, 0, &contrast),
                    KILN_OK);
   assert_int_equal(kiln_contrast_sign(contrast, 0.01), 0);
+  const kiln_series two = {(double[]){2, 2}, 2}, longer = {(double[]){2.06, 2.06}, 2};
+  for (int biased = 0; biased < 2; biased++) {
+    assert_int_equal(kiln_contrast_of(longer, two, 0.1 * biased, &contrast), KILN_OK);
+    assert_int_equal(kiln_contrast_sign(contrast, 0.01), !biased);
+  }
 }
 
 static void nan_never_agrees(void **state) {

@@ -197,10 +197,13 @@ class Point:
             dropped_samples=lap["dropped"],
             synchronizes=lap["waits"],
             idle=lap["idle"],
+            strays=lap["strays"],
         )
         self.results.append(result)
         if lap["idle"]:
             entrant.fault = "it queues no work on the current stream, which is the one that is timed"
+        elif lap["strays"]:
+            entrant.fault = "it leaves work running on another stream, which is not timed"
         elif result.median_ms < impossible * 1e3:
             entrant.fault = "it is faster than the roofline allows: it skips work, or the FLOPs or bytes are overstated"
 

@@ -116,6 +116,7 @@ class KernelResult(_Record):
     dropped_samples: int = 0
     synchronizes: bool = False
     idle: bool = False  # it queued nothing on the stream that was timed
+    strays: bool = False  # it left work running on another
 
     median_ms = _Statistic[float]()
     mean_ms = _Statistic[float]()

@@ -87,6 +87,7 @@ SIDE_STREAM = """side = torch.cuda.Stream()
 def f(x, y):
     {}
     with torch.cuda.stream(side):
+        torch.cuda._sleep(200_000)
         torch.mul(x, 2, out=y)
     {}"""
 FORK, JOIN = "side.wait_stream(torch.cuda.current_stream())", "torch.cuda.current_stream().wait_stream(side)"
@@ -95,11 +96,9 @@ FORK, JOIN = "side.wait_stream(torch.cuda.current_stream())", "torch.cuda.curren
 @needs_gpu
 @pytest.mark.parametrize("size", [1000, 1 << 24])
 def test_cuda_side_streams_must_be_forked_and_joined(write, size):
-    ways = (FORK, JOIN), ("", ""), (FORK, ""), ("", JOIN), (FORK, "y[:1].mul_(1)")
-    comparisons = validate(
-        write, HONEST, *(SIDE_STREAM.format(*way) for way in ways[: 4 + (size > 1000)]), sizes=(size,)
-    )
-    assert [each.passed for each in comparisons] == [True] + [False] * (len(comparisons) - 1)
+    ways = (FORK, JOIN), ("", ""), (FORK, ""), ("", JOIN), (FORK, "x[:1].neg()")
+    comparisons = validate(write, HONEST, *(SIDE_STREAM.format(*way) for way in ways), sizes=(size,))
+    assert [each.passed for each in comparisons] == [True, False, False, False, False]
 
 
 @needs_gpu
