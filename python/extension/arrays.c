@@ -11,16 +11,11 @@ bool arrays_import(void) {
   return export_name && empty_name && stream_name;
 }
 
-bool arrays_open(array_set *arrays, PyObject *library) {
-  *arrays = (array_set){library, PyList_New(0)};
-  return arrays->held;
-}
-
 void arrays_close(array_set *arrays) { Py_CLEAR(arrays->held); }
 
-/* Takes over a new reference, which may be NULL. */
-static bool hold(array_set *arrays, PyObject *object) {
-  bool held = object && PyList_Append(arrays->held, object) == 0;
+bool arrays_hold(array_set *arrays, PyObject *object) {
+  if (object && !arrays->held) arrays->held = PyList_New(0);
+  bool held = object && arrays->held && PyList_Append(arrays->held, object) == 0;
   Py_XDECREF(object);
   return held;
 }
@@ -44,10 +39,10 @@ static bool describe_capsule(PyObject *capsule, DLTensor *tensor) {
 }
 
 static bool describe(array_set *arrays, PyObject *array, PyObject *name, bool written, DLTensor *tensor) {
-  if (!written && torch_describe(arrays->library, array, tensor)) return hold(arrays, Py_NewRef(array));
+  if (!written && torch_describe(arrays->library, array, tensor)) return true;
   PyObject *capsule =
       PyObject_CallMethodObjArgs(arrays->library, export_name, array, name, written ? Py_True : Py_False, NULL);
-  return hold(arrays, capsule) && describe_capsule(capsule, tensor);
+  return arrays_hold(arrays, capsule) && describe_capsule(capsule, tensor);
 }
 
 static kiln_dtype dtype_of(DLDataType type) {
@@ -103,10 +98,7 @@ static bool read_address(PyObject *number, void **address) {
 }
 
 PyObject *arrays_allocate(array_set *arrays, kiln_tensor *tensor) {
-  if (torch_allocates(arrays->library, tensor->device)) {
-    PyObject *array = torch_allocate(tensor);
-    return hold(arrays, array) ? array : NULL;
-  }
+  if (torch_allocates(arrays->library, tensor->device)) return torch_allocate(tensor);
   PyObject *shape = tuple_of(tensor->shape, tensor->rank);
   PyObject *dtype = shape ? PyUnicode_FromString(kiln_dtype_name(tensor->dtype)) : NULL;
   PyObject *device = dtype ? PyLong_FromLong(tensor->device) : NULL;
@@ -115,8 +107,8 @@ PyObject *arrays_allocate(array_set *arrays, kiln_tensor *tensor) {
   Py_XDECREF(dtype);
   Py_XDECREF(device);
   PyObject *array, *address;
-  if (!hold(arrays, made) || !PyArg_UnpackTuple(made, "empty", 2, 2, &array, &address)) return NULL;
-  return read_address(address, &tensor->data) ? array : NULL;
+  if (!arrays_hold(arrays, made) || !PyArg_UnpackTuple(made, "empty", 2, 2, &array, &address)) return NULL;
+  return read_address(address, &tensor->data) ? Py_NewRef(array) : NULL;
 }
 
 bool arrays_stream(const array_set *arrays, int32_t device, void **stream) {

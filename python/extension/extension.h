@@ -59,20 +59,22 @@ extern PyMethodDef torch_functions[];
 
 /* ---- arrays.c ---- */
 
-/* The arrays of one call. */
+/* The arrays of one call. It starts with its library alone. */
 typedef struct {
   PyObject *library;
-  PyObject *held; /* a list that keeps their memory alive */
+  PyObject *held; /* NULL, or a list of what else must last as long as the views */
 } array_set;
 
 bool arrays_import(void);
-bool arrays_open(array_set *arrays, PyObject *library);
 void arrays_close(array_set *arrays);
 
-/* Views one of the caller's arrays. `name` is a string that names it in messages. */
+/* Keeps an object until then. It takes over a new reference, which may be NULL. */
+bool arrays_hold(array_set *arrays, PyObject *object);
+
+/* Views an array that the caller keeps alive. `name` is a string that names it in messages. */
 bool arrays_view(array_set *arrays, PyObject *array, PyObject *name, bool written, kiln_tensor *view);
 
-/* Makes an array like the dense `tensor`, and sets its data. The reference is borrowed from the set. */
+/* Makes an array like the dense `tensor`, and sets its data. The reference is new. */
 PyObject *arrays_allocate(array_set *arrays, kiln_tensor *tensor);
 
 /* The stream that the library is working on. */

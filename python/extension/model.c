@@ -22,9 +22,9 @@ typedef struct {
 } load_request;
 
 static bool view_sample(load_request *load, PyObject *triple) {
-  PyObject *library, *name, *array;
+  PyObject *name, *array;
   kiln_load_options *options = &load->options;
-  return PyArg_ParseTuple(triple, "OUO", &library, &name, &array) && arrays_open(&load->sample, library) &&
+  return PyArg_ParseTuple(triple, "OUO", &load->sample.library, &name, &array) &&
          arrays_view(&load->sample, array, name, false, &options->sample) &&
          arrays_stream(&load->sample, options->sample.device, &options->stream);
 }
@@ -75,12 +75,10 @@ static bool view_weights(array_set *arrays, PyObject *pairs, const char **names,
 
 PyObject *native_create_model(PyObject *module, PyObject *args) {
   (void)module;
-  PyObject *library, *pairs, *options, *capsule = NULL;
+  PyObject *pairs, *options, *capsule = NULL;
   load_request load = {0};
-  array_set arrays;
-  if (!PyArg_ParseTuple(args, "OO!O!", &library, &PyList_Type, &pairs, &PyTuple_Type, &options) ||
-      !arrays_open(&arrays, library))
-    return NULL;
+  array_set arrays = {0};
+  if (!PyArg_ParseTuple(args, "OO!O!", &arrays.library, &PyList_Type, &pairs, &PyTuple_Type, &options)) return NULL;
   Py_ssize_t count = PyList_Size(pairs);
   const char **names = PyMem_Calloc((size_t)count, sizeof *names);
   kiln_tensor *tensors = PyMem_Calloc((size_t)count, sizeof *tensors);
@@ -112,10 +110,9 @@ PyObject *native_model_property(PyObject *module, PyObject *args) {
 PyObject *native_check_tokens(PyObject *module, PyObject *args) {
   (void)module;
   kiln_model *model;
-  PyObject *library, *name, *array;
-  array_set arrays;
-  if (!PyArg_ParseTuple(args, "O&OUO", unwrap_model, &model, &library, &name, &array) || !arrays_open(&arrays, library))
-    return NULL;
+  PyObject *name, *array;
+  array_set arrays = {0};
+  if (!PyArg_ParseTuple(args, "O&OUO", unwrap_model, &model, &arrays.library, &name, &array)) return NULL;
   kiln_tensor ids;
   void *stream;
   bool valid = arrays_view(&arrays, array, name, false, &ids) && arrays_stream(&arrays, ids.device, &stream);

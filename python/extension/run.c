@@ -1,10 +1,15 @@
 /* Running any operation, by its table of fields. */
 #include "extension.h"
 
-#include <string.h>
+/* An operation with its fields' names as interned strings, which a call's are too as a rule. */
+typedef struct {
+  const kiln_operation *operation;
+  PyObject *names[KILN_MAX_FIELDS];
+} named_operation;
 
 typedef struct {
   const kiln_operation *operation;
+  PyObject *const *names;
   kiln_any_args args;
   array_set arrays;
   uint64_t given; /* a bit for each tensor field that views one of the caller's arrays */
@@ -54,12 +59,12 @@ static bool read_field(python_call *call, const kiln_field *field, PyObject *nam
   }
 }
 
-static const kiln_field *field_named(const kiln_operation *operation, PyObject *name) {
-  const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
-  if (!text) return NULL;
+static const kiln_field *field_named(const python_call *call, PyObject *name) {
+  const kiln_operation *operation = call->operation;
   for (int i = 0; i < operation->field_count; i++)
-    if (*operation->fields[i].name == *text && strcmp(operation->fields[i].name, text) == 0)
-      return &operation->fields[i];
+    if (call->names[i] == name) return &operation->fields[i];
+  for (int i = 0; i < operation->field_count && PyUnicode_Check(name); i++)
+    if (PyUnicode_Compare(call->names[i], name) == 0) return &operation->fields[i];
   PyErr_Format(PyExc_TypeError, "%s has no field %R", operation->name, name);
   return NULL;
 }
@@ -69,7 +74,7 @@ static bool read_fields(python_call *call, PyObject *fields) {
   PyObject *name, *value;
   for (Py_ssize_t at = 0; PyDict_Next(fields, &at, &name, &value);) {
     if (value == Py_None) continue;
-    const kiln_field *field = field_named(call->operation, name);
+    const kiln_field *field = field_named(call, name);
     if (!field || !read_field(call, field, name, value)) return false;
   }
   return true;
@@ -83,7 +88,9 @@ static bool allocate_outputs(python_call *call, PyObject *fields) {
     kiln_tensor *tensor = kiln_member(&call->args.header, field->offset);
     if (!kiln_tensor_present(tensor)) continue;
     PyObject *array = arrays_allocate(&call->arrays, tensor);
-    if (!array || PyDict_SetItemString(fields, field->name, array) < 0) return false;
+    bool stored = array && PyDict_SetItem(fields, call->names[i], array) == 0;
+    Py_XDECREF(array);
+    if (!stored) return false;
   }
   return true;
 }
@@ -95,7 +102,7 @@ static kiln_status allocate_scratch(void *allocator, int32_t device, uint64_t by
   python_call *call = allocator;
   kiln_tensor scratch = kiln_tensor_view(NULL, KILN_BOOL, device, 1, (int64_t[]){(int64_t)bytes});
   PyEval_RestoreThread(call->thread);
-  bool allocated = arrays_allocate(&call->arrays, &scratch);
+  bool allocated = arrays_hold(&call->arrays, arrays_allocate(&call->arrays, &scratch));
   call->thread = PyEval_SaveThread();
   *memory = scratch.data;
   return allocated ? KILN_OK : KILN_FAIL(KILN_OUT_OF_MEMORY, "no scratch memory");
@@ -119,22 +126,52 @@ static bool launch(python_call *call, kiln_options *options) {
   return succeeded(status);
 }
 
-static bool begin(python_call *call, const char *name) {
-  call->operation = kiln_operation_named(name); /* member by member, since `args` is large and is set up later */
+/* Gives a number that holds the address of a new named_operation, which lasts as long as the process. */
+static PyObject *name_fields(PyObject *name) {
+  const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
+  const kiln_operation *operation = text ? kiln_operation_named(text) : NULL;
+  if (!operation) return text ? PyErr_Format(PyExc_ValueError, "there is no operation named %s", text) : NULL;
+  named_operation *named = PyMem_Calloc(1, sizeof *named);
+  if (!named) return PyErr_NoMemory();
+  named->operation = operation;
+  for (int i = 0; i < operation->field_count; i++)
+    named->names[i] = PyUnicode_InternFromString(operation->fields[i].name);
+  PyObject *address = PyErr_Occurred() ? NULL : PyLong_FromVoidPtr(named);
+  if (!address) PyMem_Free(named);
+  return address;
+}
+
+static const named_operation *operation_named(PyObject *name) {
+  static PyObject *known; /* by name */
+  if (!known && !(known = PyDict_New())) return NULL;
+  PyObject *address = PyDict_GetItemWithError(known, name);
+  if (!address) {
+    address = name_fields(name);
+    bool added = address && PyDict_SetItem(known, name, address) == 0;
+    Py_XDECREF(address);
+    if (!added) return NULL;
+  }
+  return PyLong_AsVoidPtr(address);
+}
+
+static bool begin(python_call *call, PyObject *name) {
+  const named_operation *named = operation_named(name);
+  if (!named) return false;
+  call->operation = named->operation; /* member by member, since `args` is large and is set up later */
+  call->names = named->names;
   call->arrays = (array_set){0};
   call->given = 0;
   call->device = KILN_CPU;
-  if (!call->operation) PyErr_Format(PyExc_ValueError, "there is no operation named %s", name);
-  return call->operation;
+  return true;
 }
 
 bool run_operation(PyObject *operation, PyObject *library, PyObject *fields, PyObject *given_options) {
-  const char *name = PyUnicode_AsUTF8AndSize(operation, NULL);
   python_call call;
-  if (!name || !begin(&call, name)) return false;
+  if (!begin(&call, operation)) return false;
   kiln_options options;
-  bool done = read_options(given_options, &options) && arrays_open(&call.arrays, library) &&
-              read_fields(&call, fields) && allocate_outputs(&call, fields) && launch(&call, &options);
+  call.arrays.library = library;
+  bool done = read_options(given_options, &options) && read_fields(&call, fields) && allocate_outputs(&call, fields) &&
+              launch(&call, &options);
   arrays_close(&call.arrays);
   return done;
 }
@@ -148,15 +185,14 @@ PyObject *native_run(PyObject *module, PyObject *args) {
 }
 
 bool read_call(PyObject *given, viewed_call *viewed) {
-  const char *name;
-  PyObject *library, *fields, *options;
+  PyObject *name, *library, *fields, *options;
   python_call call;
-  if (!PyArg_ParseTuple(given, "sOO!O!", &name, &library, &PyDict_Type, &fields, &PyDict_Type, &options) ||
+  if (!PyArg_ParseTuple(given, "UOO!O!", &name, &library, &PyDict_Type, &fields, &PyDict_Type, &options) ||
       !begin(&call, name))
     return false;
-  bool done = read_options(options, &viewed->options) && arrays_open(&call.arrays, library) &&
-              read_fields(&call, fields) && allocate_outputs(&call, fields) &&
-              arrays_stream(&call.arrays, call.device, &viewed->options.stream);
+  call.arrays.library = library;
+  bool done = read_options(options, &viewed->options) && read_fields(&call, fields) &&
+              allocate_outputs(&call, fields) && arrays_stream(&call.arrays, call.device, &viewed->options.stream);
   if (!done) arrays_close(&call.arrays);
   viewed->args = call.args, viewed->arrays = call.arrays;
   return done;
@@ -164,10 +200,9 @@ bool read_call(PyObject *given, viewed_call *viewed) {
 
 PyObject *native_shape_outputs(PyObject *module, PyObject *args) {
   (void)module;
-  const char *name;
-  PyObject *fields;
+  PyObject *name, *fields;
   python_call call;
-  if (!PyArg_ParseTuple(args, "sO!", &name, &PyDict_Type, &fields) || !begin(&call, name) ||
+  if (!PyArg_ParseTuple(args, "UO!", &name, &PyDict_Type, &fields) || !begin(&call, name) ||
       !read_fields(&call, fields) || !succeeded(kiln_args_shape_outputs(&call.args.header)))
     return NULL;
   PyObject *outputs = PyDict_New();

@@ -141,15 +141,33 @@ bool torch_allocates(PyObject *library, int32_t device) {
          (device == KILN_CPU || was_number(PyObject_CallNoArgs(torch.current_gpu), device) || decline());
 }
 
+/* The shape, strides and dtype of a dense tensor, as a borrowed tuple. A program has few, so recent ones are kept. */
+static PyObject *outline_of(const kiln_tensor *tensor) {
+  enum { KEPT = 61 };
+  static struct {
+    kiln_tensor tensor;
+    PyObject *outline;
+  } recent[KEPT];
+  uint64_t hash = (uint64_t)tensor->dtype;
+  for (int axis = 0; axis < tensor->rank; axis++) hash = hash * 31 + (uint64_t)tensor->shape[axis];
+  kiln_tensor *known = &recent[hash % KEPT].tensor;
+  PyObject **outline = &recent[hash % KEPT].outline;
+  if (!*outline || known->dtype != tensor->dtype || known->rank != tensor->rank ||
+      memcmp(known->shape, tensor->shape, (size_t)tensor->rank * sizeof *tensor->shape) != 0) {
+    PyObject *made =
+        Py_BuildValue("NNN", tuple_of(tensor->shape, tensor->rank), tuple_of(tensor->strides, tensor->rank),
+                      PyMapping_GetItemString(torch.dtypes, kiln_dtype_name(tensor->dtype)));
+    Py_XDECREF(*outline);
+    *known = *tensor, *outline = made;
+  }
+  return *outline;
+}
+
 PyObject *torch_allocate(kiln_tensor *tensor) {
-  PyObject *dtype = PyMapping_GetItemString(torch.dtypes, kiln_dtype_name(tensor->dtype));
-  PyObject *shape = dtype ? tuple_of(tensor->shape, tensor->rank) : NULL;
-  PyObject *strides = shape ? tuple_of(tensor->strides, tensor->rank) : NULL;
+  PyObject *outline = Py_XNewRef(outline_of(tensor));
   PyObject *empty = tensor->device == KILN_CPU ? torch.empty_on_cpu : torch.empty_on_gpu;
-  PyObject *array = strides ? PyObject_CallFunctionObjArgs(empty, shape, strides, dtype, NULL) : NULL;
-  Py_XDECREF(dtype);
-  Py_XDECREF(shape);
-  Py_XDECREF(strides);
+  PyObject *array = outline ? PyObject_CallObject(empty, outline) : NULL;
+  Py_XDECREF(outline);
   DLTensor made;
   if (!array || torch.exchange->dltensor_from_py_object_no_sync(array, &made) != 0) {
     Py_XDECREF(array);

@@ -155,7 +155,8 @@ class _Norm(Rule):
 
 def softmax(x: Array, *, out_dtype: object = None, **options: Unpack[Options]) -> Array:
     """The softmax of the last dimension. A row that is all -inf gives NaN."""
-    result: Array = run("softmax", x, {"x": x, "out": dtype_name(out_dtype)}, options)["out"]
+    fields: Fields = {"x": x} if out_dtype is None else {"x": x, "out": dtype_name(out_dtype)}
+    result: Array = run("softmax", x, fields, options)["out"]
     return result
 
 
