@@ -1,6 +1,7 @@
 """An MLP's forward and backward passes in bfloat16, against torch.compile."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Literal, NamedTuple
@@ -57,6 +58,13 @@ def error(results: list[Tensor], exact: list[Tensor]) -> float:
     return max(float((got - want).norm() / want.norm()) for got, want in zip(results, exact, strict=True))
 
 
+def host_microseconds(batch: timing.Batch) -> float:
+    """For queueing one step. Unless this is below the step's time, the host and not the GPU was measured."""
+    start = time.perf_counter()
+    batch.run()
+    return (time.perf_counter() - start) * 1e6 / batch.calls
+
+
 def job(case: Case, setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
     if setup.rehearsal:
         case = case._replace(tokens=math.isqrt(case.tokens), width=case.width // 64, hidden=case.hidden // 64)
@@ -84,6 +92,7 @@ def job(case: Case, setup: Setup, await_turn: Callable[[], None]) -> Iterator[Ro
         for way in (model.through_kiln, peer)
     )
     times = timing.compare(setup.device, ours, theirs)
+    times |= {"kiln_host_us": host_microseconds(ours), "peer_host_us": host_microseconds(theirs)}
     flops = 6 * case.tokens * (model.first.weight.numel() + model.second.weight.numel())
     yield {**row, **times, "tflop_per_s": flops / times["kiln_us"] / 1e6}
 
@@ -91,7 +100,16 @@ def job(case: Case, setup: Setup, await_turn: Callable[[], None]) -> Iterator[Ro
 PART = Part(
     name="mlp",
     title="An MLP on 16384 tokens, forward and backward",
-    columns={"name": "", "kiln_us": ".0f", "peer_us": ".0f", "ratio": ".3f", "tflop_per_s": ".0f", "peer": ""},
+    columns={
+        "name": "",
+        "kiln_us": ".0f",
+        "peer_us": ".0f",
+        "ratio": ".3f",
+        "tflop_per_s": ".0f",
+        "kiln_host_us": ".0f",
+        "peer_host_us": ".0f",
+        "peer": "",
+    },
     jobs=lambda setup: {case.activation: partial(job, case) for case in CASES},
     figures=lambda rows: [Figure("lowest ratio", min(row["ratio"] for row in rows), at_least=1.05)],
 )
