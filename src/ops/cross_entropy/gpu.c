@@ -54,7 +54,7 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
   const kiln_cross_entropy_args *args = kiln_call_args(call);
   cross_entropy_params params = params_of(args->ignore_index, args->label_smoothing, args->z_loss, args->softcap);
   kiln_kernel_spec kernel = {.file = "ops/cross_entropy/forward.cu", .entry = "cross_entropy_forward"};
-  if (call->size[ROWS_M] > 0) KILN_TRY(kiln_rows_launch(job, call, config, kernel, &params, &params.rows));
+  KILN_TRY(kiln_rows_launch(job, call, config, kernel, &params, &params.rows));
   return kiln_tensor_present(&args->loss) || kiln_tensor_present(&args->total_weight) ? launch_total(job, call)
                                                                                       : KILN_OK;
 }

@@ -6,8 +6,8 @@
 #include <math.h>
 
 const kiln_row_knobs kiln_rows_holding[] = {
-    {256, 1, 0, 16}, {256, 2, 0, 16}, {256, 8, 1, 16}, {256, 16, 1, 16},
-    {512, 8, 1, 16}, {512, 4, 3, 16}, {512, 8, 3, 16}, {256, 4, 0, 16},
+    {256, 1, 0, 16},  {256, 2, 0, 16}, {256, 8, 1, 16}, {256, 16, 1, 16}, {512, 8, 1, 16},
+    {512, 16, 1, 16}, {512, 4, 3, 16}, {512, 8, 3, 16}, {256, 4, 0, 16},
 };
 
 const kiln_row_knobs kiln_rows_summing[] = {
@@ -49,7 +49,7 @@ static double waiting_time(const kiln_row_plan *plan, const kiln_call *call, dou
   double bytes = (double)plan->threads * plan->pieces * plan->vector *
                  kiln_row_plan_bytes(plan, plan->row_inputs | plan->row_outputs);
   double round = (plan->stages > 1 ? 0 : load) + 0.015 * plan->pieces + bytes / 130e3;
-  int64_t resident = kiln_min(plan->blocks, kiln_row_plan_resident(plan, call->target));
+  int64_t resident = kiln_min(plan->blocks, kiln_row_plan_resident(plan, call));
   double turns = fmax(tasks / (double)kiln_max(resident, 1), 1);
   if (plan->loops) turns = ceil(turns);
   return turns * (reduction_time(plan) + rounds_of(plan) * round) + (plan->stages > 1 ? load : 0);
@@ -66,7 +66,7 @@ double kiln_rows_estimate(const kiln_call *call, const void *config) {
   kiln_row_plan plan;
   kiln_row_plan_make(&plan, call, config);
   double tasks = (double)(plan.loops ? kiln_ceil_div(plan.rows * plan.team, plan.threads) : plan.blocks);
-  double launches = 1.3 + (plan.column_sums || !plan.row_outputs ? 2.6 : 0);
+  double launches = 1.3 + (kiln_row_plan_sums_apart(&plan) || !plan.row_outputs ? 2.6 : 0);
   double bounds[] = {memory_time(&plan, call), waiting_time(&plan, call, tasks), issue_time(&plan, call, tasks)};
   return launches + pow(pow(bounds[0], 4) + pow(bounds[1], 4) + pow(bounds[2], 4), 0.25);
 }

@@ -1,40 +1,39 @@
-/* Sums rows of partial sums in a fixed order. A block takes a strip of 32 columns of one output. LANES threads span it,
- * and the block's groups of that many take turns at the rows. */
+/* Sums rows of partial sums in a fixed order. A block takes a strip of columns of one output. Its threads form groups
+ * that each span the strip, and take turns at the rows: the fewer the rows, the fewer the groups and the wider the
+ * strip. */
 #include "ops/rows/params.cuh"
 #include "ptx/copy.cuh"
 #include "ptx/element.cuh"
 
-enum { LANES = WARP / FOLD_VECTOR, GROUPS = THREADS / LANES, BATCH = 9 };
-STATIC_ASSERT(sizeof(float[GROUPS][WARP]) <= SHARED_BYTES, "shared memory");
+STATIC_ASSERT(sizeof(float[THREADS][FOLD_VECTOR]) <= SHARED_BYTES, "shared memory");
 
 DEVICE void sum_strip(const column_sums_params *p, int which, int dtype, int strip) {
   float *of_group = (float *)shared_memory(), sums[FOLD_VECTOR] = {0};
-  int thread = thread_index(), count = (int)p->count;
-  i64 first_column = (i64)strip * WARP, pitch = p->partials[which].pitch;
-  const float *partials = (const float *)p->partials[which].data + first_column + (i64)(thread % LANES) * FOLD_VECTOR;
-  ROLLED for (int first = thread / LANES; first < count; first += BATCH * GROUPS) {
-    float values[BATCH][FOLD_VECTOR] = {{0}};
-    UNROLL for (int i = 0; i < BATCH; i++) {
-      int row = first + i * GROUPS;
-      if (row < count) load_floats(values[i], partials, F32, row * pitch, FOLD_VECTOR);
+  int thread = thread_index(), groups = THREADS >> p->lane_bits, columns = FOLD_VECTOR << p->lane_bits;
+  i64 first_column = (i64)strip * columns, pitch = p->partials[which].pitch;
+  i64 column = first_column + (thread * FOLD_VECTOR & (columns - 1));
+  ROLLED for (int first = thread >> p->lane_bits; first < p->count && column < p->width; first += SUM_BATCH * groups) {
+    float values[SUM_BATCH][FOLD_VECTOR] = {{0}};
+    UNROLL for (int i = 0; i < SUM_BATCH; i++) {
+      int row = first + i * groups;
+      if (row < p->count) load_floats(values[i], p->partials[which].data, F32, row * pitch + column, FOLD_VECTOR);
     }
     start_loads_here(pitch < 0);
-    UNROLL for (int i = 0; i < BATCH * FOLD_VECTOR; i++) sums[i % FOLD_VECTOR] +=
-        values[i / FOLD_VECTOR][i % FOLD_VECTOR];
+    UNROLL for (int i = 0; i < SUM_BATCH; i++) { UNROLL for (int j = 0; j < FOLD_VECTOR; j++) sums[j] += values[i][j]; }
   }
   store_floats(of_group, F32, (i64)thread * FOLD_VECTOR, sums, FOLD_VECTOR);
   block_sync();
-  if (thread >= WARP || first_column + thread >= p->width) return;
-  float halves[2] = {0, 0};
-  UNROLL for (int group = 0; group < GROUPS; group++) halves[group % 2] += of_group[group * WARP + thread];
-  store_float(p->outputs[which].data, dtype, (first_column + thread) * p->outputs[which].step, halves[0] + halves[1]);
+  ROLLED for (int i = thread; i < columns && first_column + i < p->width; i += THREADS) {
+    float sum = 0;
+    for (int group = 0; group < groups; group++) sum += of_group[group * columns + i];
+    store_float(p->outputs[which].data, dtype, (first_column + i) * p->outputs[which].step, sum);
+  }
 }
 
 KERNEL(column_sums, column_sums_params) {
   await_previous_kernel();
-  int strips = (int)((params.width + WARP - 1) / WARP);
-  if (block_index() < strips)
+  if (block_index() < params.strips)
     sum_strip(&params, 0, FIRST_DTYPE, block_index());
   else
-    sum_strip(&params, 1, SECOND_DTYPE, block_index() - strips);
+    sum_strip(&params, 1, SECOND_DTYPE, block_index() - params.strips);
 }

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { SUM_THREADS = 256 };
+enum { SUM_THREADS = 256, MOST_GROUPS = 32 };
 
 const char *kiln_rows_declines(const kiln_call *call, const void *config) {
   kiln_row_plan plan;
@@ -37,6 +37,7 @@ static void specialise(const kiln_row_plan *plan, kiln_kernel_spec *kernel) {
                                  {"ROW_INPUTS", plan->row_inputs},
                                  {"COLUMN_INPUTS", plan->column_inputs},
                                  {"COLUMN_SUMS", plan->column_sums},
+                                 {"SUM_DTYPES", plan->sum_dtypes},
                                  {"SCATTERED", plan->scattered},
                                  {"UNEVEN", plan->uneven},
                                  {"VECTOR", plan->vector},
@@ -59,32 +60,41 @@ static void specialise(const kiln_row_plan *plan, kiln_kernel_spec *kernel) {
   kernel->starts_early = true;
 }
 
+static kiln_status launch_column_sums(kiln_job *job, const kiln_row_plan *plan, const row_params *rows) {
+  column_sums_params sums = {.width = plan->width, .count = (int)(plan->blocks / plan->cluster)};
+  int outputs = 0;
+  for (int i = 0; plan->column_sums >> i; i++) {
+    if (!(plan->column_sums >> i & 1)) continue;
+    sums.partials[outputs] = rows->operands[i];
+    sums.outputs[outputs] = rows->sums[outputs];
+    outputs++;
+  }
+  int64_t groups = kiln_min(kiln_round_up_power(kiln_ceil_div(sums.count, SUM_BATCH)), MOST_GROUPS);
+  sums.lane_bits = __builtin_ctzll(SUM_THREADS / groups);
+  sums.strips = (int)kiln_ceil_div(plan->width, FOLD_VECTOR << sums.lane_bits);
+  kiln_kernel_spec kernel = {.file = "ops/rows/column_sums.cu",
+                             .entry = "column_sums",
+                             .threads = SUM_THREADS,
+                             .blocks_per_sm = 4,
+                             .shared_bytes = SUM_THREADS * FOLD_VECTOR * (int)sizeof(float),
+                             .starts_early = true,
+                             .defines = {{"FIRST_DTYPE", plan->sum_dtypes % (1 << DTYPE_BITS)},
+                                         {"SECOND_DTYPE", plan->sum_dtypes >> DTYPE_BITS}}};
+  return kiln_job_launch(job, &kernel, kiln_row_plan_sums_apart(plan) ? (int64_t)outputs * sums.strips : 0, &sums);
+}
+
 kiln_status kiln_rows_launch(kiln_job *job, const kiln_call *call, const void *config, kiln_kernel_spec kernel,
                              const void *params, row_params *rows) {
   kiln_row_plan plan;
   kiln_row_plan_make(&plan, call, config);
   describe_operands(&plan, rows);
   specialise(&plan, &kernel);
-
-  column_sums_params sums = {.count = plan.blocks / plan.cluster, .width = plan.width};
-  int dtypes[KILN_COUNT(sums.outputs)] = {0}, outputs = 0;
-  for (int i = 0; plan.column_sums >> i; i++) {
+  for (int i = 0, which = 0; plan.column_sums >> i; i++) {
     if (!(plan.column_sums >> i & 1)) continue;
-    int64_t shape[] = {sums.count, kiln_round_up(plan.width, WARP)};
-    dtypes[outputs] = plan.tensors[i]->dtype;
-    sums.outputs[outputs] = rows->operands[i];
+    int64_t shape[] = {plan.blocks / plan.cluster, kiln_round_up(plan.width, WARP)};
+    rows->sums[which++] = rows->operands[i];
     rows->operands[i] = (row_operand){kiln_job_scratch(job, KILN_FLOAT32, 2, shape).data, shape[1], 1};
-    sums.partials[outputs++] = rows->operands[i];
   }
   KILN_TRY(kiln_job_launch(job, &kernel, plan.blocks, params));
-  if (!outputs) return KILN_OK;
-
-  kiln_kernel_spec summing = {.file = "ops/rows/column_sums.cu",
-                              .entry = "column_sums",
-                              .threads = SUM_THREADS,
-                              .blocks_per_sm = 4,
-                              .shared_bytes = SUM_THREADS * FOLD_VECTOR * (int)sizeof(float),
-                              .starts_early = true,
-                              .defines = {{"FIRST_DTYPE", dtypes[0]}, {"SECOND_DTYPE", dtypes[1]}}};
-  return kiln_job_launch(job, &summing, outputs * kiln_ceil_div(plan.width, WARP), &sums);
+  return plan.column_sums ? launch_column_sums(job, &plan, rows) : KILN_OK;
 }

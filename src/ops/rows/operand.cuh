@@ -4,6 +4,7 @@
  *     ROW_INPUTS     inputs with the shape [..., N]
  *     COLUMN_INPUTS  inputs with the shape [N]
  *     COLUMN_SUMS    outputs with that shape; the kernel is given rows of partial sums in their place
+ *     SUM_DTYPES     the dtypes of those outputs themselves, in order
  *     SCATTERED      those whose pieces are not aligned vectors, and so move an element at a time
  *     UNEVEN         those whose rows have no one pitch */
 #ifndef KILN_OPS_ROWS_OPERAND_CUH
@@ -14,7 +15,8 @@
 #include "ptx/element.cuh"
 
 #define IN_SET(set, operand) ((set) >> (operand)&1)
-#define DTYPE_OF(operand) (DTYPES >> DTYPE_BITS * (operand) & ((1 << DTYPE_BITS) - 1))
+#define DTYPE_IN(dtypes, place) ((dtypes) >> DTYPE_BITS * (place) & ((1 << DTYPE_BITS) - 1))
+#define DTYPE_OF(operand) DTYPE_IN(DTYPES, operand)
 #define PRESENT(operand) (DTYPE_OF(operand) != ABSENT)
 
 /* How many operands a set has, and how many of them come before this one. */
@@ -91,16 +93,17 @@ DEVICE void unpack_piece(float *values, int operand, piece packed, int length) {
   }
 }
 
+DEVICE void store_vector(void *to, int dtype, const float *values) {
+  if (dtype == F32) store_floats(to, F32, 0, values, VECTOR);
+  if (dtype == F16) store_floats(to, F16, 0, values, VECTOR);
+  if (dtype == BF16) store_floats(to, BF16, 0, values, VECTOR);
+}
+
 DEVICE void store_piece(const row_params *p, int operand, char *to, const float *values, int length) {
-  if (length == 1 || IN_SET(SCATTERED, operand)) {
+  if (length > 1 && !IN_SET(SCATTERED, operand))
+    store_vector(to, DTYPE_OF(operand), values);
+  else
     FOR_LENGTH(i, length) store_float(to, DTYPE_OF(operand), i * step_of(p, operand), values[i]);
-  } else if (DTYPE_OF(operand) == F32) {
-    store_floats(to, F32, 0, values, VECTOR);
-  } else if (DTYPE_OF(operand) == F16) {
-    store_floats(to, F16, 0, values, VECTOR);
-  } else {
-    store_floats(to, BF16, 0, values, VECTOR);
-  }
 }
 
 #endif

@@ -25,15 +25,20 @@ typedef struct {
   int rounds;
   float inverse_width;
   row_operand operands[MAX_OPERANDS];
+  row_operand sums[2]; /* the outputs with the shape [N], whose operands are partial sums */
 #if !defined(UNEVEN) || UNEVEN
   strided starts[MAX_OPERANDS]; /* in place of the pitch, for an operand whose rows are unevenly spaced */
 #endif
 } row_params;
 
+enum { SUM_BATCH = 9 }; /* rows that a thread of column_sums.cu loads together */
+
 /* Each of two outputs, where it has data, is the sum of `count` rows of partial sums. */
 typedef struct {
   row_operand partials[2], outputs[2];
-  i64 count, width;
+  i64 width;
+  int count, strips;
+  int lane_bits; /* 2 to this power threads span a strip of columns */
 } column_sums_params;
 
 #endif

@@ -1,12 +1,13 @@
 #include "ops/rows/plan.h"
 
 #include "base/integer.h"
+#include "ops/layout.h"
 
 enum {
   VECTOR_BYTES = 16,
   SHORTEST_PEELED = 64, /* a shorter row with ragged ends moves an element at a time */
-  FEWEST_IN_TEAM = 8,   /* who cover a cache line between them */
-  FEWEST_THREADS = 128, /* in a block */
+  FEWEST_IN_TEAM = 2,   /* whose vectors cover a memory sector between them */
+  FEWEST_THREADS = 128, /* in a block, unless each has so little that starting blocks would set the pace */
   USUAL_THREADS = 256,  /* larger blocks are only for teams that fill them */
   SM_REGISTERS = 65536,
   MOST_REGISTERS = 255,
@@ -38,8 +39,11 @@ static void find_operands(kiln_row_plan *plan, const kiln_call *call) {
     } else if (field->shape[0] == ROWS_M) {
       plan->per_row |= 1 << i;
       plan->uneven |= !kiln_tensor_pitch(tensor, tensor->rank, &pitch) << i;
+    } else if (input) {
+      plan->column_inputs |= 1 << i;
     } else {
-      *(input ? &plan->column_inputs : &plan->column_sums) |= 1 << i;
+      plan->sum_dtypes |= tensor->dtype << DTYPE_BITS * __builtin_popcount(plan->column_sums);
+      plan->column_sums |= 1 << i;
     }
     plan->tensors[i] = tensor;
     plan->dtypes |= (has(plan->column_sums, i) ? KILN_FLOAT32 : tensor->dtype) << DTYPE_BITS * i;
@@ -90,19 +94,21 @@ static void choose_team(kiln_row_plan *plan, const kiln_call *call, const kiln_r
   bool one_row = choose_pieces(plan, call);
   int64_t vectors = kiln_max(plan->width / plan->vector, 1);
   int64_t most = k->threads * kiln_min(kiln_max(k->cluster, 1), largest_cluster(call->target));
+  int most_pieces = plan->vector == 1 ? 4 * k->pieces : k->pieces;
   int64_t fewest = plan->edges ? 2LL * plan->vector : kiln_min(kiln_round_up_power(vectors), FEWEST_IN_TEAM);
-  int64_t team = kiln_max(kiln_round_up_power(kiln_ceil_div(vectors, k->pieces)), fewest);
+  int64_t team = kiln_max(kiln_round_up_power(kiln_ceil_div(vectors, most_pieces)), fewest);
   plan->team = (int)(one_row ? most : kiln_min(team, most));
 
   /* The rounds are made alike, so that the last is not nearly empty. */
   int64_t pieces = kiln_ceil_div(vectors, plan->team);
-  plan->rounds = kiln_ceil_div(pieces, k->pieces);
+  plan->rounds = kiln_ceil_div(pieces, most_pieces);
   plan->pieces = one_row ? k->pieces : (int)kiln_ceil_div(pieces, plan->rounds);
   plan->fills = !one_row && !plan->drifts && plan->rounds * plan->pieces * plan->team == plan->width / plan->vector;
   plan->in_rounds = !plan->split && plan->rounds > 1;
   plan->loops = k->stages > 1 || plan->column_sums;
   plan->keeps_columns = plan->column_inputs && !plan->split && !plan->in_rounds && (plan->loops || plan->pieces <= 2);
-  plan->threads = plan->loops ? k->threads : (int)kiln_min(kiln_max(plan->team, FEWEST_THREADS), k->threads);
+  int64_t threads = plan->pieces == 1 || plan->vector == 1 ? USUAL_THREADS : FEWEST_THREADS;
+  plan->threads = plan->loops ? k->threads : (int)kiln_min(kiln_max(plan->team, threads), k->threads);
 }
 
 static void plan_general(kiln_row_plan *plan) {
@@ -128,7 +134,6 @@ static int registers_needed(const kiln_row_plan *plan) {
   if (plan->edges) working += plan->loops ? 6 : 10;
   if (plan->split && plan->per_row) working += 12;
   if (!plan->split && plan->row_outputs) working += 8 * __builtin_popcount(late_columns);
-  if (plan->stages == 1) working += (8 + plan->pieces) * (__builtin_popcount(plan->row_inputs | late_columns) - 1) + 8;
   return (int)kiln_round_up(working + bytes * (plan->pieces * plan->vector + plan->edges) / 4, 8);
 }
 
@@ -148,12 +153,12 @@ static void ration_sm(kiln_row_plan *plan, const kiln_target *target) {
 }
 
 /* Clusters of more than two blocks leave some SMs out, since each must lie within one group of them. */
-int64_t kiln_row_plan_resident(const kiln_row_plan *plan, const kiln_target *target) {
-  int64_t sms = plan->cluster > 2 ? target->sm_count * 10 / 11 : target->sm_count;
-  return kiln_max(sms * plan->blocks_per_sm / plan->cluster, 1) * plan->cluster;
+int64_t kiln_row_plan_resident(const kiln_row_plan *plan, const kiln_call *call) {
+  int64_t blocks = kiln_resident_blocks(call, plan->blocks_per_sm);
+  return kiln_max((plan->cluster > 2 ? blocks * 10 / 11 : blocks) / plan->cluster, 1) * plan->cluster;
 }
 
-static void count_blocks(kiln_row_plan *plan, const kiln_target *target) {
+static void count_blocks(kiln_row_plan *plan, const kiln_call *call) {
   int64_t block_teams = kiln_max(plan->threads / plan->team, 1);
   int64_t clusters = kiln_ceil_div(plan->rows, block_teams) * (plan->split ? plan->rounds : 1);
   if (plan->loops) {
@@ -161,7 +166,7 @@ static void count_blocks(kiln_row_plan *plan, const kiln_target *target) {
      * would leave much of the GPU idle, there are several waves of teams. */
     bool keeps_step = plan->drifts && (plan->column_inputs || plan->column_sums);
     int64_t multiple = keeps_step ? kiln_ceil_div(plan->vector, block_teams) : 1;
-    int64_t resident = kiln_row_plan_resident(plan, target) / plan->cluster, most = resident;
+    int64_t resident = kiln_row_plan_resident(plan, call) / plan->cluster, most = resident;
     while (8 * (most % multiple) > most) most += resident;
     most -= most % multiple;
     int64_t turns = kiln_max(kiln_ceil_div(clusters, most), 1);
@@ -190,6 +195,6 @@ const char *kiln_row_plan_make(kiln_row_plan *plan, const kiln_call *call, const
     return "a row would not fill the block";
   if (knobs && (!plan->blocks_per_sm || plan->registers > MOST_REGISTERS))
     return "a block's share of a row would not fit on an SM";
-  count_blocks(plan, call->target);
+  count_blocks(plan, call);
   return NULL;
 }

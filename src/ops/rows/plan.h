@@ -14,7 +14,8 @@ typedef struct {
 
 typedef struct {
   const kiln_tensor *tensors[MAX_OPERANDS]; /* NULL where there is no operand */
-  int dtypes, row_inputs, row_outputs, column_inputs, column_sums, per_row, scattered, uneven;
+  int dtypes, sum_dtypes;
+  int row_inputs, row_outputs, column_inputs, column_sums, per_row, scattered, uneven;
 
   int64_t rows, width, rounds;
   int vector, pieces, team, stages;
@@ -30,7 +31,12 @@ const char *kiln_row_plan_make(kiln_row_plan *plan, const kiln_call *call, const
 /* The bytes that one column has in a set of operands. */
 int kiln_row_plan_bytes(const kiln_row_plan *plan, int operands);
 
+/* Whether the column sums take a second kernel. */
+static inline bool kiln_row_plan_sums_apart(const kiln_row_plan *plan) {
+  return plan->column_sums && (plan->in_rounds || plan->blocks > plan->cluster);
+}
+
 /* How many blocks of a plan the GPU runs at once. */
-int64_t kiln_row_plan_resident(const kiln_row_plan *plan, const kiln_target *target);
+int64_t kiln_row_plan_resident(const kiln_row_plan *plan, const kiln_call *call);
 
 #endif

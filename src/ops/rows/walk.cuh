@@ -23,6 +23,12 @@
 #include "ops/rows/operand.cuh"
 #include "ops/rows/team.cuh"
 
+/* With one row staged, registers are plenty. Given a ration the compiler fills it with early loads, and then spills. */
+#if STAGES == 1 && defined(__CUDACC__)
+#undef BLOCKS_PER_SM
+#define BLOCKS_PER_SM 0
+#endif
+
 enum {
   EDGE = PIECES, /* the number of the piece of length 1 */
   SLOTS = PIECES + EDGES,
@@ -178,7 +184,7 @@ DEVICE void row_sum(row_walk *walk, float *totals, int count) { reduce_row(walk,
 /* The first two totals are those of add_exponentials(), and any others are summed. */
 DEVICE void row_sum_exponentials(row_walk *walk, float *totals, int count) { reduce_row(walk, totals, count, true); }
 
-/* ---- Sums down the columns. Each block, or cluster, leaves one row of partial sums. ---- */
+/* ---- Sums down the columns. Each block, or cluster, leaves one row of partial sums, or if alone, the result. ---- */
 
 DEVICE void clear_partial_sums(const row_walk *walk) {
   FOR_OPERANDS(operand, COLUMN_SUMS) {
@@ -191,6 +197,22 @@ DEVICE void clear_partial_sums(const row_walk *walk) {
       }
     }
   }
+}
+
+DEVICE bool sums_are_whole(void) { return block_count() == CLUSTER; }
+
+DEVICE void put_whole_sum(const row_params *p, int operand, i64 column, float sum) {
+  int which = PLACE_IN(COLUMN_SUMS, operand);
+  store_float(p->sums[which].data, DTYPE_IN(SUM_DTYPES, which), column * p->sums[which].step, sum);
+}
+
+DEVICE void put_whole_sums(const row_params *p, int operand, i64 column, const float *sums, int length) {
+  int which = PLACE_IN(COLUMN_SUMS, operand), dtype = DTYPE_IN(SUM_DTYPES, which);
+  char *to = (char *)p->sums[which].data + column * SIZE_OF(dtype);
+  if (length > 1 && p->sums[which].step == 1 && (u64)to % (u64)min_int(VECTOR * SIZE_OF(dtype), 16) == 0)
+    store_vector(to, dtype, sums);
+  else
+    FOR_LENGTH(i, length) put_whole_sum(p, operand, column + i, sums[i]);
 }
 
 /* The teams of one block meet in shared memory, which the stages no longer need. */
@@ -215,7 +237,10 @@ DEVICE void fold_teams(const row_walk *walk, int operand) {
       load_floats(values, by_team, F32, team * pitch + column, FOLD_VECTOR);
       UNROLL for (int i = 0; i < FOLD_VECTOR; i++) sums[i] += values[i];
     }
-    store_floats(partial_sums(walk, operand, column), F32, 0, sums, FOLD_VECTOR);
+    if (!sums_are_whole()) store_floats(partial_sums(walk, operand, column), F32, 0, sums, FOLD_VECTOR);
+    UNROLL for (int i = 0; i < FOLD_VECTOR; i++) {
+      if (sums_are_whole() && column + i < width) put_whole_sum(walk->p, operand, column + i, sums[i]);
+    }
   }
 }
 
@@ -223,9 +248,13 @@ DEVICE void write_partial_sums(const row_walk *walk) {
   if (BLOCK_TEAMS > 1) FOR_OPERANDS(operand, SUMS_IN_REGISTERS) fold_teams(walk, operand);
   UNROLL for (int v = 0; v < SLOTS; v++) {
     FOR_OPERANDS(operand, SUMS_IN_REGISTERS) {
-      if (BLOCK_TEAMS == 1 && has_piece(&walk->mine, v))
-        store_piece(walk->p, operand, partial_sums(walk, operand, piece_column(&walk->mine, v)),
-                    walk->sums[PLACE_IN(SUMS_IN_REGISTERS, operand)][v], piece_length(v));
+      if (BLOCK_TEAMS > 1 || !has_piece(&walk->mine, v)) continue;
+      const float *sums = walk->sums[PLACE_IN(SUMS_IN_REGISTERS, operand)][v];
+      i64 column = piece_column(&walk->mine, v);
+      if (sums_are_whole())
+        put_whole_sums(walk->p, operand, column, sums, piece_length(v));
+      else
+        store_piece(walk->p, operand, partial_sums(walk, operand, column), sums, piece_length(v));
     }
   }
 }
