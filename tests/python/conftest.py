@@ -2,7 +2,6 @@ import os
 
 import pytest
 import torch
-import transformers
 from checks import needs_gpu
 
 
@@ -24,6 +23,8 @@ def device(request):
 
 @pytest.fixture(scope="session")
 def tiny_gpt2():
+    import transformers  # slow, and most tests do without it
+
     torch.manual_seed(1)
     config = transformers.GPT2Config(vocab_size=99, n_embd=64, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0)
     return transformers.GPT2LMHeadModel(config).eval().requires_grad_(False)
