@@ -26,25 +26,44 @@ static cu_result launch_a_burst(const cu_launch_config *config, cu_kernel kernel
   return result;
 }
 
-static kiln_status take_turns(kiln_context *context, const kiln_sample *sample, double *whole, double *bare) {
+typedef struct {
+  double repeated[ROUNDS], fresh[ROUNDS], bare[ROUNDS];
+} samples;
+
+static kiln_status time_burst(kiln_context *context, const kiln_call *calls, double *seconds) {
+  KILN_TRY(kiln_synchronize(0, calls->options.stream));
+  double start = kiln_seconds();
+  for (int i = 0; i < BURST; i++) KILN_TRY(kiln_run(context, &calls[i % SETS].args.header, &calls->options));
+  *seconds = (kiln_seconds() - start) / BURST;
+  return KILN_OK;
+}
+
+static kiln_status take_turns(kiln_context *context, const kiln_sample *sample, samples *times) {
   const kiln_call *call = &sample->call;
-  kiln_call calls[SETS];
-  for (int set = 0; set < SETS; set++) kiln_sample_call(sample, set, &calls[set]);
+  kiln_call calls[SETS], fresh[SETS];
+  for (int set = 0; set < SETS; set++) {
+    kiln_sample_call(sample, set, &calls[set]);
+    /* Arguments of a later version's size are not remembered, so they cost what shapes not seen lately do. */
+    fresh[set] = calls[set];
+    if (call->operation->args_size + sizeof(int64_t) > sizeof call->args)
+      return KILN_FAIL(KILN_UNSUPPORTED, "%s's arguments leave no room to grow", call->operation->name);
+    memset(fresh[set].args.bytes + call->operation->args_size, 0, sizeof(int64_t));
+    fresh[set].args.header.size += sizeof(int64_t);
+  }
   launch = kiln_driver.cuLaunchKernelEx;
   for (int round = 0; round < ROUNDS; round++) {
-    KILN_TRY(kiln_synchronize(0, call->options.stream));
-    double start = kiln_seconds();
-    for (int i = 0; i < BURST; i++) KILN_TRY(kiln_run(context, &calls[i % SETS].args.header, &call->options));
-    whole[round] = (kiln_seconds() - start) / BURST;
-
+    KILN_TRY(time_burst(context, calls, &times->repeated[round]));
+    KILN_TRY(time_burst(context, fresh, &times->fresh[round]));
     KILN_TRY(kiln_synchronize(0, call->options.stream));
     kiln_driver.cuLaunchKernelEx = launch_a_burst, bare_seconds = 0;
     kiln_status status = kiln_run(context, &call->args.header, &call->options);
-    kiln_driver.cuLaunchKernelEx = launch, bare[round] = bare_seconds;
+    kiln_driver.cuLaunchKernelEx = launch, times->bare[round] = bare_seconds;
     KILN_TRY(status);
   }
   return kiln_synchronize(0, call->options.stream);
 }
+
+static double microseconds(double *seconds) { return kiln_summarize(seconds, ROUNDS).median * 1e6; }
 
 static kiln_status measure(kiln_context *context, void *stream, char *line) {
   char *words = line + strcspn(line, " ");
@@ -53,15 +72,15 @@ static kiln_status measure(kiln_context *context, void *stream, char *line) {
   if (!operation) return KILN_FAIL(KILN_INVALID, "there is no operation '%s'", line);
   kiln_recipe recipe;
   kiln_sample *sample = NULL;
-  double whole[ROUNDS], bare[ROUNDS];
+  samples times;
   KILN_TRY(kiln_recipe_parse_line(&recipe, operation, words));
   KILN_TRY(kiln_sample_create(&recipe, (kiln_sample_settings){.sets = SETS}, &sample));
   sample->call.options.stream = stream;
   kiln_status status = kiln_synchronize(0, NULL);
-  if (status == KILN_OK) status = take_turns(context, sample, whole, bare);
+  if (status == KILN_OK) status = take_turns(context, sample, &times);
   if (status == KILN_OK)
-    printf("{\"name\": \"%s\", \"kiln_us\": %.3f, \"bare_us\": %.3f}\n", operation->name,
-           kiln_summarize(whole, ROUNDS).median * 1e6, kiln_summarize(bare, ROUNDS).median * 1e6);
+    printf("{\"name\": \"%s\", \"kiln_us\": %.3f, \"new_shape_us\": %.3f, \"bare_us\": %.3f}\n", operation->name,
+           microseconds(times.repeated), microseconds(times.fresh), microseconds(times.bare));
   kiln_sample_destroy(sample);
   return status;
 }

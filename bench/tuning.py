@@ -102,8 +102,11 @@ PARTS = (
     Part(
         "tuning_warm",
         "A warm kiln_run() from C, beside the same launch made directly",
-        {"name": "", "kiln_us": ".2f", "bare_us": ".2f", "added_us": ".2f"},
+        {"name": "", "kiln_us": ".2f", "new_shape_us": ".2f", "bare_us": ".2f", "added_us": ".2f"},
         lambda setup: {"tuning_warm": warm_calls},
-        lambda rows: [Figure("most microseconds added", max(row["added_us"] for row in rows), at_most=1.5)],
+        lambda rows: [
+            Figure("most microseconds added", max(row["added_us"] for row in rows), at_most=1.5),
+            Figure("the same, for shapes not seen lately", max(row["new_shape_us"] - row["bare_us"] for row in rows)),
+        ],
     ),
 )
