@@ -105,7 +105,8 @@ KILN_API kiln_status kiln_operators_benchmark(const kiln_operator *const *ops, i
 /* One call of a family's `run`. */
 typedef struct kiln_job kiln_job;
 
-/* A `config` is one value for each knob. `args` is the operation's struct, already checked. */
+/* A `config` is one value for each knob. `args` is the operation's struct, already checked. While Kiln measures, it may
+ * call the two functions from threads of its own. */
 typedef struct kiln_family_definition {
   kiln_header header;
   const char *name;  /* an identifier, which is also the name of the kernel */

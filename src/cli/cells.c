@@ -113,16 +113,17 @@ static kiln_status add_cell(const entry *e, const int64_t *lows, json_t *cells) 
     return KILN_FAIL(KILN_INVALID, "a manifest comes to at most %d buckets", MAX_CELLS);
   json_t *cell = json_array();
   if (json_array_append_new(cells, cell) != 0) return KILN_NO_MEMORY();
-  int64_t probes[MAX_RANGES][PROBES];
-  int counts[MAX_RANGES], total = 1;
+  int64_t probes[MAX_RANGES][PROBES] = {0};
+  int counts[MAX_RANGES] = {0}, total = 1;
   for (int i = 0; i < e->range_count; i++)
     total *= counts[i] = choose_probes(lows[i], kiln_min(kiln_bucket_of(lows[i]), e->ranges[i].high), probes[i]);
   kiln_status status = KILN_OK;
+  int at[MAX_RANGES] = {0};
   for (int number = 0; number < total && status == KILN_OK; number++) {
     kiln_text line = {0};
     kiln_text_add(&line, "%s", e->fixed.data);
-    for (int i = 0, rest = number; i < e->range_count; rest /= counts[i++])
-      kiln_text_add(&line, " %s=%" PRId64, e->ranges[i].name, probes[i][rest % counts[i]]);
+    for (int i = 0; i < e->range_count; i++) kiln_text_add(&line, " %s=%" PRId64, e->ranges[i].name, probes[i][at[i]]);
+    for (int i = 0; i < e->range_count && ++at[i] == counts[i]; i++) at[i] = 0;
     status = line.failed ? KILN_NO_MEMORY() : add_call(line.data, cell);
     free(line.data);
   }

@@ -12,7 +12,7 @@ typedef kiln_status (*kiln_enqueue)(void *data, void *stream);
 /* Records what `enqueue` queues into *exec: by updating the graph already there if it can, else by making one. */
 kiln_status kiln_graph_record(cu_graph_exec *exec, kiln_enqueue enqueue, void *data);
 
-enum { KILN_RECENT_GRAPHS = 8 };
+enum { KILN_RECENT_GRAPHS = 32 };
 
 /* The latest few graphs of one sequence, which differ in sizes and addresses. Threads may share it. */
 typedef struct {

@@ -177,8 +177,10 @@ kiln_status kiln_choose(kiln_chooser *chooser, const kiln_call *call, kiln_choic
 }
 
 static kiln_status choose_child(void *data, const kiln_call *call, kiln_operator *op) {
+  kiln_chooser *chooser = data;
   kiln_choice choice;
-  KILN_TRY(kiln_choose(data, call, &choice));
+  chooser->for_child = true;
+  KILN_TRY(kiln_choose(chooser, call, &choice));
   *op = choice.op;
   return KILN_OK;
 }

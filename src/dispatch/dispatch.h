@@ -30,6 +30,7 @@ typedef struct {
   bool for_user;          /* the call is traced and recorded, and bound by $KILN_REQUIRE_TUNE_CACHE */
   bool thorough;          /* every candidate is timed, for longer, and it is an error if no winner is stored */
   kiln_artifact *backlog; /* if set, the kernels that measuring would need are added to it, and nothing is measured */
+  bool for_child;         /* it has gone on to a call's children */
   bool provisional;       /* set once it has made a choice that a winner may replace */
 } kiln_chooser;
 

@@ -61,7 +61,9 @@ static bool add_fields(signer *s, const kiln_operation *operation, const kiln_he
       add_bytes(s, member, sizeof(int64_t));
     } else if (field->type == KILN_FIELD_FLAG || field->type == KILN_FIELD_CHOICE) {
       add_bytes(s, member, sizeof(int32_t));
-    } else if (*(const void *const *)member) {
+    } else if (field->type == KILN_FIELD_HANDLE) {
+      s->words[s->count++] = (int64_t)kiln_handle_serial(member);
+    } else if (*(const char *const *)member) {
       return false;
     }
   }

@@ -21,8 +21,8 @@ typedef struct {
   struct kiln_memo_entry *slots[KILN_MEMO_SLOTS];
 } kiln_memo;
 
-/* Sums up the caller's own arguments and options, and one more word that bears on the call. Calls with a handle or a
- * text, and malformed ones, have no signature. */
+/* Sums up the caller's own arguments and options, and one more word that bears on the call. Calls with a text, and
+ * malformed ones, have no signature. */
 typedef struct {
   bool valid;
   kiln_hash hash;

@@ -6,7 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SHORTLIST = 6, HELD_OUT_SEEDS = 2, ALIGNMENT_KEPT = 16 };
+/* A composite's children share the cores that compile them, so each gets a shorter list. */
+enum { SHORTLIST = 6, CHILD_SHORTLIST = 4, HELD_OUT_SEEDS = 2, ALIGNMENT_KEPT = 16 };
 
 /* Seconds of timing for each candidate. */
 static const double brief_budget = 4e-3, thorough_budget = 20e-3;
@@ -72,7 +73,8 @@ static kiln_status set_up(sweep *s, const kiln_contest *contest, int device) {
   if (!b->entries) return KILN_NO_MEMORY();
   for (int i = 0; i < contest->count; i++) {
     const kiln_family *family = candidates[i].op.family;
-    bool promising = i < SHORTLIST && candidates[i].estimate <= hopeless * candidates[0].estimate;
+    bool promising = i < (s->chooser->for_child ? CHILD_SHORTLIST : SHORTLIST) &&
+                     candidates[i].estimate <= hopeless * candidates[0].estimate;
     promising |= kiln_options_tolerant(&b->options) && !has_family(b, family);
     if (family->tier != KILN_TIER_TUNED && !s->fallback.family) s->fallback = candidates[i].op;
     if (family->tier == KILN_TIER_TUNED ? thorough || promising || kiln_family_unmodelled(family) : i == 0)

@@ -24,14 +24,9 @@ struct kiln_job {
   uintptr_t scratch;
   int64_t scratch_used, scratch_peak; /* after the zeroed bytes */
   uint64_t zeroed_peak;
-  kiln_hash *fingerprint; /* if not NULL, it takes in every call's arguments */
 };
 
 static kiln_status walk(kiln_job *job, kiln_operator op, const kiln_call *call) {
-  if (job->fingerprint) {
-    kiln_hash parts[] = {*job->fingerprint, kiln_hash_bytes(&call->args, call->operation->args_size)};
-    *job->fingerprint = kiln_hash_bytes(parts, sizeof parts);
-  }
   bool computes = op.family->tier == KILN_TIER_CPU && !op.family->composite;
   if (call->empty || (computes && job->mode != LAUNCH)) return KILN_OK;
 
@@ -167,6 +162,18 @@ static kiln_status enqueue(void *data, void *stream) {
   return walk(job, job->artifact->op, job->call);
 }
 
+/* The contract covers the options and the texts. A handle's address may be used again, and its serial is not. */
+static kiln_hash graph_key(const kiln_call *call, uintptr_t scratch) {
+  const kiln_operation *operation = call->operation;
+  kiln_hash parts[3 + KILN_MAX_FIELDS] = {
+      kiln_call_contract(call), kiln_hash_bytes(&call->args, operation->args_size), {scratch, 0}};
+  size_t count = 3;
+  for (const kiln_field *field = operation->fields; field < operation->fields + operation->field_count; field++)
+    if (field->type == KILN_FIELD_HANDLE)
+      parts[count++].low = kiln_handle_serial(kiln_member(&call->args.header, field->offset));
+  return kiln_hash_bytes(parts, count * sizeof *parts);
+}
+
 kiln_status kiln_artifact_launch(kiln_artifact *artifact, const kiln_call *call, void *scratch) {
   void *stream = call->options.stream;
   kiln_job job = {.mode = LAUNCH, .artifact = artifact, .call = call, .scratch = (uintptr_t)scratch};
@@ -174,9 +181,5 @@ kiln_status kiln_artifact_launch(kiln_artifact *artifact, const kiln_call *call,
     KILN_TRY(kiln_memory_set(call->device, scratch, 0, artifact->zeroed_bytes, stream));
   if (!artifact->op.family->graph || call->empty || kiln_stream_capturing(stream)) return enqueue(&job, stream);
 
-  /* A graph is known by the arguments of all its calls: a handle's address says nothing of what lies behind it. */
-  kiln_hash key = {job.scratch, 0};
-  kiln_job rehearsal = {.mode = REHEARSE, .artifact = artifact, .scratch = job.scratch, .fingerprint = &key};
-  KILN_TRY(walk(&rehearsal, artifact->op, call));
-  return kiln_graphs_launch(&artifact->graphs, key, enqueue, &job, stream);
+  return kiln_graphs_launch(&artifact->graphs, graph_key(call, job.scratch), enqueue, &job, stream);
 }

@@ -127,6 +127,12 @@ static inline int kiln_field_rank(const kiln_field *field) {
   return rank;
 }
 
+/* What a handle points to starts with a number that no other in the process has had. This takes the member. */
+static inline uint64_t kiln_handle_serial(const void *member) {
+  const uint64_t *handle = *(const uint64_t *const *)member;
+  return handle ? *handle : 0;
+}
+
 /* The member at `offset` in an argument struct. Like strchr(), it leaves constness to the caller. */
 static inline void *kiln_member(const kiln_header *args, size_t offset) { return (char *)args + offset; }
 

@@ -308,5 +308,6 @@ int main(int argc, char **argv) {
       WITH_A_STORE(shards_share_out_a_study_which_resumes),
       WITH_A_STORE(a_read_only_copy_serves_the_whole_range_without_nvrtc),
   };
+  if (argc == 2) cmocka_set_test_filter(argv[1]);
   return argc == 6 ? serve(argv + 2) : run_with_stores(tests, KILN_COUNT(tests));
 }

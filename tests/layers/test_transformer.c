@@ -3,7 +3,7 @@
 #include "layers/stack.h"
 #include "layers/transformer.h"
 
-enum { BATCH = 3, LENGTH = 21, TOKENS = BATCH * LENGTH, MAX_OWNED = 96 };
+enum { BATCH = 3, LENGTH = 21, TOKENS = BATCH * LENGTH, MAX_OWNED = 96 + 2 * KILN_RECENT_GRAPHS };
 
 typedef struct {
   double atol, rtol;
