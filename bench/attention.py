@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -92,13 +93,13 @@ def ours(case: Case, device: str) -> Attend:
     return lambda q, k, v: packed(q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1)).view(q.shape)
 
 
-def by_head(attend: Callable[..., Tensor]) -> Attend:
+def by_head(attend: Callable[..., Any]) -> Attend:
     return lambda q, k, v: attend(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)).transpose(1, 2)
 
 
 def sdpa(setup: Setup, backend: str, causal: bool, mask: Tensor | None = None) -> Attend:
     def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        with sdpa_kernel(SDPBackend.MATH if setup.rehearsal else BACKENDS[backend]):
+        with sdpa_kernel(BACKENDS["flash" if setup.rehearsal else backend]):
             grouped = q.shape[1] != k.shape[1]
             return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, enable_gqa=grouped)
 
@@ -223,7 +224,8 @@ def decode(setup: Setup, case: Case) -> Row:
     sets = [[q[:, -1:].clone(), k, v] for q, k, v in sets] * 4
     lengths = torch.full((case.batch,), case.length, dtype=torch.int32, device=setup.device)
     attend, peer = partial(kiln.attention_decode, cache_lengths=lengths), sdpa(setup, "cuDNN", False)
-    want = exact(*(tensor[-1].double() for tensor in sets[0]), torch.tensor(True, device=setup.device))
+    last_q, last_k, last_v = (tensor[-1].double() for tensor in sets[0])
+    want = exact(last_q, last_k, last_v, torch.tensor(True, device=setup.device))
 
     def error(out: Tensor) -> float:
         return float((out[-1] - want).norm() / want.norm())

@@ -6,12 +6,10 @@
 #include <math.h>
 
 typedef struct {
-  int consumers, tile_keys, turns, late;
+  int consumers, tile_keys;
 } knobs;
 
-static const knobs configs[] = {{2, 128, 1}, {2, 176, 1}, {2, 128, 0},   {2, 176, 0}, {2, 128, 1, 1}, {2, 176, 1, 1},
-                                {2, 96, 1},  {2, 64, 1},  {2, 64, 1, 1}, {3, 128, 1}, {3, 128, 0},    {3, 128, 1, 1},
-                                {3, 96, 1},  {1, 128},    {1, 64},       {1, 32}};
+static const knobs configs[] = {{2, 128}, {2, 176}, {2, 96}, {2, 64}, {3, 128}, {3, 96}, {1, 128}, {1, 64}, {1, 32}};
 
 enum { STAGES = 2, SM_REGISTERS = 65536 };
 
@@ -57,7 +55,8 @@ static const char *declines(const kiln_call *call, const void *config) {
 
 static bool windowed(const attention_problem *p) { return p->left < p->keys || p->right < p->queries; }
 
-/* Counts an SM's cycles. Products and softmax overlap better, the more warpgroups there are to take turns. */
+/* Fitted to an H100, in microseconds for a warpgroup's step. Products and softmax overlap better, the more warpgroups
+ * there are to take turns. */
 static double estimate(const kiln_call *call, const void *config) {
   const knobs *k = config;
   attention_problem p = kiln_attention_problem(kiln_call_args(call));
@@ -65,7 +64,9 @@ static double estimate(const kiln_call *call, const void *config) {
   double sequences = fmax(p.spans - 2, 1), rows = 64 * k->consumers, heads = (double)p.batches * p.heads;
   double seen = kiln_attention_pairs(&p) / heads / p.queries, steps = ceil(p.keys / sequences / k->tile_keys);
   if (windowed(&p)) {
-    double edges = (p.left < p.keys) + (p.right < p.queries), misfit = (int)rows % k->tile_keys ? 0.75 : 0;
+    double edges = (p.left < p.keys) + (p.right < p.queries), misfit = k->tile_keys > rows            ? 1
+                                                                       : fmod(rows, k->tile_keys) > 0 ? 0.5
+                                                                                                      : 0;
     steps = fmin(steps, fmax((seen + edges * rows / 2) / k->tile_keys + misfit, 1));
   }
 
@@ -73,11 +74,10 @@ static double estimate(const kiln_call *call, const void *config) {
   double items_per_sm = items / call->target->sm_count;
   items_per_sm = windowed(&p) ? fmax(items_per_sm, 1.5) : ceil(items_per_sm);
   double warpgroups = k->consumers * fmin(ceil(items / call->target->sm_count), s.blocks_per_sm);
-  double products = k->tile_keys * s.head / 16.0, softmax = 100 + 6.5 * k->tile_keys + s.head / 2.0;
-  double step = fmax(products + 300, softmax) + (products + softmax) / (warpgroups * warpgroups) / 2 +
-                100 * (k->consumers > 1 && !k->turns);
-  double cycles = items_per_sm * k->consumers * (steps * step + (800 + 6 * s.head) / warpgroups);
-  return hypot(cycles / 1600, kiln_streaming_time(kiln_call_bytes(call)) / 2) + 1;
+  double step = 0.12 + 0.0011 * s.head + k->tile_keys * (0.0026 + 0.000019 * s.head);
+  double overlap = warpgroups == 1 ? 1.45 : warpgroups == 2 ? 1 : 0.84;
+  double busy = items_per_sm * k->consumers * (steps * step + 0.2) * overlap;
+  return hypot(busy, kiln_streaming_time(kiln_call_bytes(call)) / 2) + 2;
 }
 
 static int64_t tile(const void *config, int dimension) {
@@ -101,7 +101,7 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
   bool uneven = s.query_tiles > 1 && (windowed(p) || p->spans || p->mask.dtype || p->score_mask.dtype);
   double head_bytes = uneven ? 4.0 * p->keys / fmax(p->spans - 2, 1) * p->head_size / p->group : INFINITY;
   params.schedule = kiln_hopper_schedule(p->batches * p->heads, s.query_tiles, head_bytes);
-  int64_t blocks = kiln_min(params.schedule.items, (int64_t)call->target->sm_count * s.blocks_per_sm);
+  int64_t blocks = kiln_min(params.schedule.items, kiln_resident_blocks(call, s.blocks_per_sm));
   if (uneven && params.schedule.items > 4 * blocks) params.schedule.tickets = kiln_job_zeroed(job, sizeof(u32));
 
   kiln_kernel_spec kernel = {.file = "ops/attention/sm90.cu",
@@ -112,8 +112,6 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
                              .starts_early = true,
                              .defines = {{"CONSUMERS", k->consumers},
                                          {"TILE_KEYS", k->tile_keys},
-                                         {"TURNS", k->turns},
-                                         {"LATE", k->late},
                                          {"STAGES", STAGES},
                                          {"QUERY_STAGES", s.query_stages},
                                          {"HEAD", s.head},
@@ -138,7 +136,7 @@ const kiln_family kiln_attention_sm90 = {
     .instruction = "wgmma",
     .min_arch = 90,
     .max_arch = 90,
-    .knobs = {"consumers", "tile_keys", "turns", "late"},
+    .knobs = {"consumers", "tile_keys"},
     .configs = configs,
     .config_count = KILN_COUNT(configs),
     .declines = declines,

@@ -16,6 +16,10 @@ enum {
   MIXED = HEAD / 2,
   MASK_WORDS = (TILE_KEYS + WARP - 1) / WARP,
   MASKED = KEY_MASK || SCORE_MASK,
+
+  /* A long product with the values is awaited after the exponentials. A short one is awaited before them, so that they
+   * hide the rounding and the rescaling. */
+  LONG_PRODUCTS = TILE_KEYS * HEAD >= 128 * 128,
   TASKS = 4 /* a task is read until the next has begun, by when the producer can be two further on */
 };
 
@@ -27,7 +31,7 @@ typedef struct {
 } task;
 
 /* A step is the first key of its tile, times 8, plus these. */
-enum { LAST = 1, ALTERED = ATTENTION_SOME_ALTERED, SECOND_QUERY_STAGE = 4 };
+enum { LAST = 1, ALTERED = ATTENTION_SOME_ALTERED, AT_AN_EDGE = 4 /* of the window, or of the sequence */ };
 
 typedef struct {
   u8 q[QUERY_STAGES][BOXES * TILE_QUERIES * WIDTH];
@@ -105,10 +109,11 @@ DEVICE void load_task(const attention_sm90_params *params, storage *shared, prog
   int notes = skip_hidden(&params->survey, &t, place.nth, &tiles);
   key_tile tile = {PACKED ? place.other.first : t.batch, (int)((u32)t.head / (u32)p->group), 0};
   bool first = true;
-  int query_stage = done->tasks % QUERY_STAGES ? SECOND_QUERY_STAGE : 0;
   ROLLED do {
     tile.key = tiles.first < tiles.end ? keys - (tiles.first + 1) * TILE_KEYS : -TILE_KEYS;
-    int flags = (notes & ALTERED) | query_stage;
+    bool inside = tile.key + TILE_KEYS <= t.position + p->right + 1 &&
+                  tile.key >= max_int(t.position + TILE_QUERIES - 1 - p->left, 0);
+    int flags = (notes & ALTERED) | (inside ? 0 : AT_AN_EDGE);
     tiles.first++;
     notes = skip_hidden(&params->survey, &t, place.nth, &tiles);
     load_keys(params, shared, done->steps, tile, tiles.first < tiles.end ? flags : flags | LAST);
@@ -148,17 +153,16 @@ typedef struct {
   storage *shared;
   int warp;
   progress begun;
-  int position; /* the key that the warp's first query is level with */
   softmax state;
 } consumer;
 
 /* Consumers issue their products in turn, so that the tensor cores work through each other's softmax. */
 DEVICE void await_turn(int warpgroup) {
-  if (TURNS) named_sync(1 + warpgroup, 2 * WARPGROUP);
+  if (CONSUMERS > 1) named_sync(1 + warpgroup, 2 * WARPGROUP);
 }
 
 DEVICE void pass_turn(int warpgroup) {
-  if (TURNS) named_arrive(1 + (warpgroup + 1) % CONSUMERS, 2 * WARPGROUP);
+  if (CONSUMERS > 1) named_arrive(1 + (warpgroup + 1) % CONSUMERS, 2 * WARPGROUP);
 }
 
 DEVICE const task *latest_task(const consumer *c, int back) {
@@ -167,14 +171,13 @@ DEVICE const task *latest_task(const consumer *c, int back) {
 
 DEVICE bool begin_task(consumer *c) {
   ring_wait(c->shared->q_ring, nth_use(c->begun.tasks++, QUERY_STAGES));
-  c->position = warp_uniform(latest_task(c, 0)->position) + c->warp * WARP_ROWS;
   return warp_uniform(latest_task(c, 0)->head) >= 0;
 }
 
-DEVICE int query_stage_of(int step) { return QUERY_STAGES > 1 && step & SECOND_QUERY_STAGE; }
+DEVICE u32 query_stage(const consumer *c) { return (c->begun.tasks - 1) % QUERY_STAGES; }
 
-DEVICE void multiply_keys(const consumer *c, int step, float *scores) {
-  const u8 *q = c->shared->q[query_stage_of(step)] + c->warp / 4 * 64 * WIDTH;
+DEVICE void multiply_keys(const consumer *c, float *scores) {
+  const u8 *q = c->shared->q[query_stage(c)] + c->warp / 4 * 64 * WIDTH;
   start_scores(TILE_KEYS, scores, q, TILE_QUERIES, c->shared->k[c->begun.steps % STAGES]);
 }
 
@@ -184,7 +187,7 @@ DEVICE void multiply_values(const consumer *c, u32 *weights, float *mixed) {
 
 /* A lane fetches one of the key mask's flags in every 32. It does so early, so that the product hides the wait. */
 DEVICE int read_step(const consumer *c, u32 shown[MASK_WORDS]) {
-  int step = warp_uniform(c->shared->steps[c->begun.steps % STAGES]);
+  int step = c->shared->steps[c->begun.steps % STAGES];
   UNROLL for (int word = 0; word < MASK_WORDS && KEY_MASK; word++) {
     int key = clamp_int((step >> 3) + word * WARP + thread_index() % WARP, 0, c->p->keys - 1);
     shown[word] = key_shown(c->p, latest_task(c, 0)->batch, key);
@@ -210,26 +213,33 @@ DEVICE void apply_score_mask(const consumer *c, int key, float *scores) {
   add_biases(c->p, SCORE_MASK, scores, SCORES, rows, mask->channel, key);
 }
 
-/* Follows the wait for a step's scores, and turns them into weights. Most tiles hide nothing from a warp. */
+DEVICE void apply_window(const consumer *c, int key, float *scores) {
+  const attention_problem *p = c->p;
+  int level = latest_task(c, 0)->position + c->warp * WARP_ROWS - key, own = level + lane_row();
+  if (level + p->right + 1 < TILE_KEYS) hide_from(scores, SCORES, own + p->right + 1, own + p->right + 9);
+  if (max_int(level + WARP_ROWS - 1 - p->left, -key) > 0)
+    hide_before(scores, SCORES, max_int(own - p->left, -key), max_int(own + 8 - p->left, -key));
+}
+
+/* Follows the wait for a step's scores, and turns them into weights. Most tiles hide nothing. */
 DEVICE void weigh(consumer *c, int step, const u32 shown[MASK_WORDS], float *scores) {
   const attention_problem *p = c->p;
   wgmma_pin(scores, SCORES);
   ring_release(c->shared->k_ring, c->begun.steps % STAGES, 1);
-  if (step & LAST) ring_release(c->shared->q_ring, query_stage_of(step), 1);
+  if (step & LAST) ring_release(c->shared->q_ring, query_stage(c), 1);
 
   scale_scores(p, scores, SCORES);
-  int key = step >> 3, level = c->position - key, own = level + lane_row();
-  if (SCORE_MASK && step & ALTERED) apply_score_mask(c, key, scores);
+  if (__builtin_expect(step & (AT_AN_EDGE | (SCORE_MASK ? ALTERED : 0)), 0)) {
+    if (SCORE_MASK && step & ALTERED) apply_score_mask(c, step >> 3, scores);
+    apply_window(c, step >> 3, scores);
+  }
   if (KEY_MASK) apply_key_mask(shown, scores);
-  if (level + p->right + 1 < TILE_KEYS) hide_from(scores, SCORES, own + p->right + 1, own + p->right + 9);
-  if (max_int(level + WARP_ROWS - 1 - p->left, -key) > 0)
-    hide_before(scores, SCORES, max_int(own - p->left, -key), max_int(own + 8 - p->left, -key));
   softmax_weigh(p, &c->state, scores, SCORES);
 
   /* A wait that seems to depend on the weights stops ptxas from moving the next wgmma_wait() above them. */
   ring_position at = nth_use(c->begun.steps, STAGES);
-  at.parity |= c->state.total[0] + c->state.total[1] < 0;
-  if (LATE) ring_wait(c->shared->v_ring, at);
+  if (LONG_PRODUCTS) at.parity |= warp_ballot(c->state.total[0] + c->state.total[1] < 0);
+  if (LONG_PRODUCTS) ring_wait(c->shared->v_ring, at);
 }
 
 DEVICE void await_values(const consumer *c, float *mixed) {
@@ -244,11 +254,12 @@ DEVICE int take_step(consumer *c, bool mixes, u32 *weights, float *mixed) {
   u32 shown[MASK_WORDS];
   ring_wait(c->shared->k_ring, nth_use(c->begun.steps, STAGES));
   int step = read_step(c, shown);
-  if (mixes && !LATE) ring_wait(c->shared->v_ring, nth_use(c->begun.steps - 1, STAGES));
+  if (mixes && !LONG_PRODUCTS) ring_wait(c->shared->v_ring, nth_use(c->begun.steps - 1, STAGES));
   await_turn(c->warp / 4);
-  multiply_keys(c, step, scores);
+  multiply_keys(c, scores);
   if (mixes) multiply_values(c, weights, mixed);
   pass_turn(c->warp / 4);
+  step = warp_uniform(step);
   if (mixes)
     wgmma_wait(1);
   else
@@ -283,7 +294,7 @@ DEVICE void store_results(const consumer *c, const float *mixed) {
 }
 
 DEVICE void consume(const attention_problem *p, storage *shared, int warp) {
-  consumer c = {p, shared, warp, {0, 0}, 0, softmax_start()};
+  consumer c = {p, shared, warp, {0, 0}, softmax_start()};
   if (!begin_task(&c)) return;
   if (warp / 4 == CONSUMERS - 1) pass_turn(CONSUMERS - 1);
   float mixed[MIXED] = {0}, factors[2] = {0};

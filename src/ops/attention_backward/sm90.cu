@@ -22,6 +22,7 @@ typedef struct {
   const backward_sm90_params *params;
   storage *shared;
   int warp;
+  u32 tasks;               /* that are done */
   u32 weighed, multiplied; /* steps whose slopes have been formed, and used for grad_q */
   int key, position;       /* the warp's first key, and the last tile's column that it is level with */
 } consumer;
@@ -35,18 +36,21 @@ typedef struct {
   float k[HELD / 2], v[HELD / 2];
 } key_sums;
 
+DEVICE const task *task_of(const consumer *c) { return &c->shared->tasks[c->tasks % 2]; }
 DEVICE int first_row(const consumer *c) { return SHARES_KEYS ? 0 : c->warp / 4 * 64; }
 DEVICE int first_channel(const consumer *c) { return SHARES_KEYS ? c->warp / 4 * HELD : 0; }
 
-/* The warp's rows in one box of the next stage of slopes. */
-DEVICE u8 *own_slopes(const consumer *c, int box) {
-  return c->shared->slopes[c->weighed % SLOPE_STAGES][box] + c->warp * WARP_ROWS * WIDTH;
+/* The warp's rows in the first box of the next stage of slopes. */
+DEVICE u8 *own_slopes(const consumer *c) {
+  return c->shared->slopes[c->weighed % SLOPE_STAGES][0] + c->warp * WARP_ROWS * WIDTH;
 }
 
 DEVICE void apply_masks(const consumer *c, int step, float *scores) {
   const attention_problem *p = &c->params->problem;
-  const task *t = &c->shared->task;
-  int keys[2] = {max_int(c->key + lane_row(), 0), max_int(c->key + lane_row() + 8, 0)};
+  const task *t = task_of(c);
+  u32 key = (u32)(c->key + lane_row());
+  wgmma_pin_words(&key, 1); /* or the compiler keeps the addresses in registers from step to step, and spills */
+  int keys[2] = {max_int((int)key, 0), max_int((int)key + 8, 0)};
   if (SCORE_MASK) {
     i64 start = offset_of(&p->score_mask, t->batch, 0, step_head(t, step));
     i64 rows[2] = {start + keys[0] * p->score_mask.channel, start + keys[1] * p->score_mask.channel};
@@ -61,7 +65,7 @@ DEVICE void apply_masks(const consumer *c, int step, float *scores) {
 /* Rows are keys here, and columns queries. Most tiles hide nothing from a warp. */
 DEVICE void hide_scores(const consumer *c, int step, float *scores) {
   const attention_problem *p = &c->params->problem;
-  if (MASKED && step_notes(c->params, &c->shared->task, step) & ATTENTION_SOME_ALTERED) apply_masks(c, step, scores);
+  if (MASKED && step_notes(c->params, task_of(c), step) & ATTENTION_SOME_ALTERED) apply_masks(c, step, scores);
   int level = c->position + step_tile(step) * TILE_QUERIES, own = level + lane_row(), key = c->key + lane_row();
   if (level + WARP_ROWS - 1 - p->right > 0) hide_before(scores, SCORES, own - p->right, own + 8 - p->right);
   if (level + p->left + 1 < TILE_QUERIES || c->key < 0)
@@ -107,9 +111,10 @@ DEVICE void weigh(consumer *c, int step, float *scores, float *slopes, step_word
   pack_sums(words->slopes, slopes, SCORES, DTYPE);
 
   int lane = thread_index() % WARP;
+  int first = (int)(own_slopes(c) - (u8 *)c->shared) + swizzle(lane % 16 * WIDTH + lane / 16 * 16, WIDTH);
   UNROLL for (int column = 0; column < TILE_QUERIES; column += 16) {
-    int offset = lane % 16 * WIDTH + column % 64 * 2 + lane / 16 * 16;
-    store_matrices(own_slopes(c, column / 64) + swizzle(offset, WIDTH), words->slopes + column / 4);
+    int offset = (first ^ column % 64 * 2) + column / 64 * (int)sizeof c->shared->slopes[0][0];
+    store_matrices((u8 *)c->shared + offset, words->slopes + column / 4);
   }
   async_proxy_fence();
   warp_sync();
@@ -179,24 +184,25 @@ DEVICE void multiply_slopes(consumer *c, step_words *words, key_sums *sums) {
 /* Forms a step's words. If it `follows` another, that one's key sums have been started. */
 DEVICE void take_step(consumer *c, int step, bool follows, step_words *words, key_sums *sums) {
   float scores[SCORES], slopes[SCORES];
-  storage *shared = c->shared;
+  /* The offset is always 0. Not knowing that, ptxas does not hold every descriptor from step to step, and spill. */
+  const storage *tiles = (const storage *)((const u8 *)c->shared + (c->weighed >> 31 << 10));
   ring_position at = nth_use(c->weighed, STAGES);
   if (follows && DRAINS) {
     wgmma_wait(0);
     release_queries(c, words, sums);
   }
-  ring_wait(shared->query_ring, at);
-  start_scores(TILE_QUERIES, scores, shared->k + first_row(c) * WIDTH, TILE_KEYS, shared->q[at.stage]);
+  ring_wait(c->shared->query_ring, at);
+  start_scores(TILE_QUERIES, scores, tiles->k + first_row(c) * WIDTH, TILE_KEYS, tiles->q[at.stage]);
   if (follows && !DRAINS) {
     wgmma_wait(1);
     release_queries(c, words, sums);
   }
-  start_scores(TILE_QUERIES, slopes, shared->v + first_row(c) * WIDTH, TILE_KEYS, shared->grad_out[at.stage]);
+  start_scores(TILE_QUERIES, slopes, tiles->v + first_row(c) * WIDTH, TILE_KEYS, tiles->grad_out[at.stage]);
   weigh(c, step, scores, slopes, words);
 }
 
 DEVICE int next_step(const consumer *c, int step) {
-  return MASKED ? warp_uniform(skip_hidden(c->params, &c->shared->task, step)) : step;
+  return MASKED ? warp_uniform(skip_hidden(c->params, task_of(c), step)) : step;
 }
 
 DEVICE void take_steps(consumer *c, int step, int end, key_sums *sums) {
@@ -219,7 +225,8 @@ DEVICE void take_steps(consumer *c, int step, int end, key_sums *sums) {
 }
 
 /* The results pass through the warp's rows in the next stage of slopes. */
-DEVICE void store_key_sums(const consumer *c, int batch, int head, int start, key_sums *sums) {
+DEVICE void store_key_sums(const consumer *c, key_sums *sums) {
+  int batch = task_of(c)->batch, head = task_of(c)->head, start = task_of(c)->keys.first;
   const attention_problem *p = &c->params->problem;
   const attention_tensor *k = &c->params->grad.k, *v = &c->params->grad.v;
   int channel = first_channel(c), channels = p->head_size - channel;
@@ -227,19 +234,17 @@ DEVICE void store_key_sums(const consumer *c, int batch, int head, int start, ke
   destination to_v = {v, offset_of(v, batch, start + c->key, head) + channel * v->channel, -c->key, channels};
   UNROLL for (int i = 0; i < HELD / 2; i++) sums->k[i] *= p->scale;
   ring_wait_empty(c->shared->slope_ring, nth_use(c->weighed, SLOPE_STAGES));
-  store_rows(to_v, V_DTYPE, own_slopes(c, 0), BOX_WIDTH(SIZE_OF(V_DTYPE) * HELD), sums->v, HELD);
-  store_rows(to_k, K_DTYPE, own_slopes(c, 0), BOX_WIDTH(SIZE_OF(K_DTYPE) * HELD), sums->k, HELD);
+  store_rows(to_v, V_DTYPE, own_slopes(c), BOX_WIDTH(SIZE_OF(V_DTYPE) * HELD), sums->v, HELD);
+  store_rows(to_k, K_DTYPE, own_slopes(c), BOX_WIDTH(SIZE_OF(K_DTYPE) * HELD), sums->k, HELD);
   warp_sync();
 }
 
 DEVICE void consume(const backward_sm90_params *params, storage *shared, int warp) {
-  consumer c = {params, shared, warp, 0, 0, 0, 0};
-  const task *t = &shared->task;
-  ROLLED for (u32 tasks = 0;; tasks++) {
-    ring_wait(shared->key_ring, nth_use(tasks, 1));
-    int head = warp_uniform(t->head);
-    if (head < 0) break;
-    int batch = warp_uniform(t->batch), start = warp_uniform(t->keys.first);
+  consumer c = {params, shared, warp, 0, 0, 0, 0, 0};
+  ROLLED for (;; c.tasks++) {
+    ring_wait(shared->key_ring, nth_use(c.tasks, 1));
+    const task *t = task_of(&c);
+    if (warp_uniform(t->head) < 0) break;
     c.key = warp_uniform(t->key) + first_row(&c) + warp % 4 * WARP_ROWS;
     c.position = c.key - warp_uniform(length_of(t->keys)) + TILE_QUERIES;
     int step = next_step(&c, warp_uniform(t->steps.first)), end = warp_uniform(t->steps.end);
@@ -249,7 +254,7 @@ DEVICE void consume(const backward_sm90_params *params, storage *shared, int war
       take_steps(&c, step, end, &sums);
     else
       ring_release(shared->key_ring, 0, 1);
-    store_key_sums(&c, batch, head, start, &sums);
+    store_key_sums(&c, &sums);
   }
 }
 

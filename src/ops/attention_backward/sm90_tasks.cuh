@@ -32,7 +32,7 @@ typedef struct {
   float sums[CONSUMERS][OWN_FLOATS];
   float statistics[STAGES][2 * TILE_QUERIES];
   stage_barriers key_ring[1], query_ring[STAGES], slope_ring[SLOPE_STAGES], sum_ring[CONSUMERS][1];
-  task task; /* it comes with the keys */
+  task tasks[2]; /* each comes with its keys, and is read until its results have been stored */
 } storage;
 STATIC_ASSERT(sizeof(storage) <= SHARED_BYTES, "shared memory");
 
@@ -100,7 +100,7 @@ DEVICE void load_queries(const backward_sm90_params *params, storage *shared, co
 DEVICE void load_keys(const backward_sm90_params *params, storage *shared, const task *t, u32 nth) {
   mbarrier *full = &shared->key_ring[0].full;
   ring_wait_empty(shared->key_ring, nth_use(nth, 1));
-  shared->task = *t;
+  shared->tasks[nth % 2] = *t;
   if (t->head < 0) {
     barrier_arrive(full);
     return;
@@ -138,7 +138,7 @@ DEVICE void add_sums(const backward_sm90_params *params, storage *shared, int co
   u32 added = 0;
   ROLLED for (u32 tasks = 0;; tasks++) {
     ring_wait(shared->key_ring, nth_use(tasks, 1));
-    task t = shared->task;
+    task t = shared->tasks[tasks % 2];
     barrier_arrive(&shared->key_ring[0].empty);
     if (t.head < 0) return;
     ROLLED for (int step = t.steps.first; step < t.steps.end; step++) {
