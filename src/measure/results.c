@@ -203,6 +203,7 @@ static kiln_status read_document(kiln_results *results) {
     return KILN_FAIL(KILN_INVALID, "there are %zu results; the limit is %d", count, KILN_MAX_RESULTS);
   results->rows = calloc(count + 1, sizeof *results->rows);
   if (!results->rows) return KILN_NO_MEMORY();
+  results->count = 0;
   KILN_TRY(read_rows(results, timed, "results", false));
   KILN_TRY(read_rows(results, failed, "failures", true));
   KILN_TRY(read_validation(results));
