@@ -11,22 +11,47 @@
 
 typedef struct {
   int piece_kib;
+  int reverses; /* norms take the tokens last first, and so find the latest of a product's results still in L2 */
+  int defers;   /* a sublayer's last product stores its result in the operand dtype, for the next norm to add */
 } knobs;
 
-static const knobs configs[] = {{.piece_kib = KILN_PIECE_KIB}};
+static const knobs configs[] = {{KILN_PIECE_KIB, 0, 0}, {KILN_PIECE_KIB, 1, 1}, {KILN_PIECE_KIB, 0, 1},
+                                {KILN_PIECE_KIB, 1, 0}, {1 << 16, 1, 1},        {1 << 16, 0, 0}};
 
-/* `copy` may be NULL. */
-static kiln_status normalize(const kiln_piece *p, const kiln_module *norm, kiln_tensor x, kiln_tensor out,
-                             const kiln_tensor *copy) {
+/* The residual stream is `x`, plus `change` if that is present. */
+typedef struct {
+  kiln_tensor x, change;
+} stream;
+
+static const knobs *knobs_of(const kiln_piece *p) { return (const knobs *)p->knobs; }
+
+/* The columns that the keys, values and queries share with the feed-forward network's hidden values. */
+static int64_t widest(const kiln_config *config) { return kiln_max(3 * config->width, config->ffn_width); }
+
+static void reverse_tokens(kiln_tensor *tensor) {
+  for (int axis = 0; axis < 2 && kiln_tensor_present(tensor); axis++) {
+    int64_t stride = tensor->strides[axis], size = tensor->shape[axis];
+    *tensor = kiln_tensor_slice(*tensor, axis, size - 1, size);
+    tensor->strides[axis] = -stride;
+  }
+}
+
+static kiln_layernorm_args norm_of(const kiln_piece *p, const kiln_module *norm, const stream *s, kiln_tensor out) {
   kiln_layernorm_args args;
   kiln_operation_init(&kiln_layernorm_operation, &args.header, sizeof args);
-  args.x = x;
+  args.x = s->x;
+  args.residual = s->change;
   args.weight = norm->weight;
   args.bias = norm->bias;
   args.mask = p->args.mask;
   args.out = out;
-  if (copy) args.copy = *copy;
   args.eps = p->model->config.eps;
+  return args;
+}
+
+static kiln_status normalize(const kiln_piece *p, kiln_layernorm_args args) {
+  kiln_tensor *by_token[] = {&args.x, &args.residual, &args.mask, &args.out, &args.sum, &args.copy};
+  for (int i = 0; i < KILN_COUNT(by_token) && knobs_of(p)->reverses; i++) reverse_tokens(by_token[i]);
   return kiln_job_call(p->job, &kiln_layernorm_operation, &args.header);
 }
 
@@ -40,30 +65,48 @@ static kiln_status clear_padding(const kiln_piece *p, kiln_tensor x, kiln_tensor
   return kiln_job_call(p->job, &kiln_convert_operation, &args.header);
 }
 
-/* Gives a sublayer its operand, from the stream `*x`. A post-norm also replaces the stream. */
-static kiln_status open_sublayer(const kiln_piece *p, const kiln_module *norm, kiln_tensor *x) {
-  kiln_tensor from = *x;
-  if (!norm) return clear_padding(p, from, p->operand);
-  if (!p->model->config.post_norm) return normalize(p, norm, from, p->operand, NULL);
-  *x = p->residual;
-  return normalize(p, norm, from, p->residual, &p->operand);
+/* Gives a sublayer its operand, and leaves the stream with no change to add. A post-norm replaces the stream. */
+static kiln_status open_sublayer(const kiln_piece *p, const kiln_module *norm, stream *s) {
+  if (!norm) return clear_padding(p, s->x, p->operand);
+  kiln_layernorm_args args = norm_of(p, norm, s, p->operand);
+  if (p->model->config.post_norm) {
+    args.out = s->x = p->residual;
+    args.copy = p->operand;
+  } else if (kiln_tensor_present(&s->change)) {
+    args.x = s->change; /* since only a norm's residual may be its sum */
+    args.residual = s->x;
+    args.sum = s->x = p->residual;
+  }
+  s->change = (kiln_tensor){0};
+  return normalize(p, args);
+}
+
+static kiln_status close_sublayer(const kiln_piece *p, const kiln_module *module, kiln_tensor operand, stream *s) {
+  if (knobs_of(p)->defers) {
+    const kiln_config *config = &p->model->config;
+    s->change = kiln_piece_extra(p, widest(config) * kiln_dtype_size(operand.dtype), config->width);
+    return kiln_piece_linear(p, module, operand, KILN_NO_ACTIVATION, NULL, s->change);
+  }
+  kiln_tensor x = s->x;
+  s->x = p->residual;
+  return kiln_piece_linear(p, module, operand, KILN_NO_ACTIVATION, &x, p->residual);
 }
 
 static kiln_status run_attention(const kiln_piece *p, const kiln_module *modules, const kiln_module *opening,
-                                 kiln_tensor x) {
+                                 stream *s) {
   kiln_tensor qkv = kiln_piece_extra(p, 0, 3 * p->model->config.width);
-  KILN_TRY(open_sublayer(p, opening, &x));
+  KILN_TRY(open_sublayer(p, opening, s));
   KILN_TRY(kiln_piece_linear(p, &modules[KILN_QKV], p->operand, KILN_NO_ACTIVATION, NULL, qkv));
   KILN_TRY(kiln_piece_attend(p, qkv));
-  return kiln_piece_linear(p, &modules[KILN_OUT_PROJ], p->operand, KILN_NO_ACTIVATION, &x, p->residual);
+  return close_sublayer(p, &modules[KILN_OUT_PROJ], p->operand, s);
 }
 
-static kiln_status run_ffn(const kiln_piece *p, const kiln_module *modules) {
+static kiln_status run_ffn(const kiln_piece *p, const kiln_module *modules, stream *s) {
   const kiln_config *config = &p->model->config;
-  kiln_tensor x = p->residual, hidden = kiln_piece_extra(p, 0, config->ffn_width);
-  KILN_TRY(open_sublayer(p, &modules[config->post_norm ? KILN_NORM1 : KILN_NORM2], &x));
+  kiln_tensor hidden = kiln_piece_extra(p, 0, config->ffn_width);
+  KILN_TRY(open_sublayer(p, &modules[config->post_norm ? KILN_NORM1 : KILN_NORM2], s));
   KILN_TRY(kiln_piece_linear(p, &modules[KILN_FFN_IN], p->operand, config->activation, NULL, hidden));
-  return kiln_piece_linear(p, &modules[KILN_FFN_OUT], hidden, KILN_NO_ACTIVATION, &p->residual, p->residual);
+  return close_sublayer(p, &modules[KILN_FFN_OUT], hidden, s);
 }
 
 /* A post-norm layer's last norm is run as the opening of the next. */
@@ -72,26 +115,29 @@ static kiln_status run_layers(const kiln_piece *p) {
   const kiln_config *config = &model->config;
   kiln_piece attention = kiln_piece_at(p, KILN_ATTENTION_STAGE), ffn = kiln_piece_at(p, KILN_FFN_STAGE);
   const kiln_module *pending = kiln_plan_embedding_norm(p->call);
+  stream s = {.x = p->input};
   for (int64_t layer = 0; layer < config->layers; layer++) {
     const kiln_module *modules = model->layers[layer];
-    KILN_TRY(run_attention(&attention, modules, config->post_norm ? pending : &modules[KILN_NORM1],
-                           layer ? p->residual : p->input));
-    KILN_TRY(run_ffn(&ffn, modules));
+    KILN_TRY(run_attention(&attention, modules, config->post_norm ? pending : &modules[KILN_NORM1], &s));
+    KILN_TRY(run_ffn(&ffn, modules, &s));
     pending = &modules[KILN_NORM2];
   }
-  if (config->post_norm)
-    KILN_TRY(normalize(p, pending, p->residual, config->final_norm ? p->residual : p->output, NULL));
-  if (config->final_norm) return normalize(p, &model->final_norm, p->residual, p->output, NULL);
+  if (config->post_norm) {
+    KILN_TRY(normalize(p, norm_of(p, pending, &s, config->final_norm ? p->residual : p->output)));
+    s = (stream){.x = p->residual};
+  }
+  if (config->final_norm) return normalize(p, norm_of(p, &model->final_norm, &s, p->output));
   return config->post_norm ? KILN_OK : clear_padding(p, p->residual, p->output);
 }
 
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
   const kiln_config *model = kiln_call_config(call);
-  int64_t widest = kiln_max(3 * model->width, model->ffn_width);
-  kiln_piece_plan plan = {.piece_kib = ((const knobs *)config)->piece_kib,
+  const knobs *k = config;
+  int64_t columns = widest(model) + (k->defers ? model->width : 0);
+  kiln_piece_plan plan = {.piece_kib = k->piece_kib,
                           .residual = true,
                           .operand = true,
-                          .extra_bytes = widest * kiln_dtype_size(kiln_plan_dtype(call)),
+                          .extra_bytes = columns * kiln_dtype_size(kiln_plan_dtype(call)),
                           .run_layers = run_layers};
   return kiln_plan_run(job, call, config, plan);
 }
@@ -100,10 +146,24 @@ const kiln_family kiln_transformer_cpu = {.name = "transformer_cpu",
                                           .operation = &kiln_transformer_operation,
                                           .tier = KILN_TIER_CPU,
                                           .composite = true,
-                                          .knobs = {"piece_kib"},
+                                          .knobs = {"piece_kib", "reverses", "defers"},
                                           .configs = configs,
-                                          .config_count = KILN_COUNT(configs),
+                                          .config_count = 1,
                                           .run = run};
+
+/* The plain configuration serves every call. The others are about L2, so they are tried only on residuals near its
+ * size. */
+static const char *declines(const kiln_call *call, const void *config) {
+  const knobs *k = config;
+  const kiln_transformer_args *args = kiln_call_args(call);
+  const kiln_config *model = &args->model->config;
+  double share = 4 * (double)kiln_tensor_elements(&args->out) / (double)call->target->l2_bytes;
+  if ((k->reverses || k->defers) && share > 8) return "the residual is far larger than L2";
+  if ((k->reverses && share < 0.25) || (k->defers && share < 0.0625)) return "the residual is far smaller than L2";
+  if (k->piece_kib == 1 << 16 && (share < 0.25 || share > 8)) return "pieces would not help at this size";
+  if (k->defers && kiln_plan_dtype(call) != KILN_FLOAT16) return "it defers sums only in float16";
+  return k->defers && !model->post_norm && !model->final_norm ? "no norm follows the last layer" : NULL;
+}
 
 /* Six launches besides attention, and their products and traffic. */
 static double estimate(const kiln_call *call, const void *config) {
@@ -121,8 +181,9 @@ const kiln_family kiln_transformer_steps = {.name = "transformer_steps",
                                             .tier = KILN_TIER_TUNED,
                                             .composite = true,
                                             .graph = true,
-                                            .knobs = {"piece_kib"},
+                                            .knobs = {"piece_kib", "reverses", "defers"},
                                             .configs = configs,
                                             .config_count = KILN_COUNT(configs),
+                                            .declines = declines,
                                             .estimate = estimate,
                                             .run = run};

@@ -13,15 +13,6 @@ DEVICE void bulk_load(void *to, const void *from, int bytes, mbarrier *barrier) 
                : "memory");
 }
 
-/* The same, into each block of the cluster whose bit is set in `ranks`. */
-DEVICE void bulk_multicast(void *to, const void *from, int bytes, mbarrier *barrier, u16 ranks) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-               " [%0], [%1], %2, [%3], %4;"
-               :
-               : "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(barrier)), "h"(ranks)
-               : "memory");
-}
-
 /* From this block's shared memory, after async_proxy_fence(), to the same place in block `rank`. The source must not
  * change until that block has seen the bytes arrive. */
 DEVICE void bulk_send(void *place, int rank, int bytes, mbarrier *barrier) {

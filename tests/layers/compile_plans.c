@@ -2,6 +2,7 @@
 #include "base/integer.h"
 #include "device/nvrtc.h"
 #include "dispatch/dispatch.h"
+#include "layers/invent.h"
 #include "layers/shapes.h"
 
 #include <stdio.h>
@@ -18,19 +19,10 @@ static kiln_status check_log(const char *log) {
   return KILN_FAIL(KILN_COMPILE_ERROR, "it spills, is serialised or draws a warning:\n%s", log);
 }
 
-/* The fused kernels depend on a model's sizes alone, so this one has no weights. */
-static kiln_status compile(const fused_shape *shape) {
-  kiln_model model = {
-      .config = kiln_config_of(KILN_MODEL_KILN), .precision = KILN_PRECISION_FP16, .operand_dtype = KILN_FLOAT16};
-  model.config.layers = 2;
-  model.config.width = shape->width;
-  model.config.heads = shape->heads;
-  model.config.ffn_width = shape->ffn_width;
-  model.config.causal = shape->causal;
-  model.config.post_norm = shape->post_norm;
+static kiln_status compile(const fused_shape *shape, const kiln_model *model) {
   kiln_transformer_args args;
   KILN_TRY(kiln_args_init(&args.header, KILN_OP_TRANSFORMER, sizeof args));
-  args.model = &model;
+  args.model = model;
   args.x = args.out =
       kiln_tensor_view(NULL, KILN_FLOAT32, 0, 3, (int64_t[]){shape->batch, shape->length, shape->width});
 
@@ -51,8 +43,19 @@ static kiln_status compile(const fused_shape *shape) {
   return status;
 }
 
+/* Every third model is post-norm. */
 static kiln_status run_job(void *passed, int64_t index) {
-  ((bool *)passed)[index] = compile(&fused_shapes[index]) == KILN_OK;
+  const fused_shape *shape = &fused_shapes[index];
+  kiln_config config = kiln_config_of(index % 3 == 2 ? KILN_MODEL_BERT : KILN_MODEL_KILN);
+  config.layers = 2;
+  config.width = shape->width;
+  config.heads = shape->heads;
+  config.ffn_width = shape->ffn_width;
+  config.causal = shape->causal;
+  kiln_model *model = NULL;
+  ((bool *)passed)[index] =
+      kiln_model_invent(&config, KILN_FLOAT16, 0, true, &model) == KILN_OK && compile(shape, model) == KILN_OK;
+  kiln_model_destroy(model);
   if (!((bool *)passed)[index]) printf("FAILED  shape %d: %s\n", (int)index, kiln_last_error());
   return KILN_OK;
 }

@@ -29,7 +29,9 @@ static kiln_tensor upload(const void *data, kiln_dtype dtype, int rank, const in
 static void run_in_place(const fused_shape *shape, const stack *s, float *x, const bool *valid) {
   const int64_t sizes[] = {shape->batch, shape->length, shape->width};
   kiln_model *model = NULL;
-  OK(stack_create(s, stack_options(s, GPU), &model));
+  kiln_load_options options = stack_options(s, GPU);
+  options.precision = KILN_PRECISION_FP16;
+  OK(stack_create(s, options, &model));
   kiln_transformer_args args;
   OK(kiln_args_init(&args.header, KILN_OP_TRANSFORMER, sizeof args));
   args.model = model;
@@ -59,6 +61,8 @@ static void matches_the_reference(void **state) {
              .ffn_width = shape->ffn_width,
              .causal = shape->causal};
   stack_fill(&s);
+  float *queries = (float *)stack_data(&s, "layers.0.attention.q_proj.weight");
+  for (int i = 0; i < s.width * s.width; i++) queries[i] *= 4; /* so that the softmax has peaks */
   int tokens = shape->batch * shape->length, count = tokens * s.width;
   int spoiled = shape->batch > 8 ? tokens - shape->length : tokens;
   bool *valid = zeroed(tokens, sizeof *valid);

@@ -351,20 +351,40 @@ static void pieces_make_up_the_batch(void **state) {
   trial *t = *state;
   use_stack(t, SMALL);
   const kiln_family *family = t->device == cpu ? &kiln_transformer_cpu : &kiln_transformer_steps;
-  const int piece_kib[] = {1, t->device == cpu ? 60 : 40};
+  const int knobs[2][3] = {{1}, {t->device == cpu ? 60 : 40}};
   uint64_t bytes[2] = {0};
   for (int i = 0; i < 2; i++) {
     call_with_x(t, HOLES, KILN_FLOAT32, false);
     kiln_call call;
     kiln_artifact *artifact = NULL;
     OK(kiln_call_bind(&call, family->operation, &t->args.header, NULL, NULL));
-    OK(kiln_prepare(context, (kiln_operator){family, &piece_kib[i]}, &call, &artifact));
+    OK(kiln_prepare(context, (kiln_operator){family, knobs[i]}, &call, &artifact));
     OK(kiln_artifact_rehearse(artifact, &call, &bytes[i]));
     OK(kiln_execute(artifact, &call));
     assert_within(&t->args.out, t->expected, t->budget);
     kiln_artifact_destroy(artifact);
   }
   assert_in_range(bytes[1], 3 * bytes[0] / 2, 2 * bytes[0]); /* twice as much, less some alignment */
+}
+
+/* The target has an L2 so small that this call is near its size. */
+static void every_configuration_of_steps_agrees(void **state) {
+  trial *t = *state;
+  use_stack(t, SMALL);
+  const kiln_target *real = NULL;
+  OK(kiln_target_of_device(t->device, &real));
+  kiln_target target = *real;
+  target.l2_bytes = 4LL * TOKENS * SMALL.width;
+  for (int i = 0; i < kiln_transformer_steps.config_count; i++) {
+    call_with_x(t, HOLES, KILN_FLOAT32, false);
+    kiln_call call;
+    kiln_artifact *artifact = NULL;
+    OK(kiln_call_bind(&call, &kiln_transformer_operation, &t->args.header, NULL, &target));
+    OK(kiln_prepare(context, kiln_family_operator(&kiln_transformer_steps, i), &call, &artifact));
+    OK(kiln_execute(artifact, &call));
+    assert_within(&t->args.out, t->expected, t->budget);
+    kiln_artifact_destroy(artifact);
+  }
 }
 
 static void scratch_stays_bounded(void **state) {
@@ -456,6 +476,7 @@ int main(void) {
       ON(gpu, replays_follow_new_tensors_and_models),
       ON(gpu, runs_in_a_callers_capture),
       ON_BOTH(pieces_make_up_the_batch),
+      ON(gpu, every_configuration_of_steps_agrees),
       ON_BOTH(scratch_stays_bounded),
       ON_BOTH(refuses_tokens_out_of_range),
       ON_BOTH(refuses_calls_that_do_not_fit),

@@ -412,18 +412,18 @@ static void blocks_reach_their_peers(void **state) {
   }
 }
 
-static void runs_of_bytes_are_loaded_shared_and_sent(void **state) {
+static void runs_of_bytes_are_loaded_and_sent(void **state) {
   (void)state;
   probe_require(90);
-  u32 in[4 * 32], out[2][5][32];
-  for (u32 i = 0; i < 4 * 32; i++) in[i] = 1000 + i;
+  u32 in[2 * 32], out[2][3][32];
+  for (u32 i = 0; i < 2 * 32; i++) in[i] = 1000 + i;
   probe_params params = {.in = probe_upload(in, sizeof in), .out = probe_upload(NULL, sizeof out)};
   kiln_kernel_spec spec = {.file = "ptx/runs.cu", .entry = "runs", .threads = 32, .cluster = 2, .shared_bytes = 1024};
   probe_run(spec, 2, &params);
   probe_download(out, params.out, sizeof out);
   for (u32 rank = 0; rank < 2; rank++) {
-    const u32 firsts[] = {in[32 * rank], in[64], in[96], 0, 100};
-    for (u32 i = 0; i < 5 * 32; i++) assert_int_equal(out[rank][i / 32][i % 32], firsts[i / 32] + i % 32);
+    const u32 firsts[] = {in[32 * rank], 0, 100};
+    for (u32 i = 0; i < 3 * 32; i++) assert_int_equal(out[rank][i / 32][i % 32], firsts[i / 32] + i % 32);
   }
 }
 
@@ -457,7 +457,7 @@ int main(void) {
       PROBE_TEST(tf32_is_truncated_unless_tma_rounds_it),
       PROBE_TEST(blocks_reach_their_peers),
       PROBE_TEST(runs_of_floats_are_stored_and_added),
-      PROBE_TEST(runs_of_bytes_are_loaded_shared_and_sent),
+      PROBE_TEST(runs_of_bytes_are_loaded_and_sent),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

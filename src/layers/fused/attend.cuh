@@ -11,8 +11,8 @@ enum {
   HEAD_SUMS = HEAD / 2,
   QUERY_WORDS = HEAD < 16 ? 4 : HEAD / 4,
 
-  /* Whether there are registers to form one head's softmax while the head before is mixing its values. */
-  OVERLAPS = SUMS + SPAN * 3 / 4 + HEAD_SUMS + QUERY_WORDS <= 208
+  /* Whether one wait can cover a head's mixing and the next head's scores, for which there must be registers. */
+  RUNS_AHEAD = HEADS > TEAM &&SUMS + SPAN * 3 / 4 + HEAD_SUMS + QUERY_WORDS <= 192
 };
 
 /* Each thread's words of a tile's queries, 8 channels at a time. Each head's context takes the place of its queries. */
@@ -96,10 +96,6 @@ DEVICE void start_mixing(const attention *a, int head, const u32 *weights, float
   wgmma_commit();
 }
 
-DEVICE void invert_totals(const float *total, float *factor) {
-  UNROLL for (int row = 0; row < 2; row++) factor[row] = fast_reciprocal(lanes_sum(total[row], 4));
-}
-
 DEVICE void store_context(const attention *a, int head, float *mixed, const float *factor) {
   wgmma_pin(mixed, HEAD_SUMS);
   UNROLL for (int i = 0; i < HEAD_SUMS; i += 4) {
@@ -111,40 +107,37 @@ DEVICE void store_context(const attention *a, int head, float *mixed, const floa
   }
 }
 
-/* Takes every TEAM'th head from `head` on. `passed` is a barrier whose phase of this parity has ended: waiting for it
- * again costs little, and stops ptxas from moving the wait for a product above the softmax that should hide it. */
-DEVICE void attend(const attention *a, int head, int keys, mbarrier *passed, u32 parity) {
-  float scores[SPAN / 2] = {0}, mixed[HEAD_SUMS] = {0}, total[2], factor[2];
+/* Takes every TEAM'th head from the `member`th on. The loop has one copy of the softmax, to spare the instruction
+ * cache. */
+DEVICE void attend(const attention *a, int member, int keys) {
+  float scores[SPAN / 2] = {0}, mixed[HEAD_SUMS] = {0};
   u32 query[QUERY_WORDS], weights[SPAN / 4];
+  int head = member;
   load_query(a, head, query);
-  ROLLED do {
+  if (RUNS_AHEAD) {
     start_scores(a, head, query, scores, keys);
     wgmma_wait(0);
+  }
+  ROLLED do {
+    if (!RUNS_AHEAD) {
+      start_scores(a, head, query, scores, keys);
+      wgmma_wait(0);
+    }
+    float total[2], factor[2];
     weigh(a, scores, keys, total);
     pack_operand(weights, scores, keys / 2);
 
-    ROLLED for (int i = 1; i < HEADS / TEAM && OVERLAPS; i++, head += TEAM) {
-      load_query(a, head + TEAM, query);
-      start_scores(a, head + TEAM, query, scores, keys);
-      start_mixing(a, head, weights, mixed, keys);
-      invert_totals(total, factor);
-      wgmma_wait(1);
-      weigh(a, scores, keys, total);
-      wgmma_pin(scores, keys / 2);
-      barrier_wait(passed, parity);
-      wgmma_wait(0);
-      store_context(a, head, mixed, factor);
-      pack_operand(weights, scores, keys / 2);
-    }
-
+    int next = head + TEAM < HEADS ? head + TEAM : head; /* scores that nobody reads cost less than a branch */
+    if (RUNS_AHEAD) load_query(a, next, query);
     start_mixing(a, head, weights, mixed, keys);
-    invert_totals(total, factor);
+    if (RUNS_AHEAD) start_scores(a, next, query, scores, keys);
+    UNROLL for (int row = 0; row < 2; row++) factor[row] = fast_reciprocal(lanes_sum(total[row], 4));
     wgmma_wait(0);
     store_context(a, head, mixed, factor);
+    if (!RUNS_AHEAD && HEADS > TEAM) load_query(a, next, query);
     head += TEAM;
-    if (!OVERLAPS && head < HEADS) load_query(a, head, query);
   }
-  while (!OVERLAPS && head < HEADS)
+  while (head < HEADS && HEADS > TEAM)
     ;
 }
 

@@ -14,7 +14,7 @@ const char *kiln_fused_declines(const kiln_call *call);
 /* The ring's stages that fit beside `other_bytes` of shared memory. */
 int kiln_fused_stages(const kiln_call *call, int other_bytes);
 
-/* Completes a spec that has its file, its entry, its cluster, the shared memory beside the ring, and its own
+/* Completes a spec that has its file, its entry, any cluster, the shared memory beside the ring, and its own
  * defines. */
 void kiln_fused_complete(kiln_kernel_spec *spec, const kiln_piece *piece, int warpgroups);
 

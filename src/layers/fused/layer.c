@@ -5,11 +5,10 @@
 #include <math.h>
 
 typedef struct {
-  int tiles;   /* of 64 tokens, in a block */
-  int cluster; /* blocks that share each load of weights */
+  int tiles; /* of 64 tokens, in a block */
 } knobs;
 
-static const knobs configs[] = {{2, 1}, {2, 2}, {1, 1}, {1, 2}};
+static const knobs configs[] = {{2}, {1}};
 
 enum { QKV_BYTES = 3 * 2, RESIDUAL_BYTES = 4 }; /* for each channel of a token */
 
@@ -18,7 +17,7 @@ static int shared_bytes(const kiln_call *call, const knobs *k) {
   return k->tiles * TILE_ROWS * 2 * layout.width + (layout.opening_floats + layout.closing_floats) * (int)sizeof(float);
 }
 
-static int64_t round_tokens(const knobs *k) { return (int64_t)k->tiles * k->cluster * TILE_ROWS; }
+static int64_t round_tokens(const knobs *k) { return (int64_t)k->tiles * TILE_ROWS; }
 
 static const char *declines(const kiln_call *call, const void *config) {
   const char *reason = kiln_fused_declines(call);
@@ -27,17 +26,15 @@ static const char *declines(const kiln_call *call, const void *config) {
                                                                                    : NULL;
 }
 
-/* A launch is bound by its SMs, by its tokens' traffic, or by the weights that each cluster reads from L2. */
+/* A launch is bound by its SMs, and overlaps only part of its tokens' traffic with that. */
 static double estimate(const kiln_call *call, const void *config) {
   const knobs *k = config;
   const kiln_config *model = kiln_call_config(call);
-  int64_t tokens = call->size[TRANSFORMER_B] * call->size[TRANSFORMER_S],
-          rounds = kiln_ceil_div(tokens, round_tokens(k));
-  double turns = (double)kiln_ceil_div(rounds, kiln_max(1, call->target->sm_count / k->cluster));
-  double products = kiln_fused_product_cycles(model), alone = products + kiln_fused_other_cycles(model) + 2500;
-  double cycles = k->tiles > 1 ? fmax(1.3 * alone, 2.3 * products) : alone;
-  double traffic = (double)tokens * 16 * (double)model->width / 3e6, weights = (double)rounds * 64 * products / 4e6;
-  double launch = 2 + 0.3 * k->cluster + fmax(turns * cycles / 1700, fmax(traffic, weights));
+  int64_t tokens = call->size[TRANSFORMER_B] * call->size[TRANSFORMER_S];
+  double turns = (double)kiln_ceil_div(kiln_ceil_div(tokens, round_tokens(k)), call->target->sm_count);
+  double alone = kiln_fused_product_cycles(model) + kiln_fused_other_cycles(model) + 2000;
+  double traffic = (double)tokens * 16 * (double)model->width / 3e6;
+  double launch = 2 + hypot(turns * alone * (k->tiles > 1 ? 1.55 : 1) / 1600, traffic);
   return 3 + (double)model->layers * (launch + kiln_plan_attention_time(call));
 }
 
@@ -59,12 +56,10 @@ static kiln_status launch(const kiln_piece *piece, layer_params *params, int64_t
   kiln_kernel_spec kernel = {
       .file = "layers/fused/layer.cu",
       .entry = "transformer_layer",
-      .cluster = k->cluster,
       .shared_bytes = shared_bytes(piece->call, k),
       .defines = {{"TILES", k->tiles}, {"CLOSES", closes}, {"OPENS", layer < model->config.layers}}};
   kiln_fused_complete(&kernel, piece, k->tiles);
-  int64_t room = kiln_max(1, piece->call->target->sm_count / k->cluster);
-  return kiln_job_launch(piece->job, &kernel, kiln_min(params->rounds, room) * k->cluster, params);
+  return kiln_job_launch(piece->job, &kernel, kiln_min(params->rounds, piece->call->target->sm_count), params);
 }
 
 static kiln_status run_layers(const kiln_piece *piece) {
@@ -102,7 +97,7 @@ const kiln_family kiln_transformer_layers = {.name = "transformer_layers",
                                              .max_arch = 90,
                                              .composite = true,
                                              .graph = true,
-                                             .knobs = {"tiles", "cluster"},
+                                             .knobs = {"tiles"},
                                              .configs = configs,
                                              .config_count = KILN_COUNT(configs),
                                              .declines = declines,

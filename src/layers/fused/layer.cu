@@ -19,9 +19,6 @@ typedef struct {
 } storage;
 STATIC_ASSERT(sizeof(storage) <= SHARED_BYTES, "shared memory");
 
-/* A block's first tile in a round. */
-DEVICE int first_tile(int round) { return (round * CLUSTER + block_index() % CLUSTER) * TILES; }
-
 DEVICE float *own_residual(const layer_params *p, int tile, int sum) {
   return p->residual + (i64)tile * TILE_ROWS * WIDTH + sum * WARPGROUP + thread_index() % WARPGROUP * 4;
 }
@@ -58,8 +55,8 @@ DEVICE void consume(const layer_params *p, storage *shared, int warp) {
   mbarrier *loaded = &shared->context_loaded[warpgroup];
   const float *opening = shared->vectors + CLOSES * CLOSING_FLOATS;
   u32 parity = 0;
-  ROLLED for (int round = block_index() / CLUSTER; round < p->rounds; round += block_count() / CLUSTER, parity ^= 1) {
-    int tile = first_tile(round) + warpgroup, token = tile * TILE_ROWS + warp % 4 * WARP_ROWS;
+  ROLLED for (int round = block_index(); round < p->rounds; round += block_count(), parity ^= 1) {
+    int tile = round * TILES + warpgroup, token = tile * TILE_ROWS + warp % 4 * WARP_ROWS;
     float x[SUMS];
     u32 words[WORDS];
     if (CLOSES) {
@@ -87,7 +84,7 @@ DEVICE void consume(const layer_params *p, storage *shared, int warp) {
 
 /* Brings what a round will read into L2. */
 DEVICE void prefetch_round(const layer_params *p, int round) {
-  int token = first_tile(round) * TILE_ROWS, count = min_int(TILES * TILE_ROWS, p->tokens.count - token) * WIDTH;
+  int token = round * TILES * TILE_ROWS, count = min_int(TILES * TILE_ROWS, p->tokens.count - token) * WIDTH;
   i64 first = (i64)token * WIDTH;
   if (count <= 0) return;
   if (!CLOSES) bulk_prefetch((const u8 *)p->tokens.x + first * SIZE_OF(IN_DTYPE), count * SIZE_OF(IN_DTYPE));
@@ -99,10 +96,9 @@ DEVICE void produce(const layer_params *p, storage *shared) {
   tile_stream stream = {shared->tiles[0], shared->tile_ring, {0, 0}, 0};
   barrier_expect(&shared->vectors_loaded, sizeof shared->vectors);
   bulk_load(shared->vectors, p->vectors, sizeof shared->vectors, &shared->vectors_loaded);
-  const int step = block_count() / CLUSTER;
-  ROLLED for (int round = block_index() / CLUSTER; round < p->rounds; round += step) {
+  ROLLED for (int round = block_index(); round < p->rounds; round += block_count()) {
     send_tiles(&stream, p->tiles, CLOSES * CLOSING_TILES + OPENS * OPENING_TILES);
-    prefetch_round(p, round + step);
+    prefetch_round(p, round + block_count());
   }
 }
 
@@ -113,23 +109,19 @@ KERNEL(transformer_layer, layer_params) {
   if (producer) {
     if (CLOSES) tma_prefetch_map(&params.context);
     if (OPENS) tma_prefetch_map(&params.qkv);
-    ring_init(shared->tile_ring, STAGES, 4 * TILES * CLUSTER);
+    ring_init(shared->tile_ring, STAGES, 4 * TILES);
     barrier_init(&shared->vectors_loaded, 1);
     for (int tile = 0; tile < TILES; tile++) barrier_init(&shared->context_loaded[tile], 4);
     barrier_init_fence();
   }
-  if (CLUSTER > 1) cluster_meet();
-  if (CLUSTER == 1) block_sync();
+  block_sync();
   await_previous_kernel();
 
   if (warp >= 4 * TILES) {
     if (TILES > 1) registers_release(24);
     if (producer) produce(&params, shared);
-    warp_sync();
-    if (CLUSTER > 1) cluster_meet();
   } else {
     if (TILES > 1) registers_claim(240);
     consume(&params, shared, warp);
-    if (CLUSTER > 1) cluster_meet();
   }
 }

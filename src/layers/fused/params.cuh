@@ -46,7 +46,7 @@ typedef struct {
   const float *vectors; /* likewise */
   const u8 *context_data;
   float *residual; /* whole tiles, in the order in which threads hold them */
-  int rounds;      /* in each, a cluster takes one tile for each of its warpgroups */
+  int rounds;      /* in each, a block takes one tile for each of its warpgroups */
   float eps;
 } layer_params;
 

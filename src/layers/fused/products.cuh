@@ -1,7 +1,7 @@
 /* Products of a warpgroup's 64 tokens with the tiles of a model's tape, which stream through a ring.
  *
  * A tile holds CHUNK x WIDTH weights. It either expands the tokens' WIDTH channels into CHUNK new ones, or contracts
- * CHUNK channels onto the residual. The blocks of a cluster read the same tiles, and each fetches a share for all. */
+ * CHUNK channels onto the residual. */
 #ifndef KILN_LAYERS_FUSED_PRODUCTS_CUH
 #define KILN_LAYERS_FUSED_PRODUCTS_CUH
 
@@ -37,12 +37,9 @@ typedef struct {
 } tile_stream;
 
 DEVICE void send_tiles(tile_stream *stream, const u8 *from, int count) {
-  const int share = TILE_BYTES / CLUSTER, first = CLUSTER > 1 ? cluster_rank() * share : 0;
   ROLLED for (int i = 0; i < count; i++, from += TILE_BYTES) {
     mbarrier *full = ring_acquire(stream->ring, stream->next, TILE_BYTES);
-    u8 *to = stream->tiles + stream->next.stage * TILE_BYTES;
-    if (CLUSTER == 1) bulk_load(to, from, share, full);
-    if (CLUSTER > 1) bulk_multicast(to + first, from + first, share, full, (1 << CLUSTER) - 1);
+    bulk_load(stream->tiles + stream->next.stage * TILE_BYTES, from, TILE_BYTES, full);
     ring_advance(&stream->next, STAGES);
   }
 }
@@ -65,7 +62,7 @@ DEVICE u64 take_tile(tile_stream *stream) {
 
 /* Follows the wait for the oldest product that is still open. */
 DEVICE void return_tile(tile_stream *stream) {
-  ring_release(stream->ring, stream->oldest, CLUSTER);
+  ring_release(stream->ring, stream->oldest, 1);
   if (++stream->oldest == STAGES) stream->oldest = 0;
 }
 

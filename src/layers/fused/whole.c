@@ -59,9 +59,9 @@ static double estimate(const kiln_call *call, const void *config) {
   int64_t clusters = clusters_for(&s, call->size[TRANSFORMER_B] * call->size[TRANSFORMER_S]);
   double rounds = (double)kiln_ceil_div(clusters, kiln_max(1, call->target->sm_count / k->cluster));
   double dense = kiln_fused_product_cycles(model) + kiln_fused_other_cycles(model) + 1000;
-  double attention = (double)model->heads * (250 + s.span * (6 + s.head / 32.0));
-  double layer = (dense + attention * (k->team > 1 ? 0.65 : 1)) * (k->tiles > 1 ? 1.4 : 1);
-  return 2 + rounds * (1 + (double)model->layers * layer / 1700);
+  double attention = (double)model->heads * (300 + s.span * (6.5 + s.head / 48.0));
+  double layer = (dense + attention * (k->team > 1 ? 0.72 : 1)) * (k->tiles > 1 ? 1.35 : 1);
+  return 2 + rounds * (2 + (double)model->layers * layer / 1600);
 }
 
 /* Bytes in a row of a box of keys. A head is whole boxes, or lies inside one. */

@@ -123,12 +123,11 @@ typedef struct {
 
 /* A warpgroup's share of a layer's heads. */
 DEVICE void share_attention(consumer *c, const tile_task *task, int member, bool works) {
-  mbarrier *filled = &c->shared->filled[c->tile];
-  barrier_wait(filled, c->parity);
+  barrier_wait(&c->shared->filled[c->tile], c->parity);
   if (works && task->all_keys)
-    attend(&task->attention, member, SPAN, filled, c->parity);
+    attend(&task->attention, member, SPAN);
   else if (works)
-    attend(&task->attention, member, TILE_ROWS, filled, c->parity);
+    attend(&task->attention, member, TILE_ROWS);
   signal_drained(c);
   c->parity ^= 1;
   if (TEAM > 1) named_sync(TEAM_BARRIER, TEAM * WARPGROUP);
@@ -246,7 +245,7 @@ KERNEL(transformer_whole, whole_params) {
   int warpgroup = warp_uniform(thread_index() / WARPGROUP);
   bool producer = thread_index() == CONSUMERS * WARPGROUP;
   if (producer) {
-    ring_init(shared->tile_ring, STAGES, 4 * TILES * CLUSTER);
+    ring_init(shared->tile_ring, STAGES, 4 * TILES);
     ring_init(shared->vector_ring, VECTOR_STAGES, 4 * TILES);
     UNROLL for (int tile = 0; tile < TILES; tile++) {
       barrier_init(&shared->filled[tile], CLUSTER == 1 && sees_other(tile) ? 8 : 4);

@@ -8,20 +8,12 @@ static void check_size(int bytes, const char *what) {
   if (bytes <= 0 || bytes % CHUNK) fault("%s of %d bytes, which is no positive multiple of %d", what, bytes, CHUNK);
 }
 
-static void load(gpu_block *block, void *to, const void *from, int bytes, mbarrier *barrier) {
+void bulk_load(void *to, const void *from, int bytes, mbarrier *barrier) {
   const char *what = "bulk load";
+  gpu_block *block = gpu.thread->block;
   check_size(bytes, what);
   global_access(from, bytes, CHUNK, what);
   memcpy(async_write_begin(block, shared_offset(to, bytes, CHUNK, what), bytes, barrier, what), from, bytes);
-}
-
-void bulk_load(void *to, const void *from, int bytes, mbarrier *barrier) {
-  load(gpu.thread->block, to, from, bytes, barrier);
-}
-
-void bulk_multicast(void *to, const void *from, int bytes, mbarrier *barrier, u16 ranks) {
-  for (int rank = 0; rank < MAX_CLUSTER; rank++)
-    if (ranks >> rank & 1) load(cluster_peer(rank, "a multicast"), to, from, bytes, barrier);
 }
 
 /* The source is read at once, so a change to it that comes too soon goes unnoticed. */

@@ -5,7 +5,6 @@
 #include "ptx/cluster.cuh"
 
 SIMULATED void bulk_load(void *to, const void *from, int bytes, mbarrier *barrier);
-SIMULATED void bulk_multicast(void *to, const void *from, int bytes, mbarrier *barrier, u16 ranks);
 SIMULATED void bulk_send(void *place, int rank, int bytes, mbarrier *barrier);
 SIMULATED void bulk_prefetch(const void *from, int bytes);
 
