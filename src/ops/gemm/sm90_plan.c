@@ -91,13 +91,15 @@ static register_need need_of(const kiln_kernel_spec *kernel) {
   return need;
 }
 
-/* The fewest batches, and then the widest pieces. Pieces of 16 columns make narrow stores, and are a last resort. */
+/* The fewest batches, and then the widest pieces. Pieces of 16 columns make narrow stores, and are a last resort
+ * for tiles that leave room for the estimate to be wrong. */
 gemm_pieces kiln_gemm_sm90_pieces(const gemm_knobs *k, int columns, const kiln_kernel_spec *kernel) {
   register_need need = need_of(kernel);
   gemm_pieces best = {0};
-  for (int piece = columns; piece >= (best.columns ? 32 : 16); piece = (int)kiln_round_up_power(piece) / 2) {
+  int narrowest = slabs_of(k) * k->tile_n / 2 > 128 ? 32 : 16;
+  for (int piece = columns; piece >= (best.columns ? 32 : narrowest); piece = (int)kiln_round_up_power(piece) / 2) {
     int room = spare_registers(k) - piece / 16 * need.working, pieces = slabs_of(k) * columns / piece;
-    if (columns % piece || (need.fetched && piece > 128) || room < piece / 16 * need.fetched) continue;
+    if (columns % piece || room < piece / 16 * need.fetched) continue;
     int most = need.fetched ? room / (piece / 16 * need.fetched) : pieces, batches = (int)kiln_ceil_div(pieces, most);
     if (!best.columns || batches < best.batches)
       best = (gemm_pieces){piece, (int)kiln_ceil_div(pieces, batches), batches};
