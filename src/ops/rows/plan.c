@@ -121,7 +121,7 @@ static void plan_general(kiln_row_plan *plan) {
 
 /* A little more than the compiler needs for each thread. It may keep a value unpacked from one pass to the next. */
 static int registers_needed(const kiln_row_plan *plan) {
-  int held = plan->stages ? plan->row_inputs & plan->scattered : plan->row_inputs;
+  int held = plan->stages ? 0 : plan->row_inputs;
   if (plan->keeps_columns) held |= plan->column_inputs;
   bool one_pass = plan->split || !plan->row_outputs;
   int bytes = one_pass && !plan->scattered ? kiln_row_plan_bytes(plan, held) : 4 * __builtin_popcount(held);
@@ -139,7 +139,7 @@ static int registers_needed(const kiln_row_plan *plan) {
 
 static void ration_sm(kiln_row_plan *plan, const kiln_target *target) {
   int64_t elements = (int64_t)plan->threads * plan->pieces * plan->vector;
-  int64_t staged = plan->stages * elements * kiln_row_plan_bytes(plan, plan->row_inputs & ~plan->scattered);
+  int64_t staged = plan->stages * elements * kiln_row_plan_bytes(plan, plan->row_inputs);
   int64_t folded = plan->column_sums && plan->team < plan->threads
                        ? plan->threads / plan->team * kiln_round_up(plan->width, FOLD_VECTOR) * 4
                        : 0;
@@ -189,7 +189,7 @@ const char *kiln_row_plan_make(kiln_row_plan *plan, const kiln_call *call, const
   if (!knobs) plan->blocks_per_sm = 2;
 
   if (plan->stages && call->target->arch < 80) return "staging needs sm_80";
-  if (plan->stages && !(plan->row_inputs & ~plan->scattered)) return "only vectors can be staged";
+  if (plan->stages && (plan->row_inputs & plan->scattered)) return "only vectors can be staged";
   if (plan->stages && plan->in_rounds) return "a row would not fit in the team's shared memory";
   if (knobs && !plan->loops && knobs->threads > USUAL_THREADS && plan->team < knobs->threads)
     return "a row would not fill the block";
