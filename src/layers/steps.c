@@ -15,8 +15,7 @@ typedef struct {
   int defers;   /* a sublayer's last product stores its result in the operand dtype, for the next norm to add */
 } knobs;
 
-static const knobs configs[] = {{KILN_PIECE_KIB, 0, 0}, {KILN_PIECE_KIB, 1, 1}, {KILN_PIECE_KIB, 0, 1},
-                                {KILN_PIECE_KIB, 1, 0}, {1 << 16, 1, 1},        {1 << 16, 0, 0}};
+static const knobs configs[] = {{KILN_PIECE_KIB, 0, 0}, {KILN_PIECE_KIB, 1, 0}, {KILN_PIECE_KIB, 0, 1}};
 
 /* The residual stream is `x`, plus `change` if that is present. */
 typedef struct {
@@ -160,19 +159,18 @@ static const char *declines(const kiln_call *call, const void *config) {
   double share = 4 * (double)kiln_tensor_elements(&args->out) / (double)call->target->l2_bytes;
   if ((k->reverses || k->defers) && share > 8) return "the residual is far larger than L2";
   if ((k->reverses && share < 0.25) || (k->defers && share < 0.0625)) return "the residual is far smaller than L2";
-  if (k->piece_kib == 1 << 16 && (share < 0.25 || share > 8)) return "pieces would not help at this size";
   if (k->defers && kiln_plan_dtype(call) != KILN_FLOAT16) return "it defers sums only in float16";
   return k->defers && !model->post_norm && !model->final_norm ? "no norm follows the last layer" : NULL;
 }
 
 /* Six launches besides attention, and their products and traffic. */
 static double estimate(const kiln_call *call, const void *config) {
-  (void)config;
+  const knobs *k = config;
   const kiln_config *model = kiln_call_config(call);
   double tokens = (double)call->size[TRANSFORMER_B] * (double)call->size[TRANSFORMER_S];
   double width = (double)model->width, ffn_width = (double)model->ffn_width, sms = call->target->sm_count;
   double products = tokens * width * (8 * width + 4 * ffn_width) / 5e6 / sms;
-  double traffic = tokens * (42 * width + 4 * ffn_width) / 3e6;
+  double traffic = tokens * (42 * width + 4 * ffn_width) / 3e6 * (k->reverses ? 0.95 : 1);
   return (double)model->layers * (12 + hypot(products, traffic) + kiln_plan_attention_time(call));
 }
 

@@ -38,7 +38,8 @@ static void what_is_left_unsaid_is_typical(void **state) {
                "B=1 M=4096 N=4096 K=4096 a=float16 b=float16,dense c=bfloat16 out=c alpha=0.5");
   expect_words("attention", "S=100 H=6 dtype=fp16 lse=dense mask=dense",
                "B=4 S=100 T=100 H=6 G=6 D=128 N=5 q=float16 k=float16 v=float16 mask=bool out=float16 lse=float32");
-  expect_words("embedding", "B=2x3 S=2000", "B=2x3 S=2000 D=768 V=50257 P=2000 ids=int32 weight=bfloat16 out=bfloat16");
+  expect_words("embedding", "B=2x3 S=2000",
+               "B=2x3 S=2000 D=768 V=50257 P=2000 T=2 ids=int32 weight=bfloat16 out=bfloat16");
 }
 
 static void expect_strides(const char *layout, int64_t b, int64_t s, int64_t h, int64_t d) {

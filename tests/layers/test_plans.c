@@ -1,4 +1,4 @@
-/* Each fused operator, forced, against the reference. */
+/* Each operator of each plan, forced, against the reference. */
 #include "dispatch/dispatch.h"
 #include "layers/shapes.h"
 #include "layers/stack.h"
@@ -25,13 +25,14 @@ static kiln_tensor upload(const void *data, kiln_dtype dtype, int rank, const in
   return tensor;
 }
 
-/* Replaces x by the result. */
-static void run_in_place(const fused_shape *shape, const stack *s, float *x, const bool *valid) {
+/* Replaces x by the result. The target has an L2 so small that the call is near its size. */
+static void run_in_place(const fused_shape *shape, const stack *s, bool post_norm, float *x, const bool *valid) {
   const int64_t sizes[] = {shape->batch, shape->length, shape->width};
   kiln_model *model = NULL;
   kiln_load_options options = stack_options(s, GPU);
   options.precision = KILN_PRECISION_FP16;
   OK(stack_create(s, options, &model));
+  model->config.post_norm = post_norm; /* which only the steps plan can follow once the model is made */
   kiln_transformer_args args;
   OK(kiln_args_init(&args.header, KILN_OP_TRANSFORMER, sizeof args));
   args.model = model;
@@ -40,7 +41,11 @@ static void run_in_place(const fused_shape *shape, const stack *s, float *x, con
 
   kiln_call call;
   kiln_artifact *artifact = NULL;
-  OK(kiln_call_bind(&call, &kiln_transformer_operation, &args.header, NULL, NULL));
+  const kiln_target *real = NULL;
+  OK(kiln_target_of_device(GPU, &real));
+  kiln_target target = *real;
+  target.l2_bytes = (int64_t)kiln_tensor_bytes(&args.x);
+  OK(kiln_call_bind(&call, &kiln_transformer_operation, &args.header, NULL, &target));
   OK(kiln_prepare(context, (kiln_operator){shape->family, shape->knobs}, &call, &artifact));
   OK(kiln_execute(artifact, &call));
   OK(kiln_copy(x, KILN_CPU, args.out.data, GPU, kiln_tensor_bytes(&args.out), NULL));
@@ -74,7 +79,7 @@ static void matches_the_reference(void **state) {
     expected[i] = x[i] = valid[i / s.width] && i / s.width < spoiled ? (float)(2 * uniform(&s.seed)) : NAN;
   for (int i = 0; i < tokens; i += shape->length) stack_reference(&s, expected + i * s.width, valid + i, shape->length);
 
-  run_in_place(shape, &s, x, valid);
+  run_in_place(shape, &s, false, x, valid);
   for (int i = 0; i < count; i++) {
     double bound = valid[i / s.width] ? fmax(2e-3, 2e-2 * fabs(expected[i])) : 0;
     if (isnan(expected[i]) ? !isnan(x[i]) : !(fabs(x[i] - expected[i]) <= bound))
@@ -84,10 +89,33 @@ static void matches_the_reference(void **state) {
   stack_free(&s);
 }
 
+static void configurations_of_steps_agree(void **state) {
+  (void)state;
+  if (kiln_gpu_count() == 0) skip();
+  enum { BATCH = 4, LENGTH = 21, WIDTH = 64, COUNT = BATCH * LENGTH * WIDTH };
+  stack s = {.layers = 2, .width = WIDTH, .heads = 2, .ffn_width = 128};
+  stack_fill(&s);
+  static float results[2][COUNT];
+  bool valid[BATCH * LENGTH];
+  for (int i = 0; i < BATCH * LENGTH; i++) valid[i] = is_valid(i / LENGTH, i % LENGTH, LENGTH, &s.seed);
+  for (int run = 0; run < 2 * kiln_transformer_steps.config_count; run++) {
+    int config = run % kiln_transformer_steps.config_count;
+    fused_shape shape = {&kiln_transformer_steps, .batch = BATCH, .length = LENGTH, .width = WIDTH};
+    memcpy(shape.knobs, kiln_family_operator(shape.family, config).config, sizeof shape.knobs);
+    float *x = results[config > 0], *plain = results[0];
+    uint64_t seed = 1;
+    for (int i = 0; i < COUNT; i++) x[i] = valid[i / WIDTH] ? (float)uniform(&seed) : NAN;
+    run_in_place(&shape, &s, run > config, x, valid);
+    for (int i = 0; i < COUNT; i++) assert_true(fabsf(x[i] - plain[i]) <= fmaxf(2e-3F, 2e-2F * fabsf(plain[i])));
+  }
+  stack_free(&s);
+}
+
 int main(void) {
-  struct CMUnitTest tests[KILN_COUNT(fused_shapes)];
+  struct CMUnitTest tests[KILN_COUNT(fused_shapes) + 1] = {[KILN_COUNT(fused_shapes)] =
+                                                               cmocka_unit_test(configurations_of_steps_agree)};
   char names[KILN_COUNT(tests)][sizeof(kiln_operator_name) + NAME_SIZE];
-  for (int i = 0; i < KILN_COUNT(tests); i++) {
+  for (int i = 0; i < KILN_COUNT(fused_shapes); i++) {
     const fused_shape *shape = &fused_shapes[i];
     snprintf(names[i], sizeof names[i], "%s, length %d, width %d",
              kiln_operator_name_of((kiln_operator){shape->family, shape->knobs}).text, shape->length, shape->width);

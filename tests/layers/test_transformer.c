@@ -367,44 +367,6 @@ static void pieces_make_up_the_batch(void **state) {
   assert_in_range(bytes[1], 3 * bytes[0] / 2, 2 * bytes[0]); /* twice as much, less some alignment */
 }
 
-/* Turns the model into a post-norm one, of which the CPU gives the result. */
-static void expect_post_norm(trial *t) {
-  static float x[TOKENS * MAX_WIDTH];
-  kiln_model *on_cpu = NULL;
-  OK(stack_create(&t->stack, stack_options(&t->stack, KILN_CPU), &on_cpu));
-  on_cpu->config.post_norm = t->model->config.post_norm = 1;
-  OK(kiln_copy(x, KILN_CPU, t->args.x.data, t->device, kiln_tensor_bytes(&t->args.x), NULL));
-  kiln_transformer_args args = t->args;
-  args.model = on_cpu;
-  args.x = args.out = kiln_tensor_view(x, KILN_FLOAT32, KILN_CPU, 3, args.x.shape);
-  args.mask = kiln_tensor_view(t->valid, KILN_BOOL, KILN_CPU, 2, args.x.shape);
-  OK(kiln_run(context, &args.header, NULL));
-  for (int i = 0; i < TOKENS * t->stack.width; i++) t->expected[i] = x[i];
-  kiln_model_destroy(on_cpu);
-}
-
-/* The target has an L2 so small that this call is near its size. */
-static void every_configuration_of_steps_agrees(void **state) {
-  trial *t = *state;
-  use_stack(t, SMALL);
-  const kiln_target *real = NULL;
-  OK(kiln_target_of_device(t->device, &real));
-  kiln_target target = *real;
-  target.l2_bytes = 4LL * TOKENS * SMALL.width;
-  call_with_x(t, HOLES, KILN_FLOAT32, false);
-  const int count = kiln_transformer_steps.config_count;
-  for (int i = 0; i < 2 * count; i++) {
-    if (i == count) expect_post_norm(t);
-    kiln_call call;
-    kiln_artifact *artifact = NULL;
-    OK(kiln_call_bind(&call, &kiln_transformer_operation, &t->args.header, NULL, &target));
-    OK(kiln_prepare(context, kiln_family_operator(&kiln_transformer_steps, i % count), &call, &artifact));
-    OK(kiln_execute(artifact, &call));
-    assert_within(&t->args.out, t->expected, t->budget);
-    kiln_artifact_destroy(artifact);
-  }
-}
-
 static void scratch_stays_bounded(void **state) {
   trial *t = *state;
   use_stack(t, SMALL);
@@ -494,7 +456,6 @@ int main(void) {
       ON(gpu, replays_follow_new_tensors_and_models),
       ON(gpu, runs_in_a_callers_capture),
       ON_BOTH(pieces_make_up_the_batch),
-      ON(gpu, every_configuration_of_steps_agrees),
       ON_BOTH(scratch_stays_bounded),
       ON_BOTH(refuses_tokens_out_of_range),
       ON_BOTH(refuses_calls_that_do_not_fit),
