@@ -64,11 +64,14 @@ kiln_status kiln_parallel_for(int64_t count, int threads, kiln_task task, void *
   return loop.status == KILN_OK ? KILN_OK : KILN_FAIL((kiln_status)loop.status, "%s", loop.message);
 }
 
-double kiln_seconds(void) {
+static double read_clock(clockid_t clock) {
   struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
+  clock_gettime(clock, &now);
   return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
+
+double kiln_seconds(void) { return read_clock(CLOCK_MONOTONIC); }
+double kiln_rough_seconds(void) { return read_clock(CLOCK_MONOTONIC_COARSE); }
 
 const char *kiln_environment(const char *name) {
   const char *value = getenv(name);

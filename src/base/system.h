@@ -34,6 +34,9 @@ int kiln_threads_for(double operations);
 /* Seconds on a clock that never goes back. */
 double kiln_seconds(void);
 
+/* The same clock, some milliseconds behind and much quicker to read. */
+double kiln_rough_seconds(void);
+
 /* A variable's value; NULL when it is unset or empty. */
 const char *kiln_environment(const char *name);
 

@@ -84,7 +84,11 @@ void kiln_sign(kiln_signature *signature, const kiln_operation *operation, const
   s.words[s.count++] = read->num_sms;
   add_bytes(&s, &read->atol, sizeof read->atol);
   add_bytes(&s, &read->rtol, sizeof read->rtol);
-  signature->hash = kiln_hash_bytes(s.words, s.count * sizeof *s.words);
+  /* Two short inputs hash faster than one long one. */
+  size_t half = s.count / 2;
+  kiln_hash first = kiln_hash_bytes(s.words, half * sizeof *s.words);
+  memcpy(&s.words[half - 2], &first, sizeof first);
+  signature->hash = kiln_hash_bytes(&s.words[half - 2], (s.count - half + 2) * sizeof *s.words);
 }
 
 /* ---- Recalling ---- */

@@ -33,7 +33,7 @@ kiln_status kiln_prepare(kiln_context *context, kiln_operator op, const kiln_cal
 static void stamp(kiln_plan *plan, const kiln_chooser *chooser) {
   plan->provisional = chooser->provisional;
   if (chooser->mode < plan->mode) plan->mode = chooser->mode;
-  plan->review_at = kiln_seconds() + review_interval;
+  plan->review_at = kiln_rough_seconds() + review_interval;
 }
 
 /* Threads that race here each add a plan, and share its kernels. */
@@ -85,7 +85,7 @@ static kiln_status make_plan(kiln_context *context, const kiln_call *call, kiln_
 static bool due_for_review(const kiln_context *context, const kiln_plan *plan, const kiln_call *call) {
   if (!plan->provisional) return false;
   bool more_eager = mode_of(context, call) < plan->mode;
-  return (more_eager || (!context->frozen && kiln_seconds() >= plan->review_at)) && !capturing(call);
+  return (more_eager || (!context->frozen && kiln_rough_seconds() >= plan->review_at)) && !capturing(call);
 }
 
 /* Chooses again: by measuring if this call's mode is the first to ask for that, and otherwise from the store. */
