@@ -48,9 +48,9 @@ def capped_loss(x, target):
 
 
 def turn(rotary, x, interleaved=False, reverse=False):
-    """Rotates the first 4 pairs of each row, taken as two heads."""
+    """Rotates the first 8 pairs of each row, taken as two heads."""
     steps = torch.arange(x.shape[0], device=x.device)
-    angles = steps[:, None] * torch.arange(1, 5, device=x.device) / 8
+    angles = steps[:, None] * torch.arange(1, 9, device=x.device) / 8
     cos, sin = (table.bfloat16().to(x.dtype) for table in (angles.cos(), angles.sin()))
     return rotary(
         x.unflatten(1, (2, -1)), cos, sin, interleaved=interleaved, positions=steps.flip(0) if reverse else None
@@ -60,10 +60,10 @@ def turn(rotary, x, interleaved=False, reverse=False):
 def plain_rotary(x, cos, sin, interleaved, positions):
     if positions is not None:
         cos, sin = cos[positions], sin[positions]
-    cos, sin, turned = cos[:, None], sin[:, None], x[..., :8]
+    cos, sin, turned = cos[:, None], sin[:, None], x[..., :16]
     a, b = (turned[..., ::2], turned[..., 1::2]) if interleaved else turned.chunk(2, -1)
     pairs = torch.stack([a * cos - b * sin, b * cos + a * sin], -1 if interleaved else -2)
-    return torch.cat([pairs.flatten(-2), x[..., 8:]], -1)
+    return torch.cat([pairs.flatten(-2), x[..., 16:]], -1)
 
 
 def gated(function, x):

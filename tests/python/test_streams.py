@@ -52,8 +52,9 @@ def test_a_first_call_can_be_captured():
 
 @pytest.fixture
 def model():
+    """In IEEE float32 it runs step by step, which takes scratch memory."""
     state = stack.Reference(stack.Case(layers=2)).cuda().state_dict()
-    return kiln.Transformer.from_state_dict(state, heads=4, causal=True)
+    return kiln.Transformer.from_state_dict(state, heads=4, causal=True, precision="ieee")
 
 
 def test_scratch_comes_from_torch_and_goes_back(model):
