@@ -9,12 +9,12 @@ enum { L2_COVER = 2, FILL_BLOCKS_PER_SM = 8 };
 
 static const double clock_reading_seconds = 5e-6, empty_budget = 5e-3;
 
-const kiln_kernel_spec kiln_gate_kernel = {.file = "measure/gate.cu", .entry = "gate", .threads = 256};
+static const kiln_kernel_spec gate_kernel = {.file = "measure/gate.cu", .entry = "gate", .threads = 256};
 
 kiln_status kiln_gate_open(kiln_gate *gate, kiln_kernel_cache *kernels, int device, void *stream, bool cold) {
   *gate = (kiln_gate){.device = device, .stream = stream, .cold = cold};
   KILN_TRY(kiln_target_of_device(device, &gate->target));
-  KILN_TRY(kiln_kernel_get(kernels, &kiln_gate_kernel, gate->target->arch, &gate->kernel));
+  KILN_TRY(kiln_kernel_get(kernels, &gate_kernel, gate->target->arch, &gate->kernel));
   KILN_TRY(kiln_kernel_load(gate->kernel, device));
   KILN_TRY(kiln_pool_allocate(NULL, device, sizeof(clock_reading), stream, &gate->reading));
   for (int i = 0; i < KILN_GATE_CALLS; i++) {

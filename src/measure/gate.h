@@ -11,8 +11,6 @@
 
 enum { KILN_GATE_CALLS = 32 };
 
-extern const kiln_kernel_spec kiln_gate_kernel;
-
 typedef struct {
   int device;
   void *stream;

@@ -11,11 +11,8 @@ set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/probe_sources.c
 add_library(probe OBJECT probe.c probe_sources.c)
 target_include_directories(probe PRIVATE ..)
 target_link_libraries(probe PRIVATE kiln_objects)
-foreach(name test_kernels_are_c11 test_ptx test_simulator_driver test_simulator_faults)
+foreach(name test_ptx test_simulator_driver test_simulator_faults)
   target_link_libraries(${name} PRIVATE probe)
 endforeach()
-
-target_compile_definitions(test_kernels_are_c11 PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}"
-                                                        COMPILER="${KILN_SIMULATOR_COMPILER}")
 
 kiln_simulated_test(test_ptx_sm75 COMMAND test_ptx ENVIRONMENT KILN_SIMULATOR_GPU=sm_75 KILN_SIMULATOR_SEED=1)
