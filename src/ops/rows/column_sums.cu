@@ -1,6 +1,5 @@
 /* Sums rows of partial sums in a fixed order. A block takes a strip of columns of one output. Its threads form groups
- * that each span the strip, and take turns at the rows: the fewer the rows, the fewer the groups and the wider the
- * strip. */
+ * that each span the strip, and take turns at the rows. */
 #include "ops/rows/params.cuh"
 #include "ptx/copy.cuh"
 #include "ptx/element.cuh"
@@ -24,8 +23,11 @@ DEVICE void sum_strip(const column_sums_params *p, int which, int dtype, int str
   store_floats(of_group, F32, (i64)thread * FOLD_VECTOR, sums, FOLD_VECTOR);
   block_sync();
   ROLLED for (int i = thread; i < columns && first_column + i < p->width; i += THREADS) {
+    float parts[MOST_GROUPS];
+    UNROLL for (int group = 0; group < MOST_GROUPS; group++) parts[group] =
+        group < groups ? of_group[group * columns + i] : 0;
     float sum = 0;
-    for (int group = 0; group < groups; group++) sum += of_group[group * columns + i];
+    UNROLL for (int group = 0; group < MOST_GROUPS; group += 2) sum += parts[group] + parts[group + 1];
     store_float(p->outputs[which].data, dtype, (first_column + i) * p->outputs[which].step, sum);
   }
 }

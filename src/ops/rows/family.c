@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { SUM_THREADS = 256, MOST_GROUPS = 32 };
+enum { SUM_THREADS = 256, SUM_BLOCKS_PER_SM = 4 };
 
 const char *kiln_rows_declines(const kiln_call *call, const void *config) {
   kiln_row_plan plan;
@@ -60,7 +60,8 @@ static void specialise(const kiln_row_plan *plan, kiln_kernel_spec *kernel) {
   kernel->starts_early = true;
 }
 
-static kiln_status launch_column_sums(kiln_job *job, const kiln_row_plan *plan, const row_params *rows) {
+static kiln_status launch_column_sums(kiln_job *job, const kiln_target *target, const kiln_row_plan *plan,
+                                      const row_params *rows) {
   column_sums_params sums = {.width = plan->width, .count = (int)(plan->blocks / plan->cluster)};
   int outputs = 0;
   for (int i = 0; plan->column_sums >> i; i++) {
@@ -69,13 +70,17 @@ static kiln_status launch_column_sums(kiln_job *job, const kiln_row_plan *plan, 
     sums.outputs[outputs] = rows->sums[outputs];
     outputs++;
   }
-  int64_t groups = kiln_min(kiln_round_up_power(kiln_ceil_div(sums.count, SUM_BATCH)), MOST_GROUPS);
+  /* Narrow strips finish soonest, as long as their blocks all run at once. */
+  int64_t columns_at_once = (int64_t)target->sm_count * SUM_BLOCKS_PER_SM * SUM_THREADS * FOLD_VECTOR;
+  int64_t groups = MOST_GROUPS;
+  while (groups > 1 && groups * outputs * plan->width > columns_at_once && groups / 2 * SUM_BATCH >= sums.count)
+    groups /= 2;
   sums.lane_bits = __builtin_ctzll(SUM_THREADS / groups);
   sums.strips = (int)kiln_ceil_div(plan->width, FOLD_VECTOR << sums.lane_bits);
   kiln_kernel_spec kernel = {.file = "ops/rows/column_sums.cu",
                              .entry = "column_sums",
                              .threads = SUM_THREADS,
-                             .blocks_per_sm = 4,
+                             .blocks_per_sm = SUM_BLOCKS_PER_SM,
                              .shared_bytes = SUM_THREADS * FOLD_VECTOR * (int)sizeof(float),
                              .starts_early = true,
                              .defines = {{"FIRST_DTYPE", plan->sum_dtypes % (1 << DTYPE_BITS)},
@@ -96,5 +101,5 @@ kiln_status kiln_rows_launch(kiln_job *job, const kiln_call *call, const void *c
     rows->operands[i] = (row_operand){kiln_job_scratch(job, KILN_FLOAT32, 2, shape).data, shape[1], 1};
   }
   KILN_TRY(kiln_job_launch(job, &kernel, plan.blocks, params));
-  return plan.column_sums ? launch_column_sums(job, &plan, rows) : KILN_OK;
+  return plan.column_sums ? launch_column_sums(job, call->target, &plan, rows) : KILN_OK;
 }

@@ -31,7 +31,8 @@ typedef struct {
 #endif
 } row_params;
 
-enum { SUM_BATCH = 9 }; /* rows that a thread of column_sums.cu loads together */
+/* For column_sums.cu: the rows that a thread loads together, and the most groups of threads in a block. */
+enum { SUM_BATCH = 9, MOST_GROUPS = 32 };
 
 /* Each of two outputs, where it has data, is the sum of `count` rows of partial sums. */
 typedef struct {

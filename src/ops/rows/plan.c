@@ -6,7 +6,9 @@
 enum {
   VECTOR_BYTES = 16,
   SHORTEST_PEELED = 64, /* a shorter row with ragged ends moves an element at a time */
+  SCALAR_PIECES = 4,    /* and this many to a thread */
   FEWEST_IN_TEAM = 2,   /* whose vectors cover a memory sector between them */
+  FEWEST_STAGING = 8,   /* and a cache line */
   FEWEST_THREADS = 128, /* in a block, unless each has so little that starting blocks would set the pace */
   USUAL_THREADS = 256,  /* larger blocks are only for teams that fill them */
   SM_REGISTERS = 65536,
@@ -94,8 +96,10 @@ static void choose_team(kiln_row_plan *plan, const kiln_call *call, const kiln_r
   bool one_row = choose_pieces(plan, call);
   int64_t vectors = kiln_max(plan->width / plan->vector, 1);
   int64_t most = k->threads * kiln_min(kiln_max(k->cluster, 1), largest_cluster(call->target));
-  int most_pieces = plan->vector == 1 ? 4 * k->pieces : k->pieces;
-  int64_t fewest = plan->edges ? 2LL * plan->vector : kiln_min(kiln_round_up_power(vectors), FEWEST_IN_TEAM);
+  int most_pieces = plan->vector == 1 ? SCALAR_PIECES : k->pieces;
+  int64_t fewest = plan->edges
+                       ? 2LL * plan->vector
+                       : kiln_min(kiln_round_up_power(vectors), k->stages == 1 ? FEWEST_STAGING : FEWEST_IN_TEAM);
   int64_t team = kiln_max(kiln_round_up_power(kiln_ceil_div(vectors, most_pieces)), fewest);
   plan->team = (int)(one_row ? most : kiln_min(team, most));
 
@@ -119,7 +123,8 @@ static void plan_general(kiln_row_plan *plan) {
   plan->in_rounds = plan->loops = plan->precise = true;
 }
 
-/* A little more than the compiler needs for each thread. It may keep a value unpacked from one pass to the next. */
+/* A little more than the compiler needs for each thread, going by its reports. It may keep a value unpacked from one
+ * pass to the next. */
 static int registers_needed(const kiln_row_plan *plan) {
   int held = plan->stages ? 0 : plan->row_inputs;
   if (plan->keeps_columns) held |= plan->column_inputs;
@@ -132,6 +137,8 @@ static int registers_needed(const kiln_row_plan *plan) {
   int awkward = __builtin_popcount(scattered) + __builtin_popcount(plan->uneven);
   int working = 16 + operands * (2 + plan->vector / 4) + (plan->loops || plan->in_rounds ? 20 : 0) + 10 * awkward;
   if (plan->edges) working += plan->loops ? 6 : 10;
+  if (__builtin_popcount(plan->column_sums) > 1) working += 10;
+  if (__builtin_popcount(plan->column_sums) == 1 && plan->cluster > 1 && plan->fills) working += 16;
   if (plan->split && plan->per_row) working += 12;
   if (!plan->split && plan->row_outputs) working += 8 * __builtin_popcount(late_columns);
   return (int)kiln_round_up(working + bytes * (plan->pieces * plan->vector + plan->edges) / 4, 8);
@@ -190,6 +197,7 @@ const char *kiln_row_plan_make(kiln_row_plan *plan, const kiln_call *call, const
 
   if (plan->stages && call->target->arch < 80) return "staging needs sm_80";
   if (plan->stages && (plan->row_inputs & plan->scattered)) return "only vectors can be staged";
+  if (plan->stages == 1 && plan->pieces <= 2) return "a row is too short to be worth staging";
   if (plan->stages && plan->in_rounds) return "a row would not fit in the team's shared memory";
   if (knobs && !plan->loops && knobs->threads > USUAL_THREADS && plan->team < knobs->threads)
     return "a row would not fill the block";
