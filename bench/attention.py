@@ -192,10 +192,17 @@ def forward(setup: Setup, case: Case, against_all: bool = False) -> Row:
     count = timing.set_count(setup.device, 6 * case.batch * case.length * case.heads * case.width)
     sets, attend = [case.inputs(setup) for _ in range(count)], ours(case, setup.device)
     others = working(peers(setup, case), sets[0]) if against_all else {"cuDNN": peers(setup, case)["cuDNN"]}
-    batches = {name: batch_of(setup, other, sets) for name, other in others.items()}
+
+    def batch(contender: Attend) -> timing.Batch:
+        """Not every backend can be captured in a graph. Those cases are long enough to keep the host ahead."""
+        if against_all:
+            return timing.eager([partial(contender, *given) for given in sets] * 2)
+        return batch_of(setup, contender, sets)
+
+    batches = {name: batch(other) for name, other in others.items()}
     best = min(batches, key=lambda name: timing.measure(setup.device, batches[name]) if len(batches) > 1 else 0)
     row = judged(case, *errors(case, sets[0], None, attend, others[best])) | last_operators()
-    row |= timing.compare(setup.device, batch_of(setup, attend, sets), batches[best])
+    row |= timing.compare(setup.device, batch(attend), batches[best])
     return {**row, "peer": best, "peers": list(others), "tflop_per_s": case.flops() / row["kiln_us"] / 1e6}
 
 

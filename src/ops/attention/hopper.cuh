@@ -91,7 +91,12 @@ DEVICE void store_rows(destination to, int dtype, u8 *box, int width, const floa
   char *start = (char *)to.tensor->data + to.offset * size;
   UNROLL for (int first = 0; first < channels; first += width / size) {
     warp_sync();
-    store_sums(box, width, dtype, sums + first / 2);
+    if (dtype == F32) store_sums(box, width, dtype, sums + first / 2);
+    UNROLL for (int i = 0; i < width / 32 && dtype != F32; i++) { /* likewise, but from the hidden lane */
+      u32 words[4];
+      pack_sums(words, sums + first / 2 + 8 * i, 8, dtype);
+      store_matrices(box + (swizzle(lane % 16 * width + lane / 16 * 16, width) ^ 32 * i), words);
+    }
     warp_sync();
     if (to.tensor->in_pieces) {
       UNROLL for (int pass = 0; pass < WARP_ROWS * pieces / WARP; pass++) {

@@ -15,6 +15,7 @@
 enum {
   SCORES = TILE_QUERIES / 2, /* for each thread */
   SHARES_KEYS = TILE_KEYS == 64,
+  MASKS_FIRST = SCORE_MASK && !SOFTCAP,     /* applying it takes the registers that the second product would */
   DRAINS = STAGES == 1 || TILE_QUERIES > 64 /* a step needs the stage, or the registers, of the one before */
 };
 
@@ -62,10 +63,16 @@ DEVICE void apply_masks(const consumer *c, int step, float *scores) {
   }
 }
 
-/* Rows are keys here, and columns queries. Most tiles hide nothing from a warp. */
+/* Rows are keys here, and columns queries. Most tiles hide nothing from a warp. With MASKS_FIRST the scale is
+ * applied here too, in each branch, because scaling beforehand makes ptxas spill. */
 DEVICE void hide_scores(const consumer *c, int step, float *scores) {
   const attention_problem *p = &c->params->problem;
-  if (MASKED && step_notes(c->params, task_of(c), step) & ATTENTION_SOME_ALTERED) apply_masks(c, step, scores);
+  if (MASKED && step_notes(c->params, task_of(c), step) & ATTENTION_SOME_ALTERED) {
+    if (MASKS_FIRST) scale_scores(p, scores, SCORES);
+    apply_masks(c, step, scores);
+  } else if (MASKS_FIRST) {
+    scale_scores(p, scores, SCORES);
+  }
   int level = c->position + step_tile(step) * TILE_QUERIES, own = level + lane_row(), key = c->key + lane_row();
   if (level + WARP_ROWS - 1 - p->right > 0) hide_before(scores, SCORES, own - p->right, own + 8 - p->right);
   if (level + p->left + 1 < TILE_QUERIES || c->key < 0)
@@ -83,13 +90,17 @@ DEVICE void subtract_deltas(const float *deltas, float *slopes) {
   }
 }
 
-/* Follows the start of a step's first two products, and leaves its slopes in shared memory too. */
+DEVICE void multiply_values(const consumer *c, const storage *tiles, float *slopes) {
+  start_scores(TILE_QUERIES, slopes, tiles->v + first_row(c) * WIDTH, TILE_KEYS, tiles->grad_out[c->weighed % STAGES]);
+}
+
+/* Follows the start of a step's first products, and leaves its slopes in shared memory too. */
 DEVICE void weigh(consumer *c, int step, float *scores, float *slopes, step_words *words) {
   const attention_problem *p = &c->params->problem;
   const float *bases = c->shared->statistics[c->weighed % STAGES], *deltas = bases + TILE_QUERIES;
-  wgmma_wait(1);
+  wgmma_wait(MASKS_FIRST ? 0 : 1);
   wgmma_pin(scores, SCORES);
-  scale_scores(p, scores, SCORES);
+  if (!MASKS_FIRST) scale_scores(p, scores, SCORES);
   if (SOFTCAP) {
     subtract_deltas(deltas, slopes);
     float inverse = fast_reciprocal(p->softcap);
@@ -105,6 +116,7 @@ DEVICE void weigh(consumer *c, int step, float *scores, float *slopes, step_word
 
   /* Waiting here also stops ptxas from moving the next wgmma_wait() above the exponentials. */
   ring_wait_empty(c->shared->slope_ring, nth_use(c->weighed, SLOPE_STAGES));
+  if (MASKS_FIRST) multiply_values(c, c->shared, slopes);
   if (!SOFTCAP) subtract_deltas(deltas, slopes);
   UNROLL for (int i = 0; i < SCORES; i++) slopes[i] *= scores[i];
   pack_sums(words->weights, scores, SCORES, DTYPE);
@@ -197,7 +209,7 @@ DEVICE void take_step(consumer *c, int step, bool follows, step_words *words, ke
     wgmma_wait(1);
     release_queries(c, words, sums);
   }
-  start_scores(TILE_QUERIES, slopes, tiles->v + first_row(c) * WIDTH, TILE_KEYS, tiles->grad_out[at.stage]);
+  if (!MASKS_FIRST) multiply_values(c, tiles, slopes);
   weigh(c, step, scores, slopes, words);
 }
 
