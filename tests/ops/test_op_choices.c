@@ -72,7 +72,7 @@ static void float32_is_rounded_only_when_the_caller_allows_it(void **state) {
   needs_hopper();
   static const struct {
     const char *call, *exact, *fast;
-  } rows[] = {{gemm, "gemm_general", "gemm_sm90"}, {attention, "attention_general", "attention_sm90"}};
+  } rows[] = {{gemm, "gemm_fp32", "gemm_sm90"}, {attention, "attention_general", "attention_sm90"}};
   for (int i = 0; i < KILN_COUNT(rows); i++) {
     kiln_sample *sample = sample_of("%s dtype=fp32", rows[i].call);
     kiln_options *options = &sample->call.options;
