@@ -13,7 +13,7 @@ CHECKED_PREFIX = 4096  # of every sequence; the last is checked whole
 
 
 def seconds(setup: Setup, call: Callable[[], object]) -> float:
-    wait = (lambda: None) if setup.rehearsal else torch.cuda.synchronize
+    wait: Callable[[], None] = (lambda: None) if setup.rehearsal else torch.cuda.synchronize
     wait()
     start = time.perf_counter()
     call()

@@ -33,7 +33,7 @@ def job(batch: int, setup: Setup, await_turn: Callable[[], None]) -> Iterator[Ro
     config = transformers.BertConfig.from_dict(
         {"hidden_size": width, "num_hidden_layers": layers, "num_attention_heads": 12, "intermediate_size": 4 * width}
     )
-    reference = MeanOfTokens(transformers.BertModel(config, add_pooling_layer=False)).eval().to(device)  # type: ignore[no-untyped-call]
+    reference = MeanOfTokens(transformers.BertModel(config, add_pooling_layer=False)).eval().to(device)
     sets = [torch.randint(config.vocab_size, (batch, length), device=device) for _ in range(SETS)]
     valid = torch.arange(length, device=device) < torch.randint(shortest, length + 1, (batch, 1), device=device)
     expected = reference(sets[0], valid)

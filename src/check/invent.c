@@ -285,7 +285,8 @@ static int64_t block_step(const inventor *in, int dimension) {
 static bool wide_enough(const inventor *in) {
   int64_t tiles = 1, elements = 1, sms = in->best.op.family->tier == KILN_TIER_TUNED ? in->target->sm_count : 1;
   for (int d = 1; d < in->operation->dimension_count; d++) {
-    if (block_step(in, d)) tiles *= kiln_ceil_div(in->best.recipe.size[d], block_step(in, d));
+    int64_t step = block_step(in, d);
+    if (step) tiles *= kiln_ceil_div(in->best.recipe.size[d], step);
     if (output_axis(in, d) >= 0) elements *= in->best.recipe.size[d];
   }
   return tiles >= TILES_FOR_ANY_SM * sms || (2 * tiles >= 5 * sms && elements >= ELEMENTS_FOR_ANY_SM * sms);

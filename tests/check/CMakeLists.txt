@@ -1,11 +1,14 @@
 # The case harness on the simulator, a run for each operation: `ctest -R check_gemm`.
-foreach(operation add convert embedding pool gemm quantize column_sum linear mlp attention attention_backward attention_decode)
+foreach(operation add convert embedding pool gemm quantize column_sum linear linear_backward mlp mlp_backward attention
+                  attention_backward attention_decode)
   kiln_simulated_test(check_${operation} COMMAND kiln_command check --family ${operation})
 endforeach()
 
 # An older GPU, other values, and another order of the simulator's threads.
-kiln_simulated_test(check_on_sm_75 COMMAND kiln_command check --seed 1
-                    ENVIRONMENT KILN_SIMULATOR_GPU=sm_75 KILN_SIMULATOR_SEED=1)
+foreach(family general softmax_vector gemm_fp32)
+  kiln_simulated_test(check_${family}_on_sm_75 COMMAND kiln_command check --family ${family} --seed 1
+                      ENVIRONMENT KILN_SIMULATOR_GPU=sm_75 KILN_SIMULATOR_SEED=1)
+endforeach()
 
 # Every configuration, forced alone on a shape that fills no tile.
 kiln_simulated_test(check_every_gemm COMMAND kiln_command check gemm M=129 N=1031 K=72 out=padded --all

@@ -143,7 +143,7 @@ static void made_up_cases_are_accepted_and_varied(void **state) {
   kiln_operator op = kiln_family_operator(&kiln_gemm_sm90, 0);
   unsigned layouts = 0, dtypes = 0, activations = 0, sides[KILN_MAX_DIMENSIONS] = {0};
   bool aliased = false, deep = false, wide = false;
-  for (int number = 0; number < 8 * KILN_CASE_SHAPES; number++) {
+  for (int number = 0; number < 32 * KILN_CASE_SHAPES; number++) {
     kiln_case test;
     kiln_call call;
     assert_int_equal(kiln_case_invent_for(op, hopper(), 5, number, &test), KILN_OK);
@@ -166,7 +166,7 @@ static void made_up_cases_are_accepted_and_varied(void **state) {
   }
   assert_int_equal(layouts, (1U << KILN_LAYOUT_COUNT) - 1);
   assert_int_equal(dtypes, KILN_FLOATS);
-  assert_int_equal(activations, (2U << KILN_GELU_TANH) - 1);
+  assert_int_equal(activations, (2U << KILN_REGLU) - 1);
   assert_true(aliased && deep && wide);
   for (int d = GEMM_M; d <= GEMM_K; d++) assert_int_equal(sides[d], 7);
 }
@@ -187,6 +187,13 @@ static void a_case_is_reproduced_by_its_words(void **state) {
       assert_int_equal(kiln_recipe_parse_line(&parsed, family->operation, strchr(words.data, ' ')), KILN_OK);
       assert_int_equal(kiln_recipe_bind(&test.recipe, 0, NULL, hopper(), &before), KILN_OK);
       assert_int_equal(kiln_recipe_bind(&parsed, 0, NULL, hopper(), &after), KILN_OK);
+      for (int f = 0; f < family->operation->field_count; f++) {
+        const kiln_field *field = &family->operation->fields[f];
+        if (field->type != KILN_FIELD_TEXT) continue;
+        const char **given = kiln_member(&before.args.header, field->offset),
+                   **read = kiln_member(&after.args.header, field->offset);
+        if (*given && *read && strcmp(*given, *read) == 0) *read = *given; /* each recipe has its own copy */
+      }
       if (memcmp(before.args.bytes, after.args.bytes, family->operation->args_size) != 0) fail_msg("%s", words.data);
       free(words.data);
     }

@@ -97,7 +97,7 @@ void set_values(const kiln_tensor *tensor, const double *values, int64_t count) 
 void expect_values(const kiln_tensor *tensor, double atol, const double *values, int64_t count) {
   const double *found = values_of(tensor);
   assert_true(kiln_tensor_elements(tensor) >= count && count > 0);
-  for (int64_t i = 0; i < kiln_tensor_elements(tensor); i++)
+  for (int64_t i = 0; count > 0 && i < kiln_tensor_elements(tensor); i++)
     if (!kiln_compare(&found[i], &values[i % count], 1, (kiln_tolerance){.atol = atol, .norm = INFINITY}).passed)
       fail_msg("element %lld is %.9g, not %.9g", (long long)i, found[i], values[i % count]);
 }

@@ -94,7 +94,7 @@ def test_masks(device):
 
 
 def test_a_packed_qkv_is_read_in_place_and_a_sum_passes_back(device):
-    packed = normal(device, 2, 40, 3, 2, 64).requires_grad_()
+    packed = normal(device, 2, 140, 3, 2, 64).requires_grad_()
     out = kiln.attention(*packed.unbind(2), causal=True)
     assert_ran("attention", device, hopper="sm90")
     wide = packed.detach().double().requires_grad_()

@@ -54,13 +54,13 @@ def test_embedding(device, dtype, id_dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize(("width", "family"), [(768, "vector"), (1023, "general")])
-def test_layernorm(device, dtype, width, family):
+@pytest.mark.parametrize("width", [768, 1023])
+def test_layernorm(device, dtype, width):
     x, weight, bias = (normal(device, *shape, width, dtype=dtype) for shape in [(2, 5), (), ()])
     out = kiln.layernorm(x, weight, bias, eps=0.1)
     assert out.dtype == dtype
     assert_close(out, functional.layer_norm(x.double(), (width,), weight.double(), bias.double(), eps=0.1))
-    assert_ran("layernorm", device, family)
+    assert_ran("layernorm", device, "vector")
 
 
 def test_layernorm_prenorm_and_its_dtypes(device):
@@ -82,7 +82,7 @@ def test_gemm(device, dtype):
     out = kiln.gemm(a, weight.T)
     assert out.dtype == dtype
     assert_close(out, a.double() @ weight.double().T)
-    assert_ran("gemm", device, hopper=tensor_cores(dtype))
+    assert_ran("gemm", device, "fp32" if dtype == torch.float32 else "general", hopper=tensor_cores(dtype))
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
@@ -114,13 +114,13 @@ def test_gemm_add_accumulates_in_place(device):
 def test_float32_reaches_tensor_cores_only_when_allowed(device, options):
     a, b = normal(device, 1024, 512), normal(device, 512, 512).T
     exact = a.double() @ b.double()
-    with kiln.options(**options):
+    with kiln.options(**options, tune_mode=kiln.TuneMode.TUNED):  # a tolerance counts only once it has been measured
         assert_close(kiln.gemm(a, b), exact, like=torch.float16)
         assert ("gemm_sm90" in families()) == on_hopper(device)
         assert_close(kiln.gemm(a, b, precision="ieee"), exact)
-        assert_ran("gemm", device)
+        assert_ran("gemm", device, "fp32")
     assert_close(kiln.gemm(a, b), exact)
-    assert_ran("gemm", device)
+    assert_ran("gemm", device, "fp32")
 
 
 def test_empty_tensors(device):

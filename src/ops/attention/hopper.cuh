@@ -47,16 +47,16 @@ DEVICE u64 describe(const u8 *tile, int box_bytes) {
   } while (0)
 
 /* Starts sums += weights @ b, for `n` channels of a tile of `rows`. */
-#define start_mixing(n, sums, weights, b, rows)                                                           \
-  do {                                                                                                    \
-    u64 right = describe(b, (rows)*WIDTH);                                                                \
-    wgmma_pin(sums, (n) / 2);                                                                             \
-    wgmma_pin_words(weights, (rows) / 4);                                                                 \
-    wgmma_fence();                                                                                        \
-    UNROLL for (int row = 0; row < (rows); row += 16) {                                                   \
-      wgmma_registers(n, DTYPE, sums, (weights) + row / 4, descriptor_plus(right, row * WIDTH), 1, true); \
-    }                                                                                                     \
-    wgmma_commit();                                                                                       \
+#define start_mixing(n, sums, weights, b, rows)                                                                       \
+  do {                                                                                                                \
+    u64 right = describe(b, (rows)*WIDTH);                                                                            \
+    wgmma_pin(sums, (n) / 2);                                                                                         \
+    wgmma_pin_words(weights, (rows) / 4);                                                                             \
+    wgmma_fence();                                                                                                    \
+    UNROLL for (int mixed_row = 0; mixed_row < (rows); mixed_row += 16) {                                             \
+      wgmma_registers(n, DTYPE, sums, (weights) + mixed_row / 4, descriptor_plus(right, mixed_row * WIDTH), 1, true); \
+    }                                                                                                                 \
+    wgmma_commit();                                                                                                   \
   } while (0)
 
 /* Adds the score mask. The lane's rows of it start at `rows`, its columns are `step` apart, and the tile starts at

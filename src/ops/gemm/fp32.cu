@@ -1,10 +1,18 @@
 /* The GEMM in IEEE fp32, for aligned operands. A block takes a square tile, and a thread SIDE x SIDE of it, in groups
  * of 4 x 4 that lie 64 apart, so that a warp's reads of shared memory are dense. While one step along K is multiplied,
- * the next travels through registers into a second buffer. Each sum is one chain, in the order of K. */
+ * the next travels through registers into a second buffer. Each RUN of K is summed apart and then added, which slows
+ * the growth of rounding error. */
 #include "ops/gemm/epilogue.cuh"
 #include "ops/gemm/params.cuh"
 
-enum { DEPTH = GEMM_GENERAL_DEPTH, PITCH = TILE + 4, SIDE = TILE / 16, VECTORS = TILE * DEPTH / 4 / THREADS, BAND = 8 };
+enum {
+  DEPTH = GEMM_GENERAL_DEPTH,
+  PITCH = TILE + 4,
+  SIDE = TILE / 16,
+  VECTORS = TILE * DEPTH / 4 / THREADS,
+  BAND = 8,
+  RUN = 256
+};
 STATIC_ASSERT(THREADS == 256, "threads");
 
 typedef struct {
@@ -84,13 +92,17 @@ DEVICE void sum_tile(const gemm_general_params *p, i64 batch, i64 row, i64 colum
   fetch(&a, A_TRANSPOSED, p->k);
   fetch(&b, B_TRANSPOSED, p->k);
   int buffer = 0;
-  ROLLED for (i64 left = p->k; left > 0; left -= DEPTH, buffer ^= 1) {
-    deposit(shared->a[buffer], &a, A_TRANSPOSED);
-    deposit(shared->b[buffer], &b, B_TRANSPOSED);
-    block_sync();
-    fetch(&a, A_TRANSPOSED, left - DEPTH);
-    fetch(&b, B_TRANSPOSED, left - DEPTH);
-    multiply(sums, shared->a[buffer], shared->b[buffer]);
+  ROLLED for (i64 left = p->k; left > 0;) {
+    float run[SIDE][SIDE] = {{0}};
+    ROLLED for (i64 end = left - min_i64(left, RUN); left > end; left -= DEPTH, buffer ^= 1) {
+      deposit(shared->a[buffer], &a, A_TRANSPOSED);
+      deposit(shared->b[buffer], &b, B_TRANSPOSED);
+      block_sync();
+      fetch(&a, A_TRANSPOSED, left - DEPTH);
+      fetch(&b, B_TRANSPOSED, left - DEPTH);
+      multiply(run, shared->a[buffer], shared->b[buffer]);
+    }
+    UNROLL for (int i = 0; i < SIDE * SIDE; i++) sums[i / SIDE][i % SIDE] += run[i / SIDE][i % SIDE];
   }
   block_sync();
 }

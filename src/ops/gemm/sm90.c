@@ -11,6 +11,7 @@ static const gemm_knobs configs[] = {
     {256, 160, 2, TOGETHER, 1, 2, 1, 0}, {256, 192, 2, TOGETHER, 1, 2, 1, 0}, {192, 192, 3, TOGETHER, 1, 1, 1, 0},
     {192, 128, 3, TOGETHER, 1, 1, 1, 0}, {128, 224, 2, TOGETHER, 1, 1, 1, 0}, {128, 192, 2, TOGETHER, 1, 1, 1, 0},
     {128, 96, 2, TOGETHER, 1, 1, 1, 0},  {128, 64, 2, TOGETHER, 1, 1, 1, 0},  {128, 64, 2, TOGETHER, 1, 2, 1, 0},
+    {128, 192, 2, TOGETHER, 2, 1, 1, 0},
     /* Taking turns hides the epilogue, which matters when K is short or the epilogue costly. */
     {128, 192, 2, PING_PONG, 2, 1, 1, 0}, {128, 192, 2, PING_PONG, 1, 1, 1, 0}, {128, 160, 2, PING_PONG, 1, 1, 1, 0},
     {128, 128, 2, PING_PONG, 2, 1, 1, 0}, {128, 128, 2, PING_PONG, 1, 1, 1, 0}, {64, 256, 2, PING_PONG, 1, 1, 1, 0},

@@ -29,7 +29,8 @@ static double step_cycles(const gemm_knobs *k, const gemm_plan *plan, double bus
                     row_cost(&plan->b[0], plan->b_transposed, (double)k->tile_n / plan->products,
                              (double)plan->tiles_n * k->cluster_n, k->cluster_m);
   double products = k->tile_m * k->tile_n / 32.0 * (1 + 0.29 * busy) + 0.084 * rows * busy;
-  if (plan->fp8_steps) products *= 1 + 0.08 / plan->fp8_steps;
+  /* fp8 draws the most power, so there the traffic that multicasting saves comes back as clock rate. */
+  if (plan->fp8_steps) products *= 1 + 0.08 / plan->fp8_steps + (k->cluster_m * k->cluster_n > 1 ? 0 : 0.02 * busy);
   double loads = rows * GEMM_WIDTH * soft_max(1 / 64.0, busy / 43, 6);
   double latency = soft_max(264, 1810.0 / plan->stages, 6) / together;
   return soft_max(soft_max(products, loads, 6), latency, 6);
