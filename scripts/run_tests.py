@@ -1,4 +1,4 @@
-"""Runs each CTest test in one of two builds, then pytest, and ends with one line of totals."""
+"""Runs each CTest test in one of two builds, with pytest beside them, and ends with one line of totals."""
 
 import argparse
 import re
@@ -6,7 +6,9 @@ import subprocess
 import sys
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TextIO
 from xml.etree import ElementTree
 
 Tally = Counter[str]
@@ -42,16 +44,25 @@ def ctest_program(program: ElementTree.Element) -> Tally:
     return cases | Counter(failed=whole["failed"]) if cases else whole
 
 
-def run(command: list[str], report: Path, count: Callable[[ElementTree.Element], Tally]) -> Tally:
+def run(
+    command: list[str], report: Path, count: Callable[[ElementTree.Element], Tally], output: TextIO | None = None
+) -> Tally:
     """Runs a command that writes a JUnit report. A command that fails counts as at least one failure."""
     report.unlink(missing_ok=True)
-    status = subprocess.run(command, check=False).returncode
+    status = subprocess.run(command, stdout=output, check=False).returncode
     cases = ElementTree.parse(report).iter("testcase") if report.exists() else []
     return sum(map(count, cases), Tally()) | Counter(failed=int(status != 0))
 
 
 def describe(tally: Tally) -> str:
     return f"{tally['passed']} passed, {tally['failed']} failed, {tally['skipped']} skipped"
+
+
+def run_ctest(build: Path, select: str, jobs: str) -> Tally:
+    report = build.resolve() / "ctest.xml"
+    ctest = ["ctest", "--test-dir", str(build), "-j", jobs, "--output-on-failure", "--no-tests=error"]
+    ctest += ["--test-output-size-passed", _WHOLE_OUTPUT, "--test-output-size-failed", _WHOLE_OUTPUT]
+    return run([*ctest, select, _KERNEL_TESTS, "--output-junit", str(report)], report, ctest_program)
 
 
 def main() -> int:
@@ -61,15 +72,14 @@ def main() -> int:
     parser.add_argument("--jobs", default="1")
     arguments = parser.parse_args()
 
-    total = Tally()
-    for build, select in ((arguments.sanitized_build, "--exclude-regex"), (arguments.build, "--tests-regex")):
-        report = build.resolve() / "ctest.xml"
-        ctest = ["ctest", "--test-dir", str(build), "-j", arguments.jobs, "--output-on-failure", "--no-tests=error"]
-        ctest += ["--test-output-size-passed", _WHOLE_OUTPUT, "--test-output-size-failed", _WHOLE_OUTPUT]
-        total += run([*ctest, select, _KERNEL_TESTS, "--output-junit", str(report)], report, ctest_program)
-    report = arguments.build / "pytest.xml"
-    total += run([sys.executable, "-m", "pytest", "-q", f"--junit-xml={report}"], report, pytest_case)
-    print(f"\n{describe(total)}")
+    report, log = arguments.build / "pytest.xml", arguments.build / "pytest.log"
+    pytest = [sys.executable, "-m", "pytest", "-q", f"--junit-xml={report}"]
+    with ThreadPoolExecutor() as pool, log.open("w") as output:  # by itself, pytest would leave cores idle
+        python = pool.submit(run, pytest, report, pytest_case, output)
+        total = run_ctest(arguments.sanitized_build, "--exclude-regex", arguments.jobs)
+        total += run_ctest(arguments.build, "--tests-regex", arguments.jobs)
+        total += python.result()
+    print(f"{log.read_text()}\n{describe(total)}")
     return int(total["failed"] > 0)
 
 
