@@ -45,7 +45,10 @@ static void each_option_takes_its_fast_path(void **state) {
       {"epilogue='D = gelu(accum) + r; p = accum' operand_names=r operand0=bf16 stored_names=p stored0=bf16", direct},
       {"dtype=fp32", "gemm_fp32"},
       {"dtype=fp32 a=transposed b=dense", "gemm_fp32"},
-      {"dtype=fp32 K=131", "gemm_general"},
+      {"dtype=fp32 K=131", "gemm_fp32"},
+      {"dtype=fp32 N=67 a=transposed,misaligned b=dense", "gemm_fp32"},
+      {"dtype=fp32 b_up=transposed activation=swiglu", "gemm_fp32"},
+      {"dtype=fp32 a=strided", "gemm_general"},
       {"dtype=fp32 M=256 N=256 K=512", direct, KILN_PRECISION_TF32},
       {"dtype=fp32 M=256 N=256 K=512 b=dense", copied, KILN_PRECISION_TF32},
   };

@@ -67,6 +67,28 @@ static void attention_uses_tensor_cores_with_each_mask_and_head_size(void **stat
                 "D=8", "D=32", "D=80", "D=128", "D=256");
 }
 
+static void each_option_of_attention_uses_tensor_cores_in_both_passes(void **state) {
+  (void)state;
+  needs_hopper();
+  static const char *const options[] = {
+      "causal=1",        "dtype=fp16 G=1",         "T=96",       "D=8",       "D=96",
+      "D=256",           "window_left=16",         "softcap=30", "mask=bool", "score_mask=bool",
+      "score_mask=bf16", "N=3 cu_seqlens_q=int32", NULL};
+  expect_family_for_each("attention_sm90", "attention B=1 S=80 T=80 H=2 G=2 D=64", options);
+  expect_family_for_each("attention_backward_sm90", "attention_backward B=1 S=80 T=80 H=2 G=2 D=64", options);
+
+  kiln_sample *free_order = sample_of("attention_backward B=1 S=80 H=2 D=64");
+  free_order->call.options.determinism = KILN_FREE;
+  assert_string_equal(family_of(free_order), "attention_backward_sm90");
+}
+
+static void decoding_uses_tensor_cores_with_each_kind_of_cache(void **state) {
+  (void)state;
+  needs_hopper();
+  EXPECT_FAMILY("attention_decode_sm90", "attention_decode B=2 S=1 P=2 T=128 H=4 G=2 D=64", "",
+                "S=3 k_new=dense v_new=dense", "P=16 T=16 W=8 page_table=int32", "window_left=16 softcap=30");
+}
+
 static void float32_is_rounded_only_when_the_caller_allows_it(void **state) {
   (void)state;
   needs_hopper();
@@ -110,6 +132,8 @@ int main(void) {
       ON_A_GPU(streaming_operations_are_vectorised),
       ON_A_GPU(gemm_uses_tensor_cores_with_each_epilogue),
       ON_A_GPU(attention_uses_tensor_cores_with_each_mask_and_head_size),
+      ON_A_GPU(each_option_of_attention_uses_tensor_cores_in_both_passes),
+      ON_A_GPU(decoding_uses_tensor_cores_with_each_kind_of_cache),
       ON_A_GPU(float32_is_rounded_only_when_the_caller_allows_it),
       ON_A_GPU(many_token_counts_need_few_kernels),
   };

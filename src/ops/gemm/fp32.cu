@@ -1,7 +1,7 @@
-/* The GEMM in IEEE fp32, for aligned operands. A block takes a square tile, and a thread SIDE x SIDE of it, in groups
- * of 4 x 4 that lie 64 apart, so that a warp's reads of shared memory are dense. While one step along K is multiplied,
- * the next travels through registers into a second buffer. Each RUN of K is summed apart and then added, which slows
- * the growth of rounding error. */
+/* The GEMM in IEEE fp32, for operands that are dense along one dimension. A block takes a square tile, and a thread
+ * SIDE x SIDE of it, in groups of 4 x 4 that lie 64 apart, so that a warp's reads of shared memory are dense. While one
+ * step along K is multiplied, the next travels through registers into a second buffer. Each RUN of K is summed apart
+ * and then added, which slows the growth of rounding error. */
 #include "ops/gemm/epilogue.cuh"
 #include "ops/gemm/params.cuh"
 
@@ -47,7 +47,7 @@ DEVICE void begin(loader *from, const gemm_matrix *matrix, bool transposed, i64 
 
 /* `depth` is what is left of K. Whatever is outside the matrix is 0. */
 DEVICE void fetch(loader *from, bool transposed, i64 depth) {
-  if (from->rows == TILE && depth >= DEPTH) {
+  if (ALIGNED && from->rows == TILE && depth >= DEPTH) {
     UNROLL for (int v = 0; v < VECTORS; v++) load_floats(from->values[v], from->next[v], F32, 0, 4);
   } else {
     UNROLL for (int i = 0; i < 4 * VECTORS; i++) {
@@ -84,11 +84,12 @@ DEVICE void multiply(float sums[SIDE][SIDE], float a_tile[DEPTH][PITCH], float b
   }
 }
 
-DEVICE void sum_tile(const gemm_general_params *p, i64 batch, i64 row, i64 column, float sums[SIDE][SIDE]) {
+DEVICE void sum_tile(const gemm_general_params *p, int product, i64 batch, i64 row, i64 column,
+                     float sums[SIDE][SIDE]) {
   storage *shared = (storage *)shared_memory();
   loader a, b;
   begin(&a, &p->a, A_TRANSPOSED, batch, row, p->m);
-  begin(&b, &p->b[0], B_TRANSPOSED, batch, column, p->n);
+  begin(&b, &p->b[product], B_TRANSPOSED, batch, column, p->n);
   fetch(&a, A_TRANSPOSED, p->k);
   fetch(&b, B_TRANSPOSED, p->k);
   int buffer = 0;
@@ -109,14 +110,17 @@ DEVICE void sum_tile(const gemm_general_params *p, i64 batch, i64 row, i64 colum
 
 /* A rolled loop keeps a long epilogue within the registers. Rows move up, since an index into those must be constant.
  */
-DEVICE void finish(const gemm_general_params *p, i64 batch, i64 row, i64 column, float sums[SIDE][SIDE]) {
+DEVICE void finish(const gemm_general_params *p, i64 batch, i64 row, i64 column, float sums[PRODUCTS][SIDE][SIDE]) {
   int spare = (int)min_i64(p->n - 1 - column, TILE - 1);
   ROLLED for (int down = 0; down < SIDE && row + spread(down) < p->m; down++) {
     UNROLL for (int i = 0; i < SIDE; i += 2) {
       epilogue_place at = {batch, row + spread(down), column, spread(i), spare};
-      if (at.offset <= spare) epilogue_finish(&p->epilogue, at, sums[0] + i, sums[0] + i);
+      if (at.offset <= spare) epilogue_finish(&p->epilogue, at, sums[0][0] + i, sums[PRODUCTS - 1][0] + i);
     }
-    UNROLL for (int i = 0; i < (SIDE - 1) * SIDE; i++) sums[i / SIDE][i % SIDE] = sums[i / SIDE + 1][i % SIDE];
+    UNROLL for (int product = 0; product < PRODUCTS; product++) {
+      UNROLL for (int i = 0; i < (SIDE - 1) * SIDE; i++) sums[product][i / SIDE][i % SIDE] =
+          sums[product][i / SIDE + 1][i % SIDE];
+    }
   }
 }
 
@@ -128,8 +132,9 @@ KERNEL(gemm_fp32, gemm_general_params) {
     i64 batch = tile / (tiles_m * tiles_n), index = tile % (tiles_m * tiles_n), top = index / (BAND * tiles_n) * BAND;
     i64 height = min_i64(BAND, tiles_m - top), in_band = index - top * tiles_n;
     i64 row = (top + in_band % height) * TILE, column = in_band / height * TILE;
-    float sums[SIDE][SIDE] = {{0}};
-    sum_tile(&params, batch, row, column, sums);
+    float sums[PRODUCTS][SIDE][SIDE] = {{{0}}};
+    UNROLL for (int product = 0; product < PRODUCTS; product++)
+        sum_tile(&params, product, batch, row, column, sums[product]);
     finish(&params, batch, row + own_row(), column + own_column(), sums);
   }
 }
