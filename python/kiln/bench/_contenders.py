@@ -19,6 +19,7 @@ from kiln.bench._launch import CudaModule, Launch, TritonModule, is_triton_kerne
 PACKAGES = ("kiln", "torch")
 
 _serial = itertools.count()
+_folders: set[Path] = set()  # of the files imported so far
 
 
 def describe(error: BaseException) -> str:
@@ -30,17 +31,40 @@ def describe(error: BaseException) -> str:
     )
 
 
+def _homes(module_name: str) -> set[Path]:
+    """The folders on the import path that a loaded module came from."""
+    spec = getattr(sys.modules.get(module_name), "__spec__", None)
+    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    return {Path(place).parent for place in places if place}
+
+
+def _forget_namesakes(folder: Path) -> None:
+    """Python would hand out another file's neighbour in place of the one in `folder` that has the same name."""
+    names = {entry.name.partition(".")[0] for entry in folder.iterdir()}
+    taken = {name for name in names if _homes(name) & (_folders - {folder})}
+    for name in list(sys.modules):
+        if name.partition(".")[0] in taken:
+            del sys.modules[name]
+
+
 def import_file(path: Path) -> ModuleType:
-    """Its folder joins the import path, as when Python runs a script."""
+    """Its folder leads the import path meanwhile, as when Python runs a script, and stays at the end afterwards."""
     if not path.is_file():
         raise ValueError(f"there is no file {path}")
     spec = importlib.util.spec_from_file_location(f"_kiln_bench_file_{next(_serial)}", path.resolve())
     if not (spec and spec.loader):
         raise ValueError(f"{path} is not a Python file")
-    if (folder := str(path.resolve().parent)) not in sys.path:
-        sys.path.append(folder)
+    folder = path.resolve().parent
+    _forget_namesakes(folder)
+    _folders.add(folder)
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    sys.path.insert(0, str(folder))
+    try:
+        spec.loader.exec_module(module)
+    finally:
+        sys.path.remove(str(folder))
     return module
 
 

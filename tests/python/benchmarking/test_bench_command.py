@@ -114,6 +114,15 @@ def test_one_that_raises_leaves_the_others_their_results(kiln_bench, write, afte
     assert [each["kernel_id"] for each in results()["results"] + results()["failures"]] == ["a.py", "b.py"]
 
 
+@pytest.mark.parametrize("neighbour", ["scaling", "scalings.by"])
+def test_each_file_gets_its_own_neighbours(kiln_bench, write, neighbour):
+    for folder, factor in ("old", 2), ("new", 3):
+        write(f"{folder}/{neighbour.replace('.', '/')}.py", f"def f(x):\n    return x * {factor}")
+        write(f"{folder}/k.py", f"from {neighbour} import f")
+    done = kiln_bench(f"{QUICK} -k old/k.py,new/k.py,old/k.py -f f -a x:64 --validate")
+    assert "FAIL new/k.py against old/k.py" in done.out and "PASS old/k.py #2" in done.out
+
+
 def test_an_interrupt_stops_the_race(kiln_bench, write):
     write("a.py", "calls = iter(range(5))\ndef f():\n    if next(calls, None) is None: raise KeyboardInterrupt")
     assert kiln_bench(f"{QUICK} -k a.py,a.py -f f").status == 130
