@@ -17,7 +17,7 @@ from kiln.bench._launch import Launch
 from kiln.bench._results import Failure, KernelResult, RunMetrics, ValidationResult
 from kiln.bench._runtimes import MIB, CPURuntime, Runtime, current_stream
 from kiln.bench._specs import Arguments, Spec
-from kiln.bench._validation import Evidence, ValidationError, Validator, check_shapes, results_of
+from kiln.bench._validation import Evidence, ValidationError, Validator, misfits, results_of
 
 if TYPE_CHECKING:
     from kiln._native import _Lap
@@ -92,7 +92,12 @@ class Point:
             with self._reporting(contender.name):
                 entrants.append(self._enter(contender, shared))
         if self._settings.validate:
-            check_shapes({entrant.name: entrant.shapes for entrant in entrants})
+            reasons = misfits({entrant.name: entrant.shapes for entrant in entrants})
+            if len(reasons) == len(contenders):
+                raise ValidationError(reasons[contenders[0].name])
+            for name, reason in reasons.items():
+                self.fail(name, ValueError(reason))
+            entrants = [entrant for entrant in entrants if entrant.name not in reasons]
         finishers = self._race(entrants, progress) if entrants else []
         if self._settings.validate and finishers:
             self._validate(finishers)
@@ -121,8 +126,6 @@ class Point:
     def _reporting(self, name: str) -> Iterator[None]:
         try:
             yield
-        except ValidationError:
-            raise
         except (Exception, SystemExit) as error:
             self.fail(name, error)
 

@@ -16,7 +16,7 @@ _LITTER_COPIES = 2
 
 
 class ValidationError(ValueError):
-    """The contenders have no results, or results that cannot be lined up."""
+    """No contender has a result to compare."""
 
 
 def _tensors_in(value: object) -> Iterator[Tensor]:
@@ -31,16 +31,22 @@ def results_of(arguments: Arguments, returned: object) -> list[Tensor]:
     return arguments.with_role("output", "inout") or list(_tensors_in(returned))
 
 
-def check_shapes(shapes: Mapping[str, list[tuple[int, ...]]]) -> None:
-    """Takes the shapes of each contender's results."""
+def misfits(shapes: Mapping[str, list[tuple[int, ...]]]) -> dict[str, str]:
+    """Takes the shapes of each contender's results. Says why some do not line up with the first that has any."""
+    having = [name for name, its in shapes.items() if not all(0 in shape for shape in its)]
+    reasons = {}
     for name, its in shapes.items():
-        first = next(iter(shapes))
-        if all(0 in shape for shape in its):
-            raise ValidationError(
+        if name not in having:
+            reasons[name] = (
                 f"there is nothing to validate: {name} returns no tensor, and no argument is an output or inout"
             )
-        if its != shapes[first]:
-            raise ValidationError(f"cannot validate: {first} gives shapes {shapes[first]}, but {name} gives {its}")
+        elif its != shapes[having[0]]:
+            reasons[name] = f"it gives shapes {its}, but {having[0]} gives {shapes[having[0]]}"
+    return reasons
+
+
+def _shapes(tensors: list[Tensor]) -> list[tuple[int, ...]]:
+    return [tuple(tensor.shape) for tensor in tensors]
 
 
 def _snapshot(result: Tensor) -> Tensor:
@@ -85,7 +91,7 @@ class Validator:
         if unwritten := sum(int(result.isnan().sum()) for result in results):
             return Evidence(fault=f"{unwritten} elements are NaN or were never written")
         hurried = self._hurried(call, arguments, results)
-        if not all(map(same_bits, hurried, results)) and self._agreement(hurried, results)[0]:
+        if self._differ(hurried, results):
             return Evidence(fault="two calls disagree: it works on another stream, skips elements, or is random")
         return Evidence([result.cpu() for result in results], constant=all(map(same_bits, earlier, results)))
 
@@ -118,9 +124,12 @@ class Validator:
         self.synchronize()
         return results
 
+    def _differ(self, found: list[Tensor], expected: list[Tensor]) -> bool:
+        if _shapes(found) != _shapes(expected):
+            return True
+        return not all(map(same_bits, found, expected)) and self._agreement(found, expected)[0] > 0
+
     def _agreement(self, found: list[Tensor], expected: list[Tensor]) -> tuple[int, float, float]:
-        if [tensor.shape for tensor in found] != [tensor.shape for tensor in expected]:
-            raise ValidationError("cannot validate results whose shapes depend on the inputs' values")
         parts = []
         for pair in zip(found, expected, strict=True):
             on_cpu = [tensor.cpu() for tensor in pair]
@@ -135,6 +144,9 @@ class Validator:
             for its in evidence.values():
                 if its.constant:
                     its.fault = "it gives the same result for other inputs: a cached one, or what was left in memory"
+        shapes = {name: _shapes(its.results) for name, its in evidence.items() if not its.fault}
+        for name, reason in misfits(shapes).items():
+            evidence[name].fault = reason  # shapes may depend on the inputs' values
         reference = next((name for name, its in evidence.items() if not its.fault), None)
         for name, its in evidence.items():
             if its.fault:

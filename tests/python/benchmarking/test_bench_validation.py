@@ -106,13 +106,19 @@ def test_cuda_times_below_the_roofline(write):
     assert "roofline" in validate(write, HONEST, flops=10**13)[0].reason
 
 
-@pytest.mark.parametrize(
-    ("other", "cause"),
-    [("def f(x):\n    x + 1", "nothing to validate"), ("def f(x):\n    return x, x", "gives shapes")],
-)
-def test_nothing_to_compare(write, other, cause):
-    with pytest.raises(ValidationError, match=cause):
-        validate(write, RETURNING, other, returns=True)
+def test_nothing_to_compare(write):
+    with pytest.raises(ValidationError, match="nothing to validate"):
+        validate(write, *["def f(x):\n    x + 1"] * 2, returns=True)
+
+
+@pytest.mark.parametrize(("late", "cause"), [("None", "nothing to validate"), ("x[:64]", "gives shapes [(64,)]")])
+def test_a_wrong_shape_fails_one_kernel_at_one_point(kiln_bench, write, late, cause):
+    write("a.py", RETURNING), write("b.py", f"def f(x):\n    return x * 2 if len(x) < 100 else {late}")
+    done = kiln_bench("quick -n 3 --no-metrics -k a.py,b.py -f f -a x:N --sweep N=64,128 --validate -o r.json")
+    done.assert_refused("b.py failed", cause)
+    report = json.loads(Path("r.json").read_text())
+    cases = [(each["kernel_id"], each["params"]["N"]) for each in report["results"] + report["failures"]]
+    assert cases == [("a.py", 64), ("a.py", 128), ("b.py", 64), ("b.py", 128)] and len(report["failures"]) == 1
 
 
 def test_the_exit_status_and_the_table(kiln_bench):
