@@ -215,6 +215,7 @@ class Point:
         validator = Validator(
             self._arguments(_VALIDATION_SEED),
             self._arguments(_DECOY_SEED),
+            partial(self._arguments, _DECOY_SEED),
             settings.atol,
             settings.rtol,
             self._runtime.synchronize,
@@ -223,7 +224,6 @@ class Point:
         evidence: dict[str, Evidence] = {}
         for entrant in entrants:
             with self._reporting(entrant.name):
-                own = self._arguments(_DECOY_SEED)
-                evidence[entrant.name] = its = validator.examine(self._bind(entrant.kernel, own), own)
+                evidence[entrant.name] = its = validator.examine(partial(self._bind, entrant.kernel))
                 its.fault = its.fault or entrant.fault
         self.comparisons += validator.judge(evidence, self._work.params)

@@ -77,13 +77,16 @@ class Evidence:
 class Validator:
     values: Arguments
     decoy: Arguments
+    allocate: Callable[[], Arguments]
     atol: float
     rtol: float
     synchronize: Callable[[], None]
     hold_stream: Callable[[], None]
 
-    def examine(self, call: Callable[[], object], arguments: Arguments) -> Evidence:
-        """Makes three calls on the same `arguments`, which are the contender's own."""
+    def examine(self, bind: Callable[[Arguments], Callable[[], object]]) -> Evidence:
+        """Makes three calls on the same arguments, and one on new ones if the result never changed."""
+        arguments = self.allocate()
+        call = bind(arguments)
         earlier = self._patient(call, arguments, self.decoy, [])
         results = self._patient(call, arguments, self.values, earlier)
         if changed := arguments.changed_inputs(self.values):
@@ -93,7 +96,12 @@ class Validator:
         hurried = self._hurried(call, arguments, results)
         if self._differ(hurried, results):
             return Evidence(fault="two calls disagree: it works on another stream, skips elements, or is random")
-        return Evidence([result.cpu() for result in results], constant=all(map(same_bits, earlier, results)))
+        constant = all(map(same_bits, earlier, results))
+        if constant and arguments.with_role("input", "inout"):
+            elsewhere = self.allocate()
+            if self._differ(self._patient(bind(elsewhere), elsewhere, self.values, results), results):
+                return Evidence(fault="it gives the same result for other inputs at the same address: a cached one")
+        return Evidence([result.cpu() for result in results], constant=constant)
 
     def _prepare(self, arguments: Arguments, returned: list[Tensor], variant: int) -> None:
         """Spoils the outputs, and the memory that the allocator would hand out for what is returned."""

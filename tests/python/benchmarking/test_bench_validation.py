@@ -83,6 +83,16 @@ def test_a_cheat_is_blamed_even_when_it_comes_first(write, cheat, options, reaso
     assert reason in (fault.reason or "")
 
 
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_cache_is_caught_with_no_honest_kernel_beside_it(write, copies):
+    faults = validate(write, *[BY_POINTER] * copies, returns=True)
+    assert ["cached" in fault.reason for fault in faults] == [True] * copies
+
+
+def test_a_result_may_be_constant(write):
+    assert validate(write, *["def f(x):\n    return torch.ones_like(x)"] * 2, returns=True)[0].passed
+
+
 SIDE_STREAM = """side = torch.cuda.Stream()
 def f(x, y):
     {}
