@@ -1,5 +1,6 @@
 """What passes between the client and a remote job: the request in variables, and the results in lines of its log."""
 
+import ast
 import base64
 import json
 import os
@@ -17,7 +18,6 @@ _VARIABLE, _VARIABLE_BYTES = "KILN_REQUEST_", 64 << 10
 _MARK, _LINE_BYTES = "kiln-result", 2000
 _LINE = re.compile(rf"{_MARK} (\d+)/(\d+) (\S+)")
 _INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
-_IMPORT = re.compile(r"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
 
 
 def _pack(content: Mapping[str, Any], size: int) -> list[str]:
@@ -32,6 +32,14 @@ def _unpack(pieces: Iterable[str]) -> dict[str, Any]:
     return content
 
 
+def _imports(path: Path) -> Iterator[str]:
+    for node in ast.walk(ast.parse(path.read_bytes(), path)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module
+
+
 def _gather(path: Path, files: set[Path]) -> None:
     """Adds a folder's files; or a file, and those beside it that it includes or imports."""
     if path.is_dir():
@@ -44,11 +52,10 @@ def _gather(path: Path, files: set[Path]) -> None:
                 _gather(entry, files)
     elif path.is_file() and path not in files:
         files.add(path)
-        text = path.read_text("utf-8-sig", "replace")
         if path.suffix != ".py":
-            neighbours = _INCLUDE.findall(text)
+            neighbours = _INCLUDE.findall(path.read_text("utf-8-sig", "replace"))
         else:
-            names = _IMPORT.findall(text)
+            names = {name.partition(".")[0] for name in _imports(path)}
             packages = [name for name in names if (path.parent / name / "__init__.py").exists()]
             neighbours = [f"{name}.py" for name in names] + packages
         for neighbour in neighbours:

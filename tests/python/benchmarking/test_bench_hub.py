@@ -166,3 +166,11 @@ def test_the_torch_build_suits_every_kernel():
     assert choose({"a": a, "s": built("torch-stable-abi29-cu128")}, None, None) == Build((2, 9), 128)
     with pytest.raises(ValueError, match="s has torch-stable-abi210"):
         choose({"a": a, "s": built("torch-stable-abi210-cu128")}, None, None)
+
+
+def test_every_imported_neighbour_is_packed(write, tmp_path):
+    write("k.py", "\ufeffimport torch, a as first; from b.inner import f\nif f: import c")
+    for name in "a.py", "b/__init__.py", "c.py", "unused.py":
+        write(name, "")
+    request = _parcel._unpack(_parcel.pack_request({}, {"k.py": tmp_path / "k.py"}).values())
+    assert list(request["files"]) == ["a.py", "b/__init__.py", "c.py", "k.py"]
