@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from kiln.bench._contenders import Contender, Loader
+from kiln.bench._contenders import Contender, Loader, describe
 from kiln.bench._expressions import Params, evaluate, names_in, whole
 from kiln.bench._launch import Extent, Launch
 from kiln.bench._point import Point, Settings, Work
@@ -168,4 +168,9 @@ def _profile(points: Sequence[Point], contenders: Sequence[Contender]) -> None:
     for point in points:
         for result in point.results:
             where = "".join(f" {name}={value}" for name, value in result.params.items())
-            print(f"Profile of {result.kernel_id}{where}\n{point.profile(by_name[result.kernel_id])}")
+            try:
+                table = point.profile(by_name[result.kernel_id])
+            except (Exception, SystemExit) as error:
+                print(f"kiln: cannot profile {result.kernel_id}{where}: {describe(error)}", file=sys.stderr)
+            else:
+                print(f"Profile of {result.kernel_id}{where}\n{table}")

@@ -93,6 +93,13 @@ def test_kiln_and_torch_are_contenders(kiln_bench):
     assert "Profile of torch" in done.out and "aten::add" in done.out
 
 
+def test_a_failed_profile_keeps_the_run(kiln_bench, write):
+    write("a.py", "import torch\ndef f(x):\n    if torch.autograd._profiler_enabled(): raise ValueError('no')\n    -x")
+    done = kiln_bench(f"{QUICK} -k a.py:f,torch:neg -a x:4 --profile -o r.json")
+    assert done.status == 0 and "cannot profile a.py:f: no" in done.err and "Profile of torch:neg" in done.out
+    assert len(results()["results"]) == 2
+
+
 def test_a_kernels_bench_file_runs_unchanged(kiln_bench, write):
     done = kiln_bench("run -n 3 -o r.json -k", write("a.py", DOUBLE), write("old.py", OLD_BENCH_FILE))
     assert done.status == 0, done.err
