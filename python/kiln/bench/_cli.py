@@ -149,7 +149,7 @@ def _file_bench(options: argparse.Namespace, path: str) -> Bench:
 
 
 def kernel_ids(options: argparse.Namespace) -> list[str]:
-    return [kernel for text in options.kernels for kernel in split(text)]
+    return [kernel for text in options.kernels for kernel in split(text, "(<", ")>")]
 
 
 def measure(options: argparse.Namespace, moved: Mapping[str, str]) -> BenchResult:

@@ -82,11 +82,11 @@ def whole(value: object, what: str, least: int = 0) -> int:
     return int(value)
 
 
-def split(text: str) -> list[str]:
+def split(text: str, opening: str = "(", closing: str = ")") -> list[str]:
     """Splits at the commas that are in no brackets."""
     items, depth = [""], 0
     for character in text:
-        depth += (character in "(<") - (character in ")>")
+        depth += (character in opening) - (character in closing)
         if character == "," and depth <= 0:
             items.append("")
         else:

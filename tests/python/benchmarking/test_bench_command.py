@@ -87,6 +87,13 @@ def test_arguments_reach_the_kernel_at_every_point(kiln_bench, write):
     ]
 
 
+def test_a_shift_opens_no_bracket(kiln_bench):
+    done = kiln_bench(f"{QUICK} -k torch:neg -a x:1<<4,N:fp32 --sweep N=1<<4,1<<5 -o r.json")
+    assert done.status == 0, done.err
+    assert [each["bytes_per_iter"] for each in results()["results"]] == [1024, 2048]
+    kiln_bench(f"{QUICK} -k absent.cu:f<float,4>,torch:neg").assert_refused("'absent.cu:f<float,4>'")
+
+
 def test_kiln_and_torch_are_contenders(kiln_bench):
     done = kiln_bench(f"{QUICK} -k torch,kiln -f add -a a:99:bf16 -a b:99:bf16 --validate --profile")
     assert done.status == 0 and "PASS kiln against torch: 0 of 99" in done.out
