@@ -85,11 +85,12 @@ def to_gpu():
 
 def test_a_kernel_runs_and_compiles_once():
     a, b = torch.randn(130, 64).half(), torch.randn(64, 72).half()
+    unusual = {"activation": "relu_sq", "out_dtype": "bfloat16"}  # so that no earlier test has compiled it
     before = _native.compile_count()
-    assert_close(kiln.gemm(on_gpu(a), on_gpu(b)).cpu(), a.double() @ b.double())
+    assert_close(kiln.gemm(on_gpu(a), on_gpu(b), **unusual).cpu(), (a.double() @ b.double()).relu().square())
     assert "gemm_sm90" in families()
     compiled = _native.compile_count()
-    kiln.gemm(on_gpu(a), on_gpu(b))
+    kiln.gemm(on_gpu(a), on_gpu(b), **unusual)
     assert before < compiled == _native.compile_count()
 
 
