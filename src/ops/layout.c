@@ -23,6 +23,17 @@ strided_rows kiln_strided_rows(const kiln_tensor *tensor) {
   return (strided_rows){tensor->data, kiln_strided(tensor, tensor->rank - 1), kiln_tensor_step(tensor)};
 }
 
+int kiln_widest_vector(const kiln_tensor *tensor, int most) {
+  int last = tensor->rank - 1;
+  if (tensor->strides[last] != 1) return 1;
+  uint64_t size = (uint64_t)kiln_dtype_size(tensor->dtype), starts = (uintptr_t)tensor->data;
+  for (int axis = 0; axis < last; axis++)
+    if (tensor->shape[axis] > 1) starts |= (uint64_t)tensor->strides[axis] * size;
+  /* No access is wider than 16 bytes, so that alignment serves every vector. */
+  while (most > 1 && (tensor->shape[last] % most || starts % 16 % ((uint64_t)most * size))) most /= 2;
+  return most;
+}
+
 int64_t kiln_looping_blocks(const kiln_call *call, int64_t tasks) {
   return kiln_min(tasks, 32LL * call->target->sm_count);
 }

@@ -11,6 +11,9 @@ strided kiln_strided(const kiln_tensor *tensor, int rank);
 /* A tensor as rows along its last dimension. An absent one has NULL data. */
 strided_rows kiln_strided_rows(const kiln_tensor *tensor);
 
+/* The most elements, up to the power of two `most`, in which a tensor's rows can be moved as whole, aligned vectors. */
+int kiln_widest_vector(const kiln_tensor *tensor, int most);
+
 /* The grid of a persistent kernel. Under an SM budget it has one block for each SM, since the GPU would spread more of
  * them over the SMs that are meant to stay free. */
 static inline int64_t kiln_resident_blocks(const kiln_call *call, int blocks_per_sm) {

@@ -1,6 +1,7 @@
 /* Which family a call gets. A fast path that is missed still gives right answers, so no other test would notice. */
 #include "ops/fixture.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static const char *family_of(kiln_sample *sample) {
@@ -51,6 +52,35 @@ static void streaming_operations_are_vectorised(void **state) {
   EXPECT_FAMILY("layernorm_vector", "layernorm M=3 N=768 weight=bf16 bias=bf16", "", "residual=bf16 sum=bf16",
                 "residual=fp32 sum=residual weight=fp32 bias=fp32", "dtype=fp32", "mask=bool", "N=32");
   EXPECT_FAMILY("layernorm_vector", "layernorm M=3 N=1023", "", "x=transposed");
+}
+
+static void expect_correct_on(const char *family, const char *call, const char *change) {
+  char words[128];
+  snprintf(words, sizeof words, "%s %s", call, change);
+  kiln_sample *sample = sample_of("%s", words);
+  assert_string_equal(family_of(sample), family);
+  expect_correct(sample, words);
+}
+
+static void rotary_narrows_its_vectors_to_fit(void **state) {
+  (void)state;
+  static const char *const changes[] = {"D=80 F=10", "D=80 F=20", "D=96 F=12", "D=72 F=36", "D=22 F=6 interleaved=1"};
+  for (int i = 0; i < KILN_COUNT(changes); i++) {
+    expect_correct_on("rotary_vector", "rotary B=2 S=3 H=2 P=4 dtype=bf16", changes[i]);
+    expect_correct_on("rotary_backward_vector", "rotary_backward B=2 S=3 H=2 P=4 dtype=bf16", changes[i]);
+  }
+  EXPECT_FAMILY("rotary_general", "rotary B=2 S=3 H=2 P=4 D=80", "F=5", "F=10 x=misaligned");
+}
+
+static void quantize_narrows_its_vectors_to_fit(void **state) {
+  (void)state;
+  static const char *const changes[] = {"granularity=tensor", "granularity=row", "granularity=1x128",
+                                        "granularity=128x128"};
+  for (int i = 0; i < KILN_COUNT(changes); i++) {
+    expect_correct_on("quantize_vector", "quantize M=19 K=1000", changes[i]);
+    expect_correct_on("quantize_vector", "quantize M=19 K=1004", changes[i]);
+  }
+  EXPECT_FAMILY("quantize_general", "quantize M=3", "K=1002", "K=1000 x=misaligned");
 }
 
 static void gemm_uses_tensor_cores_with_each_epilogue(void **state) {
@@ -130,6 +160,8 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       ON_THE_CPU(tensors_on_the_cpu_stay_there),
       ON_A_GPU(streaming_operations_are_vectorised),
+      ON_A_GPU(rotary_narrows_its_vectors_to_fit),
+      ON_A_GPU(quantize_narrows_its_vectors_to_fit),
       ON_A_GPU(gemm_uses_tensor_cores_with_each_epilogue),
       ON_A_GPU(attention_uses_tensor_cores_with_each_mask_and_head_size),
       ON_A_GPU(each_option_of_attention_uses_tensor_cores_in_both_passes),

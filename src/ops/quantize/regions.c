@@ -4,7 +4,7 @@
 #include "ops/quantize/params.cuh"
 #include "ops/quantize/quantize.h"
 
-enum { THREADS = 256, BLOCKS_PER_SM = 4, VECTOR = 8, PER_THREAD = 4 /* vectors, where a team has the choice */ };
+enum { THREADS = 256, BLOCKS_PER_SM = 4, PER_THREAD = 4 /* vectors, where a team has the choice */ };
 
 static quantize_matrix matrix_of(const kiln_tensor *tensor) {
   return (quantize_matrix){tensor->data, tensor->strides[0], tensor->strides[1]};
@@ -58,16 +58,20 @@ static kiln_status run_general(kiln_job *job, const kiln_call *call, const void 
 const kiln_family kiln_quantize_general = {
     .name = "quantize_general", .operation = &kiln_quantize_operation, .tier = KILN_TIER_GENERAL, .run = run_general};
 
+static int vector_length(const kiln_call *call) {
+  const kiln_quantize_args *args = kiln_call_args(call);
+  return kiln_widest_vector(&args->out, kiln_widest_vector(&args->x, 8));
+}
+
+/* A vector of float8 must fill a word. */
 static const char *declines(const kiln_call *call, const void *config) {
   (void)config;
-  const kiln_quantize_args *args = kiln_call_args(call);
-  bool aligned = kiln_tensor_vectorizable(&args->x, 1) && kiln_tensor_vectorizable(&args->out, 1);
-  return aligned && call->size[QUANTIZE_K] % VECTOR == 0 ? NULL : "it needs dense rows of whole, aligned vectors";
+  return vector_length(call) >= 4 ? NULL : "it needs dense rows of whole, aligned vectors of 4 or more";
 }
 
 static kiln_status run_vector(kiln_job *job, const kiln_call *call, const void *config) {
   (void)config;
-  return launch(job, call, VECTOR);
+  return launch(job, call, vector_length(call));
 }
 
 const kiln_family kiln_quantize_vector = {

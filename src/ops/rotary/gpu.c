@@ -48,19 +48,15 @@ static kiln_status launch(kiln_job *job, const kiln_call *call, int vector) {
 
 static int vector_length(const kiln_call *call) {
   const kiln_rotary_args *args = kiln_call_args(call);
-  return args->x.dtype == KILN_FLOAT32 || args->out.dtype == KILN_FLOAT32 ? 4 : 8;
+  const kiln_tensor *tensors[] = {&args->x, &args->cos, &args->sin, &args->out};
+  int vector = args->x.dtype == KILN_FLOAT32 || args->out.dtype == KILN_FLOAT32 ? 4 : 8;
+  for (int i = 0; i < KILN_COUNT(tensors); i++) vector = kiln_widest_vector(tensors[i], vector);
+  return vector;
 }
 
 static const char *declines(const kiln_call *call, const void *config) {
   (void)config;
-  const kiln_rotary_args *args = kiln_call_args(call);
-  const kiln_tensor *tensors[] = {&args->x, &args->cos, &args->sin, &args->out};
-  for (int i = 0; i < KILN_COUNT(tensors); i++) {
-    if (!kiln_tensor_vectorizable(tensors[i], tensors[i]->rank - 1))
-      return "it needs dense heads and table rows that start on 16-byte boundaries";
-  }
-  int vector = vector_length(call);
-  return call->size[ROTARY_D] % vector || call->size[ROTARY_F] % vector ? "D and F must be whole vectors" : NULL;
+  return vector_length(call) > 1 ? NULL : "it needs dense heads and table rows of whole, aligned vectors of 2 or more";
 }
 
 /* A thread takes one vector of pairs. With these, heads have a few such threads, and then some that only copy. */
