@@ -57,7 +57,7 @@ def measure(setup: Setup, cache: Path) -> Row:
     reference = stack.Reference(case).to(setup.device)
     model = transformer.load(reference, case)
     start = time.perf_counter()
-    model.warm_up(case.batch, case.length)
+    model.warm_up(case.batch, case.length, masked=True)
     row: Row = {"name": f"up to {case.batch} x {case.length}", "warm_up_s": time.perf_counter() - start}
 
     draw = random.Random(0).randint

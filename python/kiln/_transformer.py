@@ -196,7 +196,7 @@ class Transformer:
         max_length: int,
         *,
         method: Literal["__call__", "logits", "embed"] = "__call__",
-        masked: bool = True,
+        masked: bool | None = None,
         token_types: bool = False,
         dtype: object = None,
         device: object = None,
@@ -205,6 +205,7 @@ class Transformer:
         """Compiles and tunes for all calls of `method` up to these sizes, on contiguous inputs of `dtype`.
 
         By default that is int64 for a model with embeddings and otherwise float32, on the device it was loaded for.
+        Calls with a mask and without one are both warmed, unless `masked` picks one form.
         """
         if method not in ("__call__", "logits", "embed"):
             raise ValueError(f"method is {method!r}; it must be '__call__', 'logits' or 'embed'")
@@ -212,7 +213,8 @@ class Transformer:
         name = dtype_name(dtype) or ("int64" if _native.model_property(model, "vocabulary") else "float32")
         field = self._logits if method == "logits" else method
         outputs = field == "logits", field == "embed", field == "class_logits"
-        _native.warm_up(model, max_batch, max_length, name, masked, token_types, outputs, with_defaults(options))
+        for has_mask in (False, True) if masked is None else (masked,):
+            _native.warm_up(model, max_batch, max_length, name, has_mask, token_types, outputs, with_defaults(options))
 
     @property
     def escalated(self) -> list[str]:

@@ -136,6 +136,7 @@ def test_bert_is_warm_for_every_smaller_call():
         found = model.logits(on_gpu(given[0]), on_gpu(given[1]), token_type_ids=on_gpu(given[2])).cpu()
         assert stack.budget_used(found, reference(*given).logits) <= 1
         assert families()[0] == "transformer_whole"
+        model.logits(on_gpu(given[0]), token_type_ids=on_gpu(given[2]))
     assert _native.compile_count() == compiled
 
 
