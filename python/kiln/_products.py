@@ -65,6 +65,9 @@ def _split_gates(fields: dict[str, Any]) -> None:
 
 
 def _gemm(fields: dict[str, Any], operands: Mapping[str, Any] | None, options: Options) -> Any:
+    for name in ("scale_a", "scale_b"):
+        if fields[name] is not None and not hasattr(fields[name], "shape"):
+            raise TypeError(f"{name} must be a float32 tensor, not {type(fields[name]).__name__}")
     if fields["activation"] in GATED:
         _split_gates(fields)
     scale_a, scale_b = fields.pop("scale_a"), fields.pop("scale_b")
@@ -93,7 +96,8 @@ def gemm(
     """activation(alpha * a @ b + bias), for a [M, K] and b [K, N] in any strides, each with an optional batch.
 
     A gated activation takes the first half of b's columns as the gates, and gives N / 2 columns.
-    scale_a is one number, [M, 1] or [M, K / 128]; scale_b is one number, [1, N] or [K / 128, N / 128].
+    Scales are float32 tensors. Each has one element, or scale_a is [M, 1] or [M, K / 128], and scale_b is [1, N] or
+    [K / 128, N / 128].
     `epilogue` takes the activation's place, as in "t = accum * s; D = gelu(t) + r; pre = t". `operands` has the numbers
     and arrays that it reads, and the arrays that receive other names than D.
     """

@@ -59,6 +59,8 @@ class LayerNorm(torch.nn.LayerNorm):
 
 class Softmax(torch.nn.Softmax):
     def forward(self, input: Tensor) -> Tensor:
+        if input.ndim == 0:
+            return self.forward(input[None])[0]
         dim = self.dim
         if dim is None:
             dim = 0 if input.ndim in (0, 1, 3) else 1  # as PyTorch has it
@@ -103,16 +105,21 @@ class Embedding(torch.nn.Embedding):
         return embedding(input, self.weight) if input.ndim else embedding(input[None], self.weight)[0]
 
 
+def _elementwise(x: Tensor, name: ActivationName) -> Tensor:
+    """The library works on rows, so a 0-d tensor goes as a row of one."""
+    return activation(x, name) if x.ndim else activation(x[None], name)[0]
+
+
 class GELU(torch.nn.GELU):
     def forward(self, input: Tensor) -> Tensor:
-        return activation(input, "gelu_tanh" if self.approximate == "tanh" else "gelu")
+        return _elementwise(input, "gelu_tanh" if self.approximate == "tanh" else "gelu")
 
 
 class SiLU(torch.nn.SiLU):
     """It never works in place."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return activation(input, "silu")
+        return _elementwise(input, "silu")
 
 
 class Activation(torch.nn.Module):

@@ -280,3 +280,10 @@ def test_the_error_is_at_most_twice_that_of_cublas(kind, shape, monkeypatch):
     assert families()[0] != "gemm_general" or not on_hopper("cuda")
     exact = a.double() @ b.double()
     assert relative_error(out, exact) <= 2 * relative_error(peer, exact)
+
+
+@pytest.mark.parametrize("activation", [None, "swiglu"])
+@pytest.mark.parametrize("name", ["scale_a", "scale_b"])
+def test_a_number_is_refused_as_a_scale(name, activation):
+    with pytest.raises(TypeError, match=f"{name} must be a float32 tensor, not float"):
+        kiln.gemm(torch.ones(2, 4), torch.ones(4, 4), activation=activation, **{name: 2.0})

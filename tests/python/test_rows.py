@@ -8,6 +8,7 @@ from checks import FLOATS, assert_close, assert_ran, needs_gpu
 from row_cases import CASES, in_float64, results
 
 import kiln
+import kiln.nn
 
 REDUCTIONS = ["rmsnorm", "layernorm", "softmax", "cross_entropy"]
 
@@ -243,3 +244,12 @@ REFUSALS = [
 def test_refusal(error, message, call):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("name", ["GELU", "SiLU", "Softmax"])
+def test_modules_take_a_tensor_of_no_dimensions(name, device):
+    x = torch.tensor(0.75, device=device, requires_grad=True)
+    arguments = [0] if name == "Softmax" else []
+    got, expected = (getattr(nn, name)(*arguments)(x) for nn in (kiln.nn, torch.nn))
+    torch.testing.assert_close(got, expected)
+    torch.testing.assert_close(torch.autograd.grad(got, x), torch.autograd.grad(expected, x))
