@@ -57,7 +57,9 @@ def compare(name: str, ours: Tensor, half: Tensor, exact: Tensor) -> Row:
 
 
 def to_kiln(model: Any) -> kiln.Transformer:
-    return kiln.Transformer.from_state_dict(model.state_dict(), heads=model.config.n_head, causal=True)
+    """The precision is named, since a model that misses the default budget would be escalated off the tensor cores."""
+    heads = model.config.n_head
+    return kiln.Transformer.from_state_dict(model.state_dict(), heads=heads, causal=True, precision="fp16")
 
 
 def trained_blocks(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:

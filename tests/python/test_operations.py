@@ -98,7 +98,7 @@ def test_gemm_epilogue(device, name):
 def test_gemm_batch_with_one_b(device):
     a, b = normal(device, 3, 17, 9), normal(device, 9, 5)
     assert_close(kiln.gemm(a, b), a.double() @ b.double())
-    assert_ran("gemm", device)
+    assert_ran("gemm", device, "fp32")
 
 
 def test_gemm_add_accumulates_in_place(device):
