@@ -109,8 +109,6 @@ static kiln_status add_call(const char *line, json_t *cell) {
 
 /* Adds the cell whose sizes start at `lows`. */
 static kiln_status add_cell(const entry *e, const int64_t *lows, json_t *cells) {
-  if (json_array_size(cells) == MAX_CELLS)
-    return KILN_FAIL(KILN_INVALID, "a manifest comes to at most %d buckets", MAX_CELLS);
   json_t *cell = json_array();
   if (json_array_append_new(cells, cell) != 0) return KILN_NO_MEMORY();
   int64_t probes[MAX_RANGES][PROBES] = {0};
@@ -130,9 +128,18 @@ static kiln_status add_cell(const entry *e, const int64_t *lows, json_t *cells) 
   return status;
 }
 
+static size_t count_buckets(const range *r) {
+  size_t count = 0;
+  for (int64_t low = r->low; low <= r->high; low = kiln_bucket_of(low) + 1) count++;
+  return count;
+}
+
 static kiln_status add_cells(const entry *e, json_t *cells) {
   int64_t lows[MAX_RANGES] = {0};
-  for (int i = 0; i < e->range_count; i++) lows[i] = e->ranges[i].low;
+  size_t count = 1;
+  for (int i = 0; i < e->range_count; i++) lows[i] = e->ranges[i].low, count *= count_buckets(&e->ranges[i]);
+  if (json_array_size(cells) + count > MAX_CELLS)
+    return KILN_FAIL(KILN_INVALID, "a manifest comes to at most %d buckets", MAX_CELLS);
   for (;;) {
     KILN_TRY(add_cell(e, lows, cells));
     int i = 0;

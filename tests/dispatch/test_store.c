@@ -195,13 +195,14 @@ static void a_damaged_manifest_is_named(void **state) {
                                          {"{\"version\": 2, \"calls\": []}", "\"version\" is 2"},
                                          {"{\"version\": 1}", "\"calls\" is missing"},
                                          {"{\"version\": 1, \"calls\": [7]}", "call 1 is 7"}};
-  static const char *const calls[][2] = {{"\"add\", \"mul N=3\"", "call 2: there is no operation 'mul'"},
-                                         {"\"gemm N=8..16\"", "only a count of tokens"},
-                                         {"\"gemm M=9..8\"", "LOW..HIGH"},
-                                         {"\"gemm M=1..\"", "LOW..HIGH"},
-                                         {"\"gemm atol=-1\"", "not negative"},
-                                         {"\"gemm M=0\"", "an empty call"},
-                                         {"\"attention B=1..999999 S=1..999999 T=1..999999 H=1 D=8\"", "call 1: "}};
+  static const char *const calls[][2] = {
+      {"\"add\", \"mul N=3\"", "call 2: there is no operation 'mul'"},
+      {"\"gemm N=8..16\"", "only a count of tokens"},
+      {"\"gemm M=9..8\"", "LOW..HIGH"},
+      {"\"gemm M=1..\"", "LOW..HIGH"},
+      {"\"gemm atol=-1\"", "not negative"},
+      {"\"gemm M=0\"", "an empty call"},
+      {"\"attention B=1..999999 S=1..999999 T=1..999999 H=1 D=8\"", "50000 buckets"}};
   for (int i = 0; i < KILN_COUNT(files) + KILN_COUNT(calls); i++) {
     const char *const *row = i < KILN_COUNT(files) ? files[i] : calls[i - KILN_COUNT(files)];
     i < KILN_COUNT(files) ? write_text("calls.json", row[0]) : write_manifest(row[0]);
