@@ -94,8 +94,6 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
 
   kiln_program program;
   KILN_TRY(kiln_program_build(&program, args));
-  /* Under swap the columns are a run-time size, which no kernel is specialised on. */
-  bool whole_tiles = program.load_count > 0 && !k->swap && plan.n % ((int64_t)columns * k->cluster_n) == 0;
   kiln_kernel_spec kernel = {.file = "ops/gemm/sm90.cu",
                              .entry = "gemm_sm90",
                              .threads = k->consumers * WARPGROUP + (k->consumers == 1 ? WARP : WARPGROUP),
@@ -123,10 +121,10 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
                                          {"BLOCK_SCALE_A", kiln_tensor_present(&args->block_scale_a)},
                                          {"BLOCK_SCALE_B", kiln_tensor_present(&args->block_scale_b)},
                                          {"STORES", program.store_count},
-                                         {"WHOLE_TILES", whole_tiles},
+                                         {"WHOLE_TILES", program.load_count > 0 && plan.whole_columns},
                                          {"FAST_MATH", true}}};
   kiln_program_bind(&program, k->swap, &kernel, &params.epilogue);
-  gemm_pieces pieces = kiln_gemm_sm90_pieces(k, columns, &kernel);
+  gemm_pieces pieces = kiln_gemm_sm90_pieces(k, &plan, &kernel);
   kernel.defines[0].value = pieces.columns, kernel.defines[1].value = pieces.batch;
   KILN_TRY(map_stores(job, &program, k->swap, pieces.columns, &kernel, params.stores));
   return kiln_job_launch(job, &kernel, plan.clusters * plan.cluster, &params);

@@ -21,6 +21,7 @@ typedef struct {
   int cluster, blocks_per_sm;
   int64_t clusters; /* in the grid */
   int stage_bytes, stages, shared_bytes;
+  bool whole_columns; /* no tile passes the last column */
 } gemm_plan;
 
 static inline kiln_tensor kiln_gemm_as_stored(const kiln_tensor *operand, bool transposed) {
@@ -35,7 +36,7 @@ typedef struct {
 } gemm_pieces;
 
 /* For a kernel that has been bound to its program, or for a call. */
-gemm_pieces kiln_gemm_sm90_pieces(const gemm_knobs *k, int columns, const kiln_kernel_spec *kernel);
+gemm_pieces kiln_gemm_sm90_pieces(const gemm_knobs *k, const gemm_plan *plan, const kiln_kernel_spec *kernel);
 gemm_pieces kiln_gemm_sm90_pieces_for(const kiln_call *call, const gemm_knobs *k, const gemm_plan *plan);
 
 const char *kiln_gemm_sm90_declines(const kiln_call *call, const void *config);

@@ -59,6 +59,8 @@ void kiln_gemm_sm90_plan(gemm_plan *plan, const kiln_call *call, const gemm_knob
   plan->stage_bytes = (k->tile_m + (int)kiln_round_up(k->tile_n, plan->b_transposed ? GEMM_SLAB : 1)) * GEMM_WIDTH;
   plan->stages = (int)kiln_min(MAX_STAGES, (room - fixed_bytes) / plan->stage_bytes);
   plan->shared_bytes = plan->stages * plan->stage_bytes + fixed_bytes;
+  /* Under swap the columns are a run-time size, which no kernel is specialised on. */
+  plan->whole_columns = !k->swap && plan->n % ((int64_t)k->tile_n / plan->products * k->cluster_n) == 0;
 }
 
 /* ---- Registers ---- */
@@ -72,10 +74,11 @@ static int spare_registers(const gemm_knobs *k) {
  * interleaves all their arithmetic. The weights are those that keep it from spilling. */
 typedef struct {
   int fetched, working;
+  int for_rows; /* once a slab, for all columns: the values and addresses of two rows */
 } register_need;
 
-static register_need need_of(const kiln_kernel_spec *kernel) {
-  register_need need = {0, 0};
+static register_need need_of(const gemm_plan *plan, const kiln_kernel_spec *kernel) {
+  register_need need = {0};
   int stored = 0, arithmetic = -2;
   for (int step = 0; step < kernel->step_count; step++) {
     uint32_t word = kernel->steps[step];
@@ -84,21 +87,26 @@ static register_need need_of(const kiln_kernel_spec *kernel) {
     if (operation == STEP_STORE) stored += 2 * kiln_dtype_size(STEP_STORE_DTYPE(word));
     if (operation > STEP_STORE && operation < STEP_ADD) need.working += 6;
     if (operation >= STEP_ADD) arithmetic++;
-    if (operation == STEP_LOAD && !(flags & LOAD_SAME_COLUMNS))
+    if (operation == STEP_LOAD && flags & LOAD_SAME_COLUMNS && !(flags & LOAD_SAME_ROWS)) need.for_rows += 6;
+    if (operation == STEP_LOAD && !(flags & LOAD_SAME_COLUMNS)) {
       need.fetched += (flags & LOAD_SAME_ROWS ? 1 : 2) * (flags & LOAD_PAIRS ? kiln_dtype_size(STEP_B(word)) : 14);
+      need.fetched += !(flags & LOAD_SAME_ROWS) && !plan->whole_columns; /* for the test of its bounds */
+    }
   }
   need.working += (int)kiln_max(stored, 0) + (int)kiln_max(arithmetic, 0);
+  if (plan->products == 2) need.working += 3 * (int)kiln_max(arithmetic - 1, 0); /* past the gate's own product */
   return need;
 }
 
 /* The fewest batches, and then the widest pieces. Pieces of 16 columns make narrow stores, and are a last resort
  * for tiles that leave room for the estimate to be wrong. */
-gemm_pieces kiln_gemm_sm90_pieces(const gemm_knobs *k, int columns, const kiln_kernel_spec *kernel) {
-  register_need need = need_of(kernel);
+gemm_pieces kiln_gemm_sm90_pieces(const gemm_knobs *k, const gemm_plan *plan, const kiln_kernel_spec *kernel) {
+  register_need need = need_of(plan, kernel);
+  int columns = k->tile_n / plan->products, spare = spare_registers(k) - slabs_of(k) * need.for_rows;
   gemm_pieces best = {0};
   int narrowest = slabs_of(k) * k->tile_n / 2 > 128 ? 32 : 16;
   for (int piece = columns; piece >= (best.columns ? 32 : narrowest); piece = (int)kiln_round_up_power(piece) / 2) {
-    int room = spare_registers(k) - piece / 16 * need.working, pieces = slabs_of(k) * columns / piece;
+    int room = spare - piece / 16 * need.working, pieces = slabs_of(k) * columns / piece;
     if (columns % piece || room < piece / 16 * need.fetched) continue;
     int most = need.fetched ? room / (piece / 16 * need.fetched) : pieces, batches = (int)kiln_ceil_div(pieces, most);
     if (!best.columns || batches < best.batches)
@@ -136,7 +144,7 @@ gemm_pieces kiln_gemm_sm90_pieces_for(const kiln_call *call, const gemm_knobs *k
   gemm_epilogue unused;
   kiln_program_build(&program, kiln_call_args(call));
   kiln_program_bind(&program, k->swap, &kernel, &unused);
-  return kiln_gemm_sm90_pieces(k, k->tile_n / plan->products, &kernel);
+  return kiln_gemm_sm90_pieces(k, plan, &kernel);
 }
 
 const char *kiln_gemm_sm90_declines(const kiln_call *call, const void *config) {
