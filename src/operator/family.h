@@ -25,6 +25,7 @@ typedef struct {
   int min_arch, max_arch;  /* for a GPU family; 0 means no bound */
   bool composite;          /* it makes child calls */
   bool graph;              /* its launches are replayed as one CUDA graph */
+  bool untried;            /* its instructions have never run on hardware, so it must first pass `kiln check` there */
 
   const char *knobs[KILN_MAX_KNOBS];
   const void *configs;
