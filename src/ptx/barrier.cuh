@@ -7,6 +7,13 @@
 
 typedef u64 mbarrier;
 
+/* Where a bulk copy into the block's own shared memory goes. On sm_120 the older form becomes a function call. */
+#if __CUDA_ARCH__ >= 1200
+#define OWN_SHARED "shared::cta"
+#else
+#define OWN_SHARED "shared::cluster"
+#endif
+
 DEVICE void barrier_init(mbarrier *barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
 }

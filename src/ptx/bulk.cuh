@@ -7,7 +7,7 @@
 
 /* From global to shared memory. */
 DEVICE void bulk_load(void *to, const void *from, int bytes, mbarrier *barrier) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+  asm volatile("cp.async.bulk." OWN_SHARED ".global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                :
                : "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(barrier))
                : "memory");

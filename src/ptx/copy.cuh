@@ -13,6 +13,14 @@ DEVICE void copy_async(void *to, const void *from, int bytes) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(shared_address(to)), "l"(from) : "memory");
 }
 
+/* The same for 16 bytes, of which only the first `present`, from 0 to 16, are read. The others become zeros. */
+DEVICE void copy_async_padded(void *to, const void *from, int present) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+               :
+               : "r"(shared_address(to)), "l"(from), "r"(present)
+               : "memory");
+}
+
 /* Closes a group of this thread's copies. */
 DEVICE void copy_commit(void) { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

@@ -43,10 +43,10 @@ DEVICE void pack_sums(u32 *words, const float *sums, int count, int dtype) {
 /* A warp writes its 16 rows of sums into a box, as many columns as fill its width. */
 DEVICE void store_sums(void *box, int width, int dtype, const float *sums) {
   int lane = thread_index() % WARP;
-  if (dtype == F32) {
-    UNROLL for (int i = 0; i < width / 8; i += 2) {
-      int offset = (lane_row() + 8 * sum_half(i)) * width + (lane_column() + sum_column(i)) * 4;
-      store_floats((char *)box + swizzle(offset, width), F32, 0, sums + i, 2);
+  if (dtype == F32 || __CUDA_ARCH__ < 900) {
+    UNROLL for (int i = 0; i < width / SIZE_OF(dtype) / 2; i += 2) {
+      int offset = (lane_row() + 8 * sum_half(i)) * width + (lane_column() + sum_column(i)) * SIZE_OF(dtype);
+      store_floats((char *)box + swizzle(offset, width), dtype, 0, sums + i, 2);
     }
     return;
   }

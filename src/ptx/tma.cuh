@@ -10,7 +10,7 @@ DEVICE void tma_prefetch_map(const tensor_map *map) { asm volatile("prefetch.ten
 
 /* A load counts its whole box towards the bytes that `barrier` expects. */
 DEVICE void tma_load_3d(void *to, const tensor_map *map, mbarrier *barrier, int x, int y, int z) {
-  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+  asm volatile("cp.async.bulk.tensor.3d." OWN_SHARED ".global.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%3, %4, %5}], [%2];"
                :
                : "r"(shared_address(to)), "l"(map), "r"(shared_address(barrier)), "r"(x), "r"(y), "r"(z)
@@ -18,7 +18,7 @@ DEVICE void tma_load_3d(void *to, const tensor_map *map, mbarrier *barrier, int 
 }
 
 DEVICE void tma_load_4d(void *to, const tensor_map *map, mbarrier *barrier, int x, int y, int z, int w) {
-  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+  asm volatile("cp.async.bulk.tensor.4d." OWN_SHARED ".global.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%3, %4, %5, %6}], [%2];"
                :
                : "r"(shared_address(to)), "l"(map), "r"(shared_address(barrier)), "r"(x), "r"(y), "r"(z), "r"(w)

@@ -11,8 +11,9 @@ set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/probe_sources.c
 add_library(probe OBJECT probe.c probe_sources.c)
 target_include_directories(probe PRIVATE ..)
 target_link_libraries(probe PRIVATE kiln_objects)
-foreach(name test_ptx test_simulator_driver test_simulator_faults)
+foreach(name test_ptx test_mma test_simulator_driver test_simulator_faults)
   target_link_libraries(${name} PRIVATE probe)
 endforeach()
 
 kiln_simulated_test(test_ptx_sm75 COMMAND test_ptx ENVIRONMENT KILN_SIMULATOR_GPU=sm_75 KILN_SIMULATOR_SEED=1)
+kiln_simulated_test(test_mma_sm80 COMMAND test_mma ENVIRONMENT KILN_SIMULATOR_GPU=sm_80 KILN_SIMULATOR_SEED=1)

@@ -16,6 +16,14 @@
     if ((call) != KILN_OK) fail_msg("%s", kiln_last_error()); \
   } while (0)
 
+#define assert_same(actual, expected, ...)                            \
+  do {                                                                \
+    if ((actual) != (expected)) {                                     \
+      print_error(__VA_ARGS__);                                       \
+      fail_msg(": %g, not %g", (double)(actual), (double)(expected)); \
+    }                                                                 \
+  } while (0)
+
 /* The call must fail, with these words in its message. */
 void assert_refused(kiln_status status, const char *words);
 

@@ -9,14 +9,6 @@
 
 static const int widths[] = {32, 64, 128};
 
-#define assert_same(actual, expected, ...)                            \
-  do {                                                                \
-    if ((actual) != (expected)) {                                     \
-      print_error(__VA_ARGS__);                                       \
-      fail_msg(": %g, not %g", (double)(actual), (double)(expected)); \
-    }                                                                 \
-  } while (0)
-
 static kiln_kernel_spec threads_kernel(const char *entry) {
   return (kiln_kernel_spec){.file = "ptx/threads.cu", .entry = entry, .threads = 128, .shared_bytes = 256};
 }

@@ -4,18 +4,27 @@
 
 #include <string.h>
 
-void copy_async(void *to, const void *from, int bytes) {
+static void start_copy(void *to, const void *from, int bytes, int present) {
   const char *what = "copy_async()";
   gpu_thread *thread = gpu.thread;
   if (gpu.launch->kernel->entry->arch < 80) fault("%s needs sm_80", what);
   if (bytes != 8 && bytes != 16) fault("%s cannot move %d bytes", what, bytes);
   if (thread->copy_count == MAX_COPIES) fault("more than %d copies of one thread are in flight", MAX_COPIES);
   int offset = shared_offset(to, bytes, bytes, what);
-  global_access(from, bytes, bytes, what);
+  if (present) global_access(from, present, bytes, what);
   shared_write(thread->block, offset, bytes, what);
   memset(to, 0xFF, bytes);
-  thread->block->copies[thread->index][thread->copy_count++] = (gpu_copy){from, offset, bytes, thread->copy_groups};
+  thread->block->copies[thread->index][thread->copy_count++] =
+      (gpu_copy){from, offset, bytes, present, thread->copy_groups};
   thread->block->loads++;
+}
+
+void copy_async(void *to, const void *from, int bytes) { start_copy(to, from, bytes, bytes); }
+
+void copy_async_padded(void *to, const void *from, int present) {
+  if (present < 0 || present > CHUNK) fault("copy_async_padded() cannot read %d bytes", present);
+  if ((uintptr_t)from % CHUNK) fault("misaligned copy_async_padded(): %p is not a multiple of %d", from, CHUNK);
+  start_copy(to, from, CHUNK, present);
 }
 
 void copy_commit(void) { gpu.thread->copy_groups++; }
@@ -25,8 +34,10 @@ void copy_wait(int pending) {
   gpu_block *block = thread->block;
   gpu_copy *copies = block->copies[thread->index];
   int done = 0;
-  for (; done < thread->copy_count && copies[done].group < thread->copy_groups - pending; done++)
-    memcpy(block->shared + copies[done].offset, copies[done].from, copies[done].bytes);
+  for (; done < thread->copy_count && copies[done].group < thread->copy_groups - pending; done++) {
+    memset(block->shared + copies[done].offset, 0, copies[done].bytes);
+    if (copies[done].present) memcpy(block->shared + copies[done].offset, copies[done].from, copies[done].present);
+  }
   block->loads -= done;
   thread->copy_count -= done;
   memmove(copies, copies + done, thread->copy_count * sizeof *copies);

@@ -94,7 +94,7 @@ typedef struct {
 /* A copy_async() that has not been waited for. */
 typedef struct {
   const void *from;
-  int offset, bytes, group;
+  int offset, bytes, present, group;
 } gpu_copy;
 
 struct gpu_block {

@@ -1,13 +1,12 @@
 /* ptx/wgmma.cuh. Each warp works out its own 16 rows when it issues a product. The product then owns its operands and
  * its sums until a wait covers it, and whatever touches them sooner is a fault. */
 #include "ptx/wgmma.cuh"
-#include "machine/machine.h"
-#include "ptx/math.cuh"
+#include "machine/product.h"
 
 #include <string.h>
 
 /* DEPTH and PER_CHUNK are those of halves. */
-enum { ROWS = 16, DEPTH = 16, MAX_DEPTH = 32, MAX_N = 256, PER_CHUNK = CHUNK / 2 };
+enum { DEPTH = 16, PER_CHUNK = CHUNK / 2 };
 
 /* One lane's arguments. */
 typedef struct {
@@ -42,39 +41,7 @@ static void locate_chunks(gpu_operand operand, int *offsets) {
   }
 }
 
-static int per_chunk(int dtype) {
-  return dtype == F32 ? CHUNK / 4 : dtype == E4M3 || dtype == E5M2 ? CHUNK : PER_CHUNK;
-}
-
-static float float_from_e4m3(u8 bits) {
-  int exponent = bits >> 3 & 15, fraction = bits & 7;
-  float magnitude = (bits & 0x7F) == 0x7F ? NAN
-                    : exponent            ? (float)((8 + fraction) << exponent) / 1024
-                                          : (float)fraction / 512;
-  return bits >> 7 ? -magnitude : magnitude;
-}
-
-/* A chunk's worth of values. */
-static void decode(int dtype, const u16 *bits, float *values) {
-  typedef u16 halves __attribute__((vector_size(CHUNK), aligned(2)));
-  typedef u32 words __attribute__((vector_size(2 * CHUNK), aligned(4)));
-  static float from_f16[1 << 16];
-  if (dtype == BF16) {
-    *(words *)values = __builtin_convertvector(*(const halves *)bits, words) << 16;
-    return;
-  }
-  if (dtype == F32) {
-    for (int i = 0; i < CHUNK / 4; i++) values[i] = float_from_bits(((const u32 *)bits)[i] & ~0x1FFFU);
-    return;
-  }
-  if (from_f16[1] == 0)
-    for (int i = 0; i < 1 << 16; i++) from_f16[i] = float_from_f16((u16)i);
-  const u8 *bytes = (const u8 *)bits;
-  for (int i = 0; i < per_chunk(dtype); i++)
-    values[i] = dtype == E4M3 ? float_from_e4m3(bytes[i]) : from_f16[dtype == E5M2 ? bytes[i] << 8 : bits[i]];
-}
-
-static void read_operand(gpu_operand operand, int dtype, float (*values)[MAX_DEPTH]) {
+static void read_operand(gpu_operand operand, int dtype, operand_line *values) {
   gpu_block *block = gpu.thread->block;
   int offsets[2 * MAX_N];
   locate_chunks(operand, offsets);
@@ -86,7 +53,7 @@ static void read_operand(gpu_operand operand, int dtype, float (*values)[MAX_DEP
     if (stored_with && stored_with != swizzle_of(operand))
       fault("wrong swizzle: wgmma reads with %d bytes what TMA loaded with %d", swizzle_of(operand), stored_with);
     float across[PER_CHUNK], *to = operand.transposed ? across : &values[i / 2][i % 2 ? per_chunk(dtype) : 0];
-    decode(dtype, (const u16 *)(block->shared + offsets[i]), to);
+    decode_chunk(dtype, block->shared + offsets[i], to);
     for (int j = 0; j < PER_CHUNK && operand.transposed; j++) values[i / DEPTH * PER_CHUNK + j][i % DEPTH] = across[j];
   }
 }
@@ -98,40 +65,6 @@ static void release_operand(gpu_operand operand) {
 }
 
 /* ---- Issuing ---- */
-
-static void read_words(void *const *brought, int dtype, float (*a)[MAX_DEPTH]) {
-  for (int lane = 0; lane < WARP; lane++) {
-    float own[PER_CHUNK];
-    decode(dtype, (const u16 *)((const request *)brought[lane])->words, own);
-    for (int i = 0; i < PER_CHUNK; i++) a[lane / 4 + i / 2 % 2 * 8][lane % 4 * 2 + i / 4 * 8 + i % 2] = own[i];
-  }
-}
-
-typedef float eight_rows __attribute__((vector_size(32)));
-
-#ifdef __x86_64__
-__attribute__((target_clones("fma", "default")))
-#endif
-static void
-multiply(void *const *brought, float (*a)[MAX_DEPTH], float (*b)[MAX_DEPTH]) {
-  const request *first = brought[0];
-  int depth = 2 * per_chunk(first->a_dtype);
-  eight_rows columns[MAX_DEPTH][2];
-  for (int k = 0; k < depth; k++)
-    for (int row = 0; row < ROWS; row++) columns[k][row / 8][row % 8] = a[row][k];
-  for (int n = 0; n < first->n; n += 2) {
-    eight_rows top_even = {0}, top_odd = {0}, bottom_even = {0}, bottom_odd = {0};
-    for (int k = 0; k < depth; k++) {
-      top_even += columns[k][0] * b[n][k], top_odd += columns[k][0] * b[n + 1][k];
-      bottom_even += columns[k][1] * b[n][k], bottom_odd += columns[k][1] * b[n + 1][k];
-    }
-    for (int row = 0; row < 8; row++) {
-      float *sums = ((const request *)brought[4 * row + n / 2 % 4])->sums + (ptrdiff_t)n / 8 * 4;
-      if (!first->keep) memset(sums, 0, 4 * sizeof *sums);
-      sums[0] += top_even[row], sums[1] += top_odd[row], sums[2] += bottom_even[row], sums[3] += bottom_odd[row];
-    }
-  }
-}
 
 /* Ranges that a chain of products shares, or that adjoin, become one, since every access is compared with each. */
 static void hold(const void *registers, size_t bytes, bool sums) {
@@ -154,7 +87,8 @@ static void hold(const void *registers, size_t bytes, bool sums) {
 }
 
 static void issue(void *const *brought) {
-  static float a[ROWS][MAX_DEPTH], b[MAX_N][MAX_DEPTH];
+  static operand_line a[SLAB_ROWS], b[MAX_N];
+  float *sums[WARP];
   gpu_warp *warp = gpu.thread->warp;
   const request *mine = brought[gpu.thread->index % WARP];
   if (mine->n < 8 || mine->n > MAX_N || mine->n % 8)
@@ -167,15 +101,15 @@ static void issue(void *const *brought) {
     if (other->a.descriptor != mine->a.descriptor || other->b.descriptor != mine->b.descriptor || other->n != mine->n ||
         other->keep != mine->keep || !other->words != !mine->words)
       fault("the lanes of a warp give wgmma different arguments");
+    if (other->words) decode_registers(mine->a_dtype, other->words, lane, true, a);
+    sums[lane] = other->sums;
+    if (!mine->keep) memset(other->sums, 0, mine->n / 2 * sizeof(float));
   }
-  if (mine->words) {
-    read_words(brought, mine->a_dtype, a);
-    hold(mine->words, 4 * sizeof(u32), false);
-  }
+  if (mine->words) hold(mine->words, 4 * sizeof(u32), false);
   read_operand(mine->a, mine->a_dtype, a);
   read_operand(mine->b, mine->b_dtype, b);
   hold(mine->sums, mine->n / 2 * sizeof(float), true);
-  multiply(brought, a, b);
+  multiply_slab(sums, mine->n, 2 * per_chunk(mine->a_dtype), a, b);
   warp->products[warp->product_count++] = (gpu_product){mine->a, mine->b, gpu.thread->product_groups};
   warp->products_issued++;
 }
@@ -183,7 +117,7 @@ static void issue(void *const *brought) {
 static void meet_to_issue(request mine) { warp_meet("the whole warp at a wgmma", &mine, issue); }
 
 static gpu_operand own_rows(u64 a, bool transposed) {
-  return (gpu_operand){a, transposed, gpu.thread->index % WARPGROUP / WARP * ROWS, ROWS};
+  return (gpu_operand){a, transposed, gpu.thread->index % WARPGROUP / WARP * SLAB_ROWS, SLAB_ROWS};
 }
 
 static void expect_half(int dtype) {

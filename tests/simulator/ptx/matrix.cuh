@@ -6,5 +6,6 @@
 
 SIMULATED void store_matrices(void *row, const u32 *words);
 SIMULATED void load_matrices(u32 *words, const void *row);
+SIMULATED void load_matrices_transposed(u32 *words, const void *row);
 
 #endif
