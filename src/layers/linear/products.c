@@ -2,11 +2,10 @@
  * derivative runs in that of the backward product after it. */
 #include "base/integer.h"
 #include "layers/linear/linear.h"
+#include "layers/tokens.h"
 #include "ops/activation.h"
 #include "ops/activation/activation.h"
 #include "ops/column_sum/column_sum.h"
-#include "ops/convert/convert.h"
-#include "ops/gemm/gemm.h"
 
 #define PLAIN(name) \
   { "D = " name "(accum); pre = accum", "D = accum * " name "_slope(pre)" }
@@ -31,45 +30,13 @@ static const struct {
     [KILN_REGLU] = GATED("relu"),
 };
 
-/* ---- Tokens as the rows of a matrix ---- */
-
-/* A tensor whose leading dimensions do not merge goes through a dense copy. */
-typedef struct {
-  kiln_tensor given, copy, matrix;
-} tokens;
-
-static tokens tokens_of(kiln_job *job, const kiln_call *call, const kiln_tensor *tensor) {
-  tokens view = {.given = *tensor};
-  if (!kiln_tensor_present(tensor)) return view;
-  int last = tensor->rank - 1;
-  int64_t pitch = 0;
-  if (!kiln_tensor_pitch(tensor, last, &pitch)) {
-    view.copy = kiln_job_scratch(job, tensor->dtype, tensor->rank, tensor->shape);
-    tensor = &view.copy, pitch = tensor->shape[last];
-  }
-  view.matrix = kiln_tensor_view(tensor->data, tensor->dtype, tensor->device, 2,
-                                 (int64_t[]){call->size[LINEAR_M], tensor->shape[last]});
-  view.matrix.strides[0] = pitch, view.matrix.strides[1] = tensor->strides[last];
-  return view;
-}
-
-static kiln_status gather(kiln_job *job, const kiln_call *call, const kiln_tensor *input, kiln_tensor *matrix) {
-  tokens view = tokens_of(job, call, input);
-  *matrix = view.matrix;
-  return kiln_tensor_present(&view.copy) ? kiln_job_convert(job, view.given, view.copy) : KILN_OK;
-}
-
-static kiln_status deliver(kiln_job *job, const tokens *output) {
-  return kiln_tensor_present(&output->copy) ? kiln_job_convert(job, output->copy, output->given) : KILN_OK;
-}
+/* ---- Steps ---- */
 
 /* Rows are padded to 16 bytes, so that any width can be read in place. */
 static kiln_tensor scratch_tokens(kiln_job *job, const kiln_call *call, int dtype, int dimension) {
   int64_t width = call->size[dimension], shape[] = {call->size[LINEAR_M], kiln_round_up(width, 8)};
   return kiln_tensor_slice(kiln_job_scratch(job, dtype, 2, shape), 1, 0, width);
 }
-
-/* ---- Steps ---- */
 
 static kiln_tensor transposed(kiln_tensor matrix) { return kiln_tensor_transpose(matrix, 0, 1); }
 
@@ -81,25 +48,13 @@ static kiln_tensor half(kiln_tensor tensor, int32_t activation, int which) {
   return kiln_tensor_slice(tensor, tensor.rank - 1, which * width, width);
 }
 
-static kiln_gemm_args product_of(kiln_tensor a, kiln_tensor b, kiln_tensor out) {
-  kiln_gemm_args gemm;
-  kiln_operation_init(&kiln_gemm_operation, &gemm.header, sizeof gemm);
-  gemm.a = a, gemm.b = b, gemm.out = out;
-  return gemm;
-}
-
-/* Does nothing for a result that is not wanted. */
-static kiln_status multiply(kiln_job *job, const kiln_gemm_args *gemm) {
-  return kiln_tensor_present(&gemm->out) ? kiln_job_call(job, &kiln_gemm_operation, &gemm->header) : KILN_OK;
-}
-
 typedef struct {
   kiln_tensor weight, bias; /* or their gradients */
 } layer;
 
 static kiln_status apply(kiln_job *job, kiln_tensor x, layer own, int32_t activation, kiln_tensor pre,
                          kiln_tensor out) {
-  kiln_gemm_args gemm = product_of(x, half(transposed(own.weight), activation, 0), out);
+  kiln_gemm_args gemm = kiln_product_of(x, half(transposed(own.weight), activation, 0), out);
   gemm.b_up = half(transposed(own.weight), activation, 1);
   gemm.bias = half(own.bias, activation, 0), gemm.bias_up = half(own.bias, activation, 1);
   if (kiln_tensor_present(&pre)) {
@@ -109,22 +64,22 @@ static kiln_status apply(kiln_job *job, kiln_tensor x, layer own, int32_t activa
   } else {
     gemm.activation = activation;
   }
-  return multiply(job, &gemm);
+  return kiln_job_multiply(job, &gemm);
 }
 
 static kiln_status differentiate_layer(kiln_job *job, kiln_tensor x, kiln_tensor grad_pre, layer gradients) {
   if (kiln_tensor_present(&gradients.bias)) KILN_TRY(kiln_job_column_sum(job, grad_pre, gradients.bias));
-  kiln_gemm_args gemm = product_of(transposed(grad_pre), x, gradients.weight);
+  kiln_gemm_args gemm = kiln_product_of(transposed(grad_pre), x, gradients.weight);
   gemm.k_varies = true;
-  return multiply(job, &gemm);
+  return kiln_job_multiply(job, &gemm);
 }
 
-static kiln_status differentiate_input(kiln_job *job, const kiln_call *call, kiln_tensor grad_pre, kiln_tensor weight,
+static kiln_status differentiate_input(kiln_job *job, kiln_tensor grad_pre, kiln_tensor weight,
                                        const kiln_tensor *grad_x) {
-  tokens out = tokens_of(job, call, grad_x);
-  kiln_gemm_args gemm = product_of(grad_pre, weight, out.matrix);
-  KILN_TRY(multiply(job, &gemm));
-  return deliver(job, &out);
+  kiln_tokens out = kiln_tokens_of(job, grad_x);
+  kiln_gemm_args gemm = kiln_product_of(grad_pre, weight, out.matrix);
+  KILN_TRY(kiln_job_multiply(job, &gemm));
+  return kiln_tokens_deliver(job, &out);
 }
 
 /* ---- The operations ---- */
@@ -132,22 +87,22 @@ static kiln_status differentiate_input(kiln_job *job, const kiln_call *call, kil
 static kiln_status run_linear(kiln_job *job, const kiln_call *call, const void *config) {
   (void)config;
   const kiln_linear_args *args = kiln_call_args(call);
-  tokens out = tokens_of(job, call, &args->out), pre = tokens_of(job, call, &args->pre);
+  kiln_tokens out = kiln_tokens_of(job, &args->out), pre = kiln_tokens_of(job, &args->pre);
   kiln_tensor x;
-  KILN_TRY(gather(job, call, &args->x, &x));
+  KILN_TRY(kiln_tokens_gather(job, &args->x, &x));
   KILN_TRY(apply(job, x, (layer){args->weight, args->bias}, args->activation, pre.matrix, out.matrix));
-  KILN_TRY(deliver(job, &pre));
-  return deliver(job, &out);
+  KILN_TRY(kiln_tokens_deliver(job, &pre));
+  return kiln_tokens_deliver(job, &out);
 }
 
 static kiln_status run_linear_backward(kiln_job *job, const kiln_call *call, const void *config) {
   (void)config;
   const kiln_linear_backward_args *args = kiln_call_args(call);
   kiln_tensor x, pre, grad_pre;
-  KILN_TRY(gather(job, call, &args->x, &x));
-  KILN_TRY(gather(job, call, &args->grad_out, &grad_pre));
+  KILN_TRY(kiln_tokens_gather(job, &args->x, &x));
+  KILN_TRY(kiln_tokens_gather(job, &args->grad_out, &grad_pre));
   if (args->activation) {
-    KILN_TRY(gather(job, call, &args->pre, &pre));
+    KILN_TRY(kiln_tokens_gather(job, &args->pre, &pre));
     kiln_activation_backward_args slope;
     kiln_operation_init(&kiln_activation_backward_operation, &slope.header, sizeof slope);
     slope.activation = args->activation, slope.grad_out = grad_pre;
@@ -157,40 +112,40 @@ static kiln_status run_linear_backward(kiln_job *job, const kiln_call *call, con
     KILN_TRY(kiln_job_call(job, &kiln_activation_backward_operation, &slope.header));
   }
   KILN_TRY(differentiate_layer(job, x, grad_pre, (layer){args->grad_weight, args->grad_bias}));
-  return differentiate_input(job, call, grad_pre, args->weight, &args->grad_x);
+  return differentiate_input(job, grad_pre, args->weight, &args->grad_x);
 }
 
 static kiln_status run_mlp(kiln_job *job, const kiln_call *call, const void *config) {
   (void)config;
   const kiln_mlp_args *args = kiln_call_args(call);
-  tokens out = tokens_of(job, call, &args->out), pre = tokens_of(job, call, &args->pre);
-  tokens hidden = tokens_of(job, call, &args->hidden);
+  kiln_tokens out = kiln_tokens_of(job, &args->out), pre = kiln_tokens_of(job, &args->pre);
+  kiln_tokens hidden = kiln_tokens_of(job, &args->hidden);
   if (!kiln_tensor_present(&args->hidden)) hidden.matrix = scratch_tokens(job, call, args->x.dtype, LINEAR_I);
   kiln_tensor x;
-  KILN_TRY(gather(job, call, &args->x, &x));
+  KILN_TRY(kiln_tokens_gather(job, &args->x, &x));
   KILN_TRY(apply(job, x, (layer){args->weight1, args->bias1}, args->activation, pre.matrix, hidden.matrix));
   KILN_TRY(
       apply(job, hidden.matrix, (layer){args->weight2, args->bias2}, KILN_NO_ACTIVATION, (kiln_tensor){0}, out.matrix));
-  KILN_TRY(deliver(job, &pre));
-  KILN_TRY(deliver(job, &hidden));
-  return deliver(job, &out);
+  KILN_TRY(kiln_tokens_deliver(job, &pre));
+  KILN_TRY(kiln_tokens_deliver(job, &hidden));
+  return kiln_tokens_deliver(job, &out);
 }
 
 static kiln_status run_mlp_backward(kiln_job *job, const kiln_call *call, const void *config) {
   (void)config;
   const kiln_mlp_backward_args *args = kiln_call_args(call);
   kiln_tensor x, pre, hidden, grad_out;
-  KILN_TRY(gather(job, call, &args->hidden, &hidden));
-  KILN_TRY(gather(job, call, &args->grad_out, &grad_out));
+  KILN_TRY(kiln_tokens_gather(job, &args->hidden, &hidden));
+  KILN_TRY(kiln_tokens_gather(job, &args->grad_out, &grad_out));
   KILN_TRY(differentiate_layer(job, hidden, grad_out, (layer){args->grad_weight2, args->grad_bias2}));
   if (!kiln_tensor_present(&args->grad_x) && !kiln_tensor_present(&args->grad_weight1) &&
       !kiln_tensor_present(&args->grad_bias1))
     return KILN_OK;
 
-  KILN_TRY(gather(job, call, &args->x, &x));
-  KILN_TRY(gather(job, call, &args->pre, &pre));
+  KILN_TRY(kiln_tokens_gather(job, &args->x, &x));
+  KILN_TRY(kiln_tokens_gather(job, &args->pre, &pre));
   kiln_tensor grad_pre = scratch_tokens(job, call, x.dtype, LINEAR_H);
-  kiln_gemm_args gemm = product_of(grad_out, args->weight2, half(grad_pre, args->activation, 0));
+  kiln_gemm_args gemm = kiln_product_of(grad_out, args->weight2, half(grad_pre, args->activation, 0));
   if (args->activation) {
     bool gated = kiln_activation_gated((kiln_activation)args->activation);
     gemm.epilogue = epilogues[args->activation].backward;
@@ -198,25 +153,12 @@ static kiln_status run_mlp_backward(kiln_job *job, const kiln_call *call, const 
     for (int i = 0; i < 2; i++) gemm.operands[i] = half(pre, args->activation, i);
     gemm.stored[0] = half(grad_pre, args->activation, 1);
   }
-  KILN_TRY(multiply(job, &gemm));
+  KILN_TRY(kiln_job_multiply(job, &gemm));
   KILN_TRY(differentiate_layer(job, x, grad_pre, (layer){args->grad_weight1, args->grad_bias1}));
-  return differentiate_input(job, call, grad_pre, args->weight1, &args->grad_x);
+  return differentiate_input(job, grad_pre, args->weight1, &args->grad_x);
 }
 
-/* The same steps serve the CPU and every GPU, since each child call finds its own tier. */
-#define FAMILIES(op)                                                             \
-  const kiln_family kiln_##op##_cpu = {.name = #op "_cpu",                       \
-                                       .operation = &kiln_##op##_operation,      \
-                                       .tier = KILN_TIER_CPU,                    \
-                                       .composite = true,                        \
-                                       .run = run_##op};                         \
-  const kiln_family kiln_##op##_products = {.name = #op "_products",             \
-                                            .operation = &kiln_##op##_operation, \
-                                            .tier = KILN_TIER_GENERAL,           \
-                                            .composite = true,                   \
-                                            .run = run_##op}
-
-FAMILIES(linear);
-FAMILIES(linear_backward);
-FAMILIES(mlp);
-FAMILIES(mlp_backward);
+KILN_PRODUCT_FAMILIES(linear);
+KILN_PRODUCT_FAMILIES(linear_backward);
+KILN_PRODUCT_FAMILIES(mlp);
+KILN_PRODUCT_FAMILIES(mlp_backward);
