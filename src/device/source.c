@@ -59,7 +59,8 @@ kiln_status kiln_source_compile(kiln_source main, const char *defines, int arch,
   kiln_nvrtc_info nvrtc;
   KILN_TRY(kiln_nvrtc_open(&nvrtc));
   int version = 100 * nvrtc.major + nvrtc.minor;
-  char *line = kiln_format("-arch=sm_%d%s %s%s%s%s", arch, arch == 90 ? "a" : "", fixed_options,
+  bool own_instructions = arch == 90 || arch == 100 || arch == 103; /* wgmma and tcgen05 need the suffix */
+  char *line = kiln_format("-arch=sm_%d%s %s%s%s%s", arch, own_instructions ? "a" : "", fixed_options,
                            version >= 1204 ? "--minimal " : "",
                            version >= 1209 ? "--no-cache " : "", /* a hit in NVRTC's own cache has no log */
                            defines);
