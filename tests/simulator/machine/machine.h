@@ -39,9 +39,10 @@ typedef struct {
   u32 polled_value, polls;
 } gpu_thread;
 
-/* `count` rows or columns, from `first` on, of a wgmma operand in shared memory. */
+/* `count` rows or columns, from `first` on, of a product's operand in shared memory. Each is two chunks deep. */
 typedef struct {
   u64 descriptor;
+  int swizzle, dtype;
   bool transposed;
   int first, count;
 } gpu_operand;

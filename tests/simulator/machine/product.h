@@ -21,4 +21,8 @@ void decode_registers(int dtype, const u32 *words, int lane, bool is_a, operand_
 /* Adds 16 rows by `n` columns to the sums of each lane. */
 void multiply_slab(float *const *sums, int n, int depth, operand_line *a, operand_line *b);
 
+/* Gives the lines of an operand in shared memory, which counts as being read until it is released. */
+void operand_read(gpu_block *block, gpu_operand operand, operand_line *values, const char *what);
+void operand_release(gpu_block *block, gpu_operand operand);
+
 #endif

@@ -5,64 +5,13 @@
 
 #include <string.h>
 
-/* DEPTH and PER_CHUNK are those of halves. */
-enum { DEPTH = 16, PER_CHUNK = CHUNK / 2 };
-
 /* One lane's arguments. */
 typedef struct {
-  int n, a_dtype, b_dtype;
   float *sums;
   const u32 *words; /* NULL when `a` is in shared memory */
   gpu_operand a, b;
   bool keep;
 } request;
-
-/* ---- Operands in shared memory ---- */
-
-static int swizzle_of(gpu_operand operand) { return 256 >> (operand.descriptor >> 62); }
-
-/* An operand has two chunks for each row or column. Untransposed, chunk i holds half i % 2 of the depth of number
- * i / 2. Transposed, it holds depth i % 16 of the eight from 8 * (i / 16) on. This gives each chunk's offset. */
-static void locate_chunks(gpu_operand operand, int *offsets) {
-  int start = (int)(operand.descriptor & 0x3FFF) * CHUNK - SHARED_BASE;
-  int leading = (int)(operand.descriptor >> 16 & 0x3FFF) * CHUNK;
-  int stride = (int)(operand.descriptor >> 32 & 0x3FFF) * CHUNK;
-  int width = swizzle_of(operand);
-  if (operand.count && !(operand.descriptor >> 62)) fault("a wgmma descriptor with no swizzle is not simulated");
-  if (operand.descriptor & 0x3FFFC000C000C000) fault("a wgmma descriptor has a base offset or reserved bits set");
-  for (int i = 0; i < 2 * operand.count; i++) {
-    int mn = operand.first + (operand.transposed ? i / DEPTH * PER_CHUNK : i / 2);
-    int k = operand.transposed ? i % DEPTH : i % 2 * PER_CHUNK, offset = start;
-    if (operand.transposed)
-      offset += (2 * mn >> __builtin_ctz(width)) * leading + (2 * mn & (width - 1)) + k / 8 * stride + k % 8 * width;
-    else
-      offset += mn / 8 * stride + mn % 8 * width + 2 * k;
-    offsets[i] = swizzled(offset, width);
-  }
-}
-
-static void read_operand(gpu_operand operand, int dtype, operand_line *values) {
-  gpu_block *block = gpu.thread->block;
-  int offsets[2 * MAX_N];
-  locate_chunks(operand, offsets);
-  for (int i = 0; i < 2 * operand.count; i++) {
-    if (offsets[i] < 0 || offsets[i] + CHUNK > gpu.launch->shared_bytes)
-      fault("wgmma out of bounds of shared memory: offset %d of %d", offsets[i], gpu.launch->shared_bytes);
-    async_read_begin(block, offsets[i], CHUNK, "wgmma");
-    int stored_with = block->chunks[offsets[i] / CHUNK].swizzle;
-    if (stored_with && stored_with != swizzle_of(operand))
-      fault("wrong swizzle: wgmma reads with %d bytes what TMA loaded with %d", swizzle_of(operand), stored_with);
-    float across[PER_CHUNK], *to = operand.transposed ? across : &values[i / 2][i % 2 ? per_chunk(dtype) : 0];
-    decode_chunk(dtype, block->shared + offsets[i], to);
-    for (int j = 0; j < PER_CHUNK && operand.transposed; j++) values[i / DEPTH * PER_CHUNK + j][i % DEPTH] = across[j];
-  }
-}
-
-static void release_operand(gpu_operand operand) {
-  int offsets[2 * MAX_N];
-  locate_chunks(operand, offsets);
-  for (int i = 0; i < 2 * operand.count; i++) async_read_end(gpu.thread->block, offsets[i], CHUNK);
-}
 
 /* ---- Issuing ---- */
 
@@ -91,33 +40,41 @@ static void issue(void *const *brought) {
   float *sums[WARP];
   gpu_warp *warp = gpu.thread->warp;
   const request *mine = brought[gpu.thread->index % WARP];
-  if (mine->n < 8 || mine->n > MAX_N || mine->n % 8)
-    fault("a wgmma's width is %d, not a multiple of 8 to 256", mine->n);
+  int n = mine->b.count;
+  if (n < 8 || n > MAX_N || n % 8) fault("a wgmma's width is %d, not a multiple of 8 to 256", n);
   if (gpu.thread->index / WARPGROUP >= gpu.launch->threads / WARPGROUP) fault("wgmma needs a whole warpgroup");
   if (!warp->fenced) fault("the first wgmma has no wgmma_fence() before it");
   if (warp->product_count == MAX_PRODUCTS) fault("more than %d wgmmas are issued with no wait", MAX_PRODUCTS);
   for (int lane = 0; lane < WARP; lane++) {
     const request *other = brought[lane];
-    if (other->a.descriptor != mine->a.descriptor || other->b.descriptor != mine->b.descriptor || other->n != mine->n ||
+    if (other->a.descriptor != mine->a.descriptor || other->b.descriptor != mine->b.descriptor || other->b.count != n ||
         other->keep != mine->keep || !other->words != !mine->words)
       fault("the lanes of a warp give wgmma different arguments");
-    if (other->words) decode_registers(mine->a_dtype, other->words, lane, true, a);
+    if (other->words) decode_registers(mine->a.dtype, other->words, lane, true, a);
     sums[lane] = other->sums;
-    if (!mine->keep) memset(other->sums, 0, mine->n / 2 * sizeof(float));
+    if (!mine->keep) memset(other->sums, 0, n / 2 * sizeof(float));
   }
   if (mine->words) hold(mine->words, 4 * sizeof(u32), false);
-  read_operand(mine->a, mine->a_dtype, a);
-  read_operand(mine->b, mine->b_dtype, b);
-  hold(mine->sums, mine->n / 2 * sizeof(float), true);
-  multiply_slab(sums, mine->n, 2 * per_chunk(mine->a_dtype), a, b);
+  operand_read(gpu.thread->block, mine->a, a, "wgmma");
+  operand_read(gpu.thread->block, mine->b, b, "wgmma");
+  hold(mine->sums, n / 2 * sizeof(float), true);
+  multiply_slab(sums, n, 2 * per_chunk(mine->a.dtype), a, b);
   warp->products[warp->product_count++] = (gpu_product){mine->a, mine->b, gpu.thread->product_groups};
   warp->products_issued++;
 }
 
 static void meet_to_issue(request mine) { warp_meet("the whole warp at a wgmma", &mine, issue); }
 
-static gpu_operand own_rows(u64 a, bool transposed) {
-  return (gpu_operand){a, transposed, gpu.thread->index % WARPGROUP / WARP * SLAB_ROWS, SLAB_ROWS};
+static gpu_operand described(u64 descriptor, int dtype, bool transposed, int count) {
+  if (!(descriptor >> 62)) fault("a wgmma descriptor with no swizzle is not simulated");
+  if (descriptor & 0x3FFFC000C000C000) fault("a wgmma descriptor has a base offset or reserved bits set");
+  return (gpu_operand){descriptor, 256 >> (descriptor >> 62), dtype, transposed, 0, count};
+}
+
+static gpu_operand own_rows(u64 a, int dtype, bool transposed) {
+  gpu_operand rows = described(a, dtype, transposed, SLAB_ROWS);
+  rows.first = gpu.thread->index % WARPGROUP / WARP * SLAB_ROWS;
+  return rows;
 }
 
 static void expect_half(int dtype) {
@@ -126,21 +83,21 @@ static void expect_half(int dtype) {
 
 void wgmma_shared(int n, int dtype, float *sums, u64 a, bool a_transposed, u64 b, bool b_transposed, bool keep) {
   expect_half(dtype);
-  meet_to_issue((request){n, dtype, dtype, sums, NULL, own_rows(a, a_transposed), {b, b_transposed, 0, n}, keep});
+  meet_to_issue((request){sums, NULL, own_rows(a, dtype, a_transposed), described(b, dtype, b_transposed, n), keep});
 }
 
 void wgmma_registers(int n, int dtype, float *sums, const u32 *a, u64 b, bool b_transposed, bool keep) {
   expect_half(dtype);
-  meet_to_issue((request){n, dtype, dtype, sums, a, {0}, {b, b_transposed, 0, n}, keep});
+  meet_to_issue((request){sums, a, {.dtype = dtype}, described(b, dtype, b_transposed, n), keep});
 }
 
 void wgmma_fp8(int n, int a_dtype, int b_dtype, float *sums, u64 a, u64 b, bool keep) {
   if (per_chunk(a_dtype) != CHUNK || per_chunk(b_dtype) != CHUNK) fault("a wgmma's dtype is neither E4M3 nor E5M2");
-  meet_to_issue((request){n, a_dtype, b_dtype, sums, NULL, own_rows(a, false), {b, false, 0, n}, keep});
+  meet_to_issue((request){sums, NULL, own_rows(a, a_dtype, false), described(b, b_dtype, false, n), keep});
 }
 
 void wgmma_tf32(int n, float *sums, u64 a, u64 b, bool keep) {
-  meet_to_issue((request){n, F32, F32, sums, NULL, own_rows(a, false), {b, false, 0, n}, keep});
+  meet_to_issue((request){sums, NULL, own_rows(a, F32, false), described(b, F32, false, n), keep});
 }
 
 /* ---- Ordering ---- */
@@ -156,8 +113,8 @@ static void retire(void *const *brought) {
     if (product->group >= finished) {
       warp->products[products++] = *product;
     } else {
-      release_operand(product->a);
-      release_operand(product->b);
+      operand_release(gpu.thread->block, product->a);
+      operand_release(gpu.thread->block, product->b);
     }
   }
   for (int i = 0; i < warp->held_count; i++)
