@@ -24,7 +24,10 @@ static const kiln_target typical[] = {
 
 static kiln_once once = KILN_ONCE_INIT;
 static kiln_target gpus[KILN_MAX_GPUS];
-static int gpu_count;
+static int gpu_count, real_archs[KILN_MAX_GPUS];
+
+static kiln_once forced_once = KILN_ONCE_INIT;
+static char forced_name[32];
 
 static kiln_mutex primary_mutex = KILN_MUTEX_INIT;
 static cu_context primary_contexts[KILN_MAX_GPUS];
@@ -35,7 +38,63 @@ int kiln_device_attribute(int device, int which) {
   return value;
 }
 
+/* ---- Standing in for another architecture ---- */
+
+static void read_forced_name(void) {
+  const char *name = kiln_environment("KILN_FORCE_ARCH");
+  snprintf(forced_name, sizeof forced_name, "%s", name ? name : "");
+}
+
+/* NULL if the variable is not set. */
+static kiln_status forced_target(const kiln_target **target) {
+  *target = NULL;
+  kiln_call_once(&forced_once, read_forced_name);
+  if (!*forced_name || (kiln_target_named(forced_name, target) == KILN_OK && (*target)->arch)) return KILN_OK;
+  *target = NULL;
+  return KILN_FAIL(KILN_INVALID, "KILN_FORCE_ARCH is \"%s\"; it must be an architecture such as sm_80", forced_name);
+}
+
+kiln_status kiln_forced_arch(int *arch) {
+  const kiln_target *forced;
+  kiln_status status = forced_target(&forced);
+  *arch = forced ? forced->arch : 0;
+  return status;
+}
+
+/* The kernels for sm_120 use only what sm_90 has, and those from sm_90 to sm_103 use what no other has. */
+static bool can_stand_in(int real, int arch) {
+  return arch < 90 ? real >= arch : arch == 120 ? real >= 90 : real == arch;
+}
+
+static void stand_in(kiln_target *gpu, const kiln_target *forced) {
+  if (gpu->arch == forced->arch || !can_stand_in(gpu->arch, forced->arch)) return;
+  size_t length = strlen(gpu->name);
+  snprintf(gpu->name + length, sizeof gpu->name - length, " as %s", forced->name);
+  gpu->arch = forced->arch;
+  gpu->shared_bytes = (int)kiln_min(gpu->shared_bytes, forced->shared_bytes);
+}
+
+/* Kernels are kept by the architecture that they are chosen for, so all GPUs must need the same machine code. */
+static kiln_status check_stand_in(int device) {
+  int forced;
+  KILN_TRY(kiln_forced_arch(&forced));
+  if (!forced || (gpus[device].arch == forced && real_archs[device] == real_archs[0])) return KILN_OK;
+  return KILN_FAIL(KILN_INVALID, "KILN_FORCE_ARCH is sm_%d, but GPU %d is sm_%d, which %s", forced, device,
+                   real_archs[device],
+                   real_archs[device] == real_archs[0] ? "lacks some of its instructions" : "GPU 0 is not");
+}
+
+int kiln_real_arch(int arch) {
+  int forced;
+  bool stood_in_for = kiln_forced_arch(&forced) == KILN_OK && forced && forced == arch && kiln_gpu_count() > 0;
+  return stood_in_for && gpus[0].arch == arch ? real_archs[0] : arch;
+}
+
+/* ---- Targets ---- */
+
 static void describe_gpus(void) {
+  const kiln_target *forced;
+  forced_target(&forced);
   kiln_driver.cuDeviceGetCount(&gpu_count);
   gpu_count = (int)kiln_min(gpu_count, KILN_MAX_GPUS);
   for (int device = 0; device < gpu_count; device++) {
@@ -48,6 +107,8 @@ static void describe_gpus(void) {
                                  .l2_bytes = kiln_device_attribute(device, CU_DEVICE_L2_BYTES),
                                  .memory_bytes = (int64_t)memory};
     kiln_driver.cuDeviceGetName(gpus[device].name, sizeof gpus[device].name - 1, device);
+    real_archs[device] = gpus[device].arch;
+    if (forced) stand_in(&gpus[device], forced);
   }
 }
 
@@ -66,7 +127,7 @@ kiln_status kiln_target_of_device(int device, const kiln_target **target) {
   if (device < 0 || device >= count)
     return KILN_FAIL(KILN_INVALID, "there is no GPU %d; this process sees %d", device, count);
   *target = &gpus[device];
-  return KILN_OK;
+  return check_stand_in(device);
 }
 
 kiln_status kiln_target_named(const char *name, const kiln_target **target) {
@@ -101,6 +162,8 @@ kiln_status kiln_target_share(const kiln_target *whole, int sm_count, const kiln
   *share = found;
   return found ? KILN_OK : KILN_NO_MEMORY();
 }
+
+/* ---- Contexts and streams ---- */
 
 /* It is retained for the life of the process, like the CUDA runtime's. */
 static kiln_status primary_context(int device, cu_context *context) {

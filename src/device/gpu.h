@@ -34,6 +34,13 @@ typedef struct {
 } kiln_arch_text;
 kiln_arch_text kiln_arch_name(int arch);
 
+/* The architecture that KILN_FORCE_ARCH has every GPU stand in for, or 0. Their targets then have that architecture,
+ * and no more than its shared memory. This touches no GPU. */
+kiln_status kiln_forced_arch(int *arch);
+
+/* The architecture of the machine code for a target of `arch`. It differs only where a GPU stands in for that. */
+int kiln_real_arch(int arch);
+
 /* Some of a GPU's SMs. The share lasts for the life of the process, as `whole` must. */
 kiln_status kiln_target_share(const kiln_target *whole, int sm_count, const kiln_target **share);
 

@@ -1,6 +1,7 @@
 #include "device/source.h"
 
 #include "base/text.h"
+#include "device/gpu.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -49,8 +50,9 @@ static file_list gather(kiln_source main) {
 
 kiln_hash kiln_source_hash(kiln_source main, const char *defines, int arch) {
   file_list files = gather(main);
+  const int archs[] = {arch, kiln_real_arch(arch)};
   kiln_hash parts[MAX_FILES + 3] = {kiln_hash_bytes(fixed_options, sizeof fixed_options),
-                                    kiln_hash_bytes(defines, strlen(defines)), kiln_hash_bytes(&arch, sizeof arch)};
+                                    kiln_hash_bytes(defines, strlen(defines)), kiln_hash_bytes(archs, sizeof archs)};
   for (int i = 0; i < files.count; i++) parts[3 + i] = kiln_hash_bytes(files.texts[i], strlen(files.texts[i]));
   return kiln_hash_bytes(parts, sizeof parts);
 }
@@ -58,10 +60,10 @@ kiln_hash kiln_source_hash(kiln_source main, const char *defines, int arch) {
 kiln_status kiln_source_compile(kiln_source main, const char *defines, int arch, kiln_nvrtc_output *output) {
   kiln_nvrtc_info nvrtc;
   KILN_TRY(kiln_nvrtc_open(&nvrtc));
-  int version = 100 * nvrtc.major + nvrtc.minor;
-  bool own_instructions = arch == 90 || arch == 100 || arch == 103; /* wgmma and tcgen05 need the suffix */
-  char *line = kiln_format("-arch=sm_%d%s %s%s%s%s", arch, own_instructions ? "a" : "", fixed_options,
-                           version >= 1204 ? "--minimal " : "",
+  int version = 100 * nvrtc.major + nvrtc.minor, real = kiln_real_arch(arch);
+  bool own_instructions = real == 90 || real == 100 || real == 103; /* wgmma and tcgen05 need the suffix */
+  char *line = kiln_format("-arch=sm_%d%s -DCHOSEN_ARCH=%d0 %s%s%s%s", real, own_instructions ? "a" : "", arch,
+                           fixed_options, version >= 1204 ? "--minimal " : "",
                            version >= 1209 ? "--no-cache " : "", /* a hit in NVRTC's own cache has no log */
                            defines);
   if (!line) return KILN_NO_MEMORY();

@@ -18,6 +18,16 @@ static char *find_cache_dir(const char *given) {
   return NULL;
 }
 
+/* What is measured on a GPU that stands in for another says nothing of either, and so is kept apart. */
+static kiln_status choose_cache_dir(const char *given, char **folder) {
+  int forced;
+  KILN_TRY(kiln_forced_arch(&forced));
+  char *usual = find_cache_dir(given);
+  *folder = usual && forced ? kiln_format("%s/forced/sm_%d", usual, forced) : usual;
+  if (*folder != usual) free(usual);
+  return KILN_OK;
+}
+
 static kiln_status read_tune_mode(int32_t *mode) {
   const char *name = kiln_environment("KILN_TUNE_MODE");
   for (*mode = KILN_TUNE_TUNED; kiln_tune_mode_names[*mode]; ++*mode)
@@ -44,7 +54,7 @@ static kiln_status add_family(kiln_context *context, const kiln_family *family) 
 static kiln_status set_up(kiln_context *context, const kiln_settings *settings) {
   kiln_mutex_init(&context->mutex);
   kiln_mutex_init(&context->memo.mutex);
-  context->cache_dir = find_cache_dir(settings->cache_dir);
+  KILN_TRY(choose_cache_dir(settings->cache_dir, &context->cache_dir));
   context->requires_winners = kiln_environment_flag("KILN_REQUIRE_TUNE_CACHE");
   context->trace = kiln_environment_flag("KILN_DEBUG_TUNE");
   KILN_TRY(read_tune_mode(&context->tune_mode));

@@ -27,7 +27,7 @@ kiln_status kiln_peaks_of_device(int device, kiln_peaks *peaks) {
   double transfers = 2e3 * kiln_device_attribute(device, CU_DEVICE_MEMORY_KILOHERTZ); /* two in each cycle */
   double hertz = 1e3 * kiln_device_attribute(device, CU_DEVICE_KILOHERTZ);
   *peaks = (kiln_peaks){.bytes_per_second = transfers * kiln_device_attribute(device, CU_DEVICE_BUS_BITS) / 8,
-                        .flops_per_second = hertz * target->sm_count * tensor_core_flops(target->arch),
+                        .flops_per_second = hertz * target->sm_count * tensor_core_flops(kiln_real_arch(target->arch)),
                         .l2_bytes = (double)target->l2_bytes};
   return KILN_OK;
 }

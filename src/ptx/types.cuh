@@ -2,6 +2,12 @@
 #ifndef KILN_PTX_TYPES_CUH
 #define KILN_PTX_TYPES_CUH
 
+/* A GPU that stands in for another architecture takes that one's paths through the source. */
+#ifdef CHOSEN_ARCH
+#undef __CUDA_ARCH__
+#define __CUDA_ARCH__ CHOSEN_ARCH
+#endif
+
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned u32;

@@ -99,6 +99,22 @@ static void a_mistake_gets_one_line_that_names_it(void **state) {
   expect("cannot write");
 }
 
+static void a_gpu_stands_in_for_an_older_one(void **state) {
+  (void)state;
+  run(0, "\"$KILN\" info");
+  if (!strstr(output, "Simulated sm_90:")) skip();
+  run(0, "KILN_FORCE_ARCH=sm_86 KILN_CACHE_DIR=/some \"$KILN\" info");
+  expect("Simulated sm_90 as sm_86: sm_86");
+  expect(" 99 KiB of shared memory");
+  expect("Cache   /some/forced/sm_86\n");
+  run(1, "KILN_FORCE_ARCH=sm_86 \"$KILN\" check gemm M=8 N=8 K=8 --family gemm_sm90");
+  run(0, "KILN_FORCE_ARCH=sm_86 \"$KILN\" check add N=8");
+  run(1, "KILN_FORCE_ARCH=sm_100 \"$KILN\" check add N=8");
+  expect("KILN_FORCE_ARCH is sm_100, but GPU 0 is sm_90, which lacks some of its instructions");
+  run(1, "KILN_FORCE_ARCH=ampere \"$KILN\" check add N=8");
+  expect("KILN_FORCE_ARCH is \"ampere\"; it must be an architecture such as sm_80");
+}
+
 static void info_says_what_is_missing_and_what_to_do(void **state) {
   (void)state;
   run(0, NO_DRIVER NO_NVRTC "KILN_CACHE_DIR='/some where' \"$KILN\" info");
@@ -207,6 +223,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_subcommand_has_help),
       cmocka_unit_test(a_mistake_gets_one_line_that_names_it),
+      cmocka_unit_test(a_gpu_stands_in_for_an_older_one),
       cmocka_unit_test(info_says_what_is_missing_and_what_to_do),
       cmocka_unit_test(info_describes_a_gpu),
       cmocka_unit_test(list_shows_families_and_arguments),

@@ -93,17 +93,19 @@ int nvrtcGetLoweredName(nvrtc_program program, const char *expression, const cha
 int nvrtcCompileProgram(nvrtc_program program, int option_count, const char *const *options) {
   static const char arch_option[] = "-arch=sm_";
   const char *command[KILN_COUNT(compiler) + MAX_OPTIONS + 16] = {0};
-  char arch[48] = "-D__CUDA_ARCH__=750", prefix_map[PATH_MAX + 32], output[PATH_MAX];
+  char arch[48], real_arch[48], prefix_map[PATH_MAX + 32], output[PATH_MAX];
   if (option_count > MAX_OPTIONS) return NVRTC_INVALID_OPTION;
   memcpy(command, compiler, sizeof compiler);
   int count = KILN_COUNT(compiler);
+  long sm = 75;
   for (int i = 0; i < option_count; i++) {
     if (!strncmp(options[i], "-D", 2)) command[count++] = options[i];
-    if (!strncmp(options[i], arch_option, strlen(arch_option)))
-      snprintf(arch, sizeof arch, "-D__CUDA_ARCH__=%ld0", strtol(options[i] + strlen(arch_option), NULL, 10));
+    if (!strncmp(options[i], arch_option, strlen(arch_option))) sm = strtol(options[i] + strlen(arch_option), NULL, 10);
   }
+  snprintf(arch, sizeof arch, "-D__CUDA_ARCH__=%ld0", sm);
+  snprintf(real_arch, sizeof real_arch, "-DREAL_ARCH=%ld", sm);
   snprintf(prefix_map, sizeof prefix_map, "-fdebug-prefix-map=%s=.", program->folder);
-  const char *rest[] = {arch, prefix_map, "-x", "c", program->name, "-x", "none", SIMULATOR_LIBRARY};
+  const char *rest[] = {arch, real_arch, prefix_map, "-x", "c", program->name, "-x", "none", SIMULATOR_LIBRARY};
   memcpy(command + count, rest, sizeof rest);
   bool compiled = run_program(command, program->folder, &program->log);
   snprintf(output, sizeof output, "%s/kernel.so", program->folder);

@@ -92,7 +92,7 @@ cu_result cuLibraryGetKernel(cu_kernel *kernel, cu_library library, const char *
 }
 
 static cu_result check_arch(cu_kernel kernel) {
-  int arch = kernel->entry->arch;
+  int arch = kernel->entry->real_arch;
   if (arch / 10 == pose()->arch / 10 && arch <= pose()->arch) return 0;
   return refuse(CU_ERROR_NO_BINARY, "kernel %s is compiled for sm_%d, not sm_%d", kernel->name, arch, pose()->arch);
 }

@@ -14,15 +14,16 @@
 /* What a compiled kernel exports, under its name with "kernel_" before it. */
 typedef struct {
   void (*run)(const void *params);
-  int params_size, threads, blocks_per_sm, cluster, shared_bytes, arch;
+  int params_size, threads, blocks_per_sm, cluster, shared_bytes;
+  int arch, real_arch; /* whose instructions it may use, and which GPUs load it */
 } kernel_entry;
 
 #define KERNEL(name, type) KERNEL_NAMED(name, type)
 #define KERNEL_NAMED(name, type)                                                                                       \
   static void name(const type params);                                                                                 \
   __attribute__((no_sanitize("thread"))) static void start_##name(const void *params) { name(*(const type *)params); } \
-  const kernel_entry kernel_##name = {start_##name, (int)sizeof(type), THREADS,           BLOCKS_PER_SM,               \
-                                      CLUSTER,      SHARED_BYTES,      __CUDA_ARCH__ / 10};                            \
+  const kernel_entry kernel_##name = {start_##name, (int)sizeof(type),  THREADS,  BLOCKS_PER_SM, CLUSTER,              \
+                                      SHARED_BYTES, __CUDA_ARCH__ / 10, REAL_ARCH};                                    \
   static void name(const type params)
 
 SIMULATED int thread_index(void);
