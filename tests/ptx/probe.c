@@ -3,6 +3,7 @@
 #include "base/dtype.h"
 #include "device/source.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -29,12 +30,14 @@ void assert_refused(kiln_status status, const char *words) {
 void probe_require(int arch) {
   if (kiln_gpu_count() == 0) skip();
   assert_ok(kiln_target_of_device(0, &held.target));
-  if (arch == 90 ? held.target->arch != 90 : held.target->arch < arch) skip();
+  if (arch >= 90 ? held.target->arch / 10 != arch / 10 : held.target->arch < arch) skip();
   assert_ok(kiln_device_enter(0, &held.visit));
 }
 
-void probe_require_simulator(void) {
-  probe_require(90);
+void probe_require_simulator(void) { probe_require_simulator_as(90); }
+
+void probe_require_simulator_as(int arch) {
+  probe_require(arch);
   if (!strstr(held.target->name, "Simulated")) skip();
 }
 
@@ -82,16 +85,19 @@ void probe_fill(float *values, int count, unsigned seed) {
   }
 }
 
-static const char *text_of(const char *file) {
+static const char *text_of(const char *file, const char *otherwise) {
   const kiln_source *source = probe_sources;
   while (source->name && strcmp(source->name, file) != 0) source++;
-  return source->name ? source->text : "#error there is no such file under tests/";
+  return source->name ? source->text : otherwise;
 }
 
 static kiln_status compile(const kiln_kernel_spec *spec, cu_library *library) {
   kiln_text text = {0}, defines = {0};
   kiln_nvrtc_output output = {0};
-  kiln_text_add(&text, "%s#line 1\n%s", text_of("ptx/probe_params.cuh"), text_of(spec->file));
+  char header[128];
+  snprintf(header, sizeof header, "%sh", spec->file);
+  kiln_text_add(&text, "%s%s#line 1\n%s", text_of("ptx/probe_params.cuh", ""), text_of(header, ""),
+                text_of(spec->file, "#error there is no such file under tests/"));
   kiln_kernel_spec_defines(spec, &defines);
   kiln_source source = {spec->file, kiln_text_get(&text)};
   kiln_status status = kiln_source_compile(source, kiln_text_get(&defines), held.target->arch, &output);

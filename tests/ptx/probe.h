@@ -27,9 +27,11 @@
 /* The call must fail, with these words in its message. */
 void assert_refused(kiln_status status, const char *words);
 
-/* Enters GPU 0, or skips the test if there is none of this architecture. sm_90 means exactly that, for wgmma's sake. */
+/* Enters GPU 0, or skips the test if there is none of this architecture. sm_90 and sm_100 mean those generations alone,
+ * for their matrix instructions' sake. */
 void probe_require(int arch);
 void probe_require_simulator(void); /* posing as sm_90 */
+void probe_require_simulator_as(int arch);
 
 /* A cmocka teardown. It frees all that the functions here gave. */
 int probe_finish(void **state);
@@ -48,7 +50,7 @@ void probe_download_as(float *values, int dtype, const void *memory, int count);
 void probe_fill(float *values, int count, unsigned seed);
 
 typedef struct {
-  kiln_kernel_spec spec; /* its file is one under tests/ */
+  kiln_kernel_spec spec; /* its file is one under tests/; a .cuh of the same name is put before it */
   cu_kernel kernel;
 } probe;
 

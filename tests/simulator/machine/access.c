@@ -29,7 +29,7 @@ void shared_write(gpu_block *block, int offset, int bytes, const char *what) {
   for (int i = offset / CHUNK; i * CHUNK < offset + bytes; i++) {
     gpu_chunk *chunk = &block->chunks[i];
     if (chunk->readers)
-      fault("%s overwrites shared offset %d, which a wgmma or TMA store is still reading", what, i * CHUNK);
+      fault("%s overwrites shared offset %d, which a product or TMA store is still reading", what, i * CHUNK);
     chunk->writer = block == gpu.thread->block ? gpu.thread->index + 1 : 0;
     chunk->swizzle = 0;
     chunk->writer_fences = gpu.thread->proxy_fences;
@@ -74,6 +74,7 @@ void global_access(const void *pointer, size_t bytes, int alignment, const char 
 static void check_registers(const gpu_warp *warp, size_t offset, size_t bytes, bool writes) {
   for (const gpu_registers *held = warp->held; held < warp->held + warp->held_count; held++) {
     if (offset >= held->end || offset + bytes <= held->begin) continue;
+    if (held->loading) fault("a register is used before tcgen05_load_wait() covers its load");
     if (held->sums) fault("an accumulator is %s before wgmma_wait() covers it", writes ? "written" : "read");
     if (writes) fault("a wgmma's register operand is written before wgmma_wait() covers it");
   }

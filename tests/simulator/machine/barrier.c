@@ -27,14 +27,20 @@ static void end_phase_if_complete(gpu_block *block, barrier_state *state) {
   wake(block, state);
 }
 
-static void arrive(gpu_block *block, const mbarrier *barrier, int bytes) {
-  barrier_state *state = state_in(block, barrier);
+static void count_arrival(gpu_block *block, barrier_state *state, int bytes) {
   if (!state->pending) fault("a barrier gets more than its %d arrivals in one phase", (int)state->arrivals);
   if (bytes < 0 || bytes > MAX_SHARED_BYTES) fault("a barrier cannot expect %d bytes", bytes);
   state->bytes += bytes;
   state->pending--;
   end_phase_if_complete(block, state);
 }
+
+static void arrive(gpu_block *block, const mbarrier *barrier, int bytes) {
+  count_arrival(block, state_in(block, barrier), bytes);
+}
+
+mbarrier *barrier_in(gpu_block *block, const mbarrier *barrier) { return (mbarrier *)state_in(block, barrier); }
+void barrier_signal(gpu_block *block, mbarrier *barrier) { count_arrival(block, (barrier_state *)barrier, 0); }
 
 void barrier_init(mbarrier *barrier, int arrivals) {
   if (arrivals < 1 || arrivals > MAX_COUNT) fault("a barrier cannot count %d arrivals", arrivals);
@@ -61,17 +67,22 @@ void barrier_describe(const mbarrier *barrier, FILE *out) {
 
 static void finish_write(gpu_transfer copy) {
   for (int i = copy.offset / CHUNK; i < (copy.offset + copy.bytes) / CHUNK; i++) copy.block->chunks[i].loading = false;
-  copy.block->loads--;
+  copy.block->loads--, copy.signalled->loads--;
   barrier_state *state = (barrier_state *)copy.barrier;
   state->bytes -= copy.bytes;
-  end_phase_if_complete(copy.block, state);
+  end_phase_if_complete(copy.signalled, state);
 }
 
 char *async_write_begin(gpu_block *block, int offset, int bytes, mbarrier *barrier, const char *what) {
-  gpu_transfer copy = {finish_write, block, offset, bytes, (mbarrier *)state_in(block, barrier)};
+  return async_write_signalling(block, offset, bytes, block, barrier, what);
+}
+
+char *async_write_signalling(gpu_block *block, int offset, int bytes, gpu_block *signalled, mbarrier *barrier,
+                             const char *what) {
+  gpu_transfer copy = {finish_write, block, offset, bytes, barrier_in(signalled, barrier), signalled};
   shared_write(block, offset, bytes, what);
   for (int i = offset / CHUNK; i < (offset + bytes) / CHUNK; i++) block->chunks[i] = (gpu_chunk){.loading = true};
-  block->loads++;
+  block->loads++, signalled->loads++;
   if (block->cluster->late_loads)
     postpone(copy);
   else

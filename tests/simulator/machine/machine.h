@@ -22,6 +22,7 @@ enum {
 typedef struct gpu_warp gpu_warp;
 typedef struct gpu_block gpu_block;
 typedef struct gpu_cluster gpu_cluster;
+typedef struct gpu_tensor_memory gpu_tensor_memory;
 
 typedef struct {
   fiber fiber;
@@ -37,6 +38,7 @@ typedef struct {
   int cluster_phase, store_groups, product_groups, copy_groups, copy_count;
   const u32 *polled_counter;
   u32 polled_value, polls;
+  u64 tensor_fence; /* the time of its last tcgen05_fence_after() */
 } gpu_thread;
 
 /* `count` rows or columns, from `first` on, of a product's operand in shared memory. Each is two chunks deep. */
@@ -53,11 +55,11 @@ typedef struct {
   int group;
 } gpu_product;
 
-/* Registers that such a wgmma owns, as offsets into each lane's stack. */
+/* Registers that such a wgmma owns, or that tcgen05_load() is `loading`, as offsets into each lane's stack. */
 typedef struct {
   size_t begin, end;
   int group;
-  bool sums;
+  bool sums, loading;
 } gpu_registers;
 
 struct gpu_warp {
@@ -75,7 +77,7 @@ struct gpu_warp {
 
 /* What is under way in one chunk of shared memory. */
 typedef struct {
-  u16 readers; /* wgmmas and TMA stores */
+  u16 readers; /* products and TMA stores */
   bool loading;
   u8 swizzle; /* the width with which TMA put it there, or 0 */
   u16 writer; /* 1 more than the index of the thread whose ordinary store came last, or 0 */
@@ -106,6 +108,7 @@ struct gpu_block {
     int arrived, expected;
   } named[NAMED_BARRIERS];
   int spare_registers, loads, store_count;
+  gpu_tensor_memory *tensor; /* NULL until it is allocated */
   gpu_store stores[MAX_STORES];
   gpu_copy copies[MAX_THREADS][MAX_COPIES];
   gpu_warp warps[MAX_THREADS / WARP];
@@ -153,6 +156,7 @@ typedef struct gpu_transfer {
   gpu_block *block;
   int offset, bytes;
   mbarrier *barrier;
+  gpu_block *signalled; /* whose barrier that is */
 } gpu_transfer;
 void postpone(gpu_transfer transfer);
 
@@ -183,12 +187,25 @@ void global_access(const void *pointer, size_t bytes, int alignment, const char 
  * copy has been counted by `barrier`, which is given as a pointer into the running block. */
 char *async_write_begin(gpu_block *block, int offset, int bytes, mbarrier *barrier, const char *what);
 
+/* The same, but the barrier is that of `signalled`. */
+char *async_write_signalling(gpu_block *block, int offset, int bytes, gpu_block *signalled, mbarrier *barrier,
+                             const char *what);
+
+/* The barrier of `block` that is where `barrier` is in the running block; and an arrival at it, which needs no thread.
+ */
+mbarrier *barrier_in(gpu_block *block, const mbarrier *barrier);
+void barrier_signal(gpu_block *block, mbarrier *barrier);
+
 void barrier_describe(const mbarrier *barrier, FILE *out);
 
 /* ---- cluster.c ---- */
 
 /* It faults unless the running cluster has such a block, still alive. */
 gpu_block *cluster_peer(int rank, const char *what);
+
+/* ---- tensor_memory.c ---- */
+
+void tensor_check_at_exit(const gpu_block *block);
 
 /* ---- report.c ---- */
 

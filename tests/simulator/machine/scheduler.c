@@ -105,6 +105,7 @@ static void end_one_delay(void) {
 static void check_block_at_exit(const gpu_block *block) {
   if (block->loads) fault("the block exits while a copy into its shared memory is in flight");
   if (block->store_count) fault("the block exits while a TMA store still reads its shared memory");
+  tensor_check_at_exit(block);
   for (int i = 0; i < gpu.launch->threads / WARP; i++) {
     if (block->warps[i].product_count) fault("warp %d exits without waiting for a wgmma", i);
     if (block->warps[i].products_issued != block->warps[i - i % 4].products_issued)
@@ -181,6 +182,7 @@ static void end_cluster(gpu_cluster **link) {
   gpu_cluster *cluster = *link;
   *link = cluster->next;
   for (int rank = 0; rank < gpu.launch->cluster; rank++) {
+    free(cluster->blocks[rank]->tensor);
     cluster->blocks[rank]->next_free = run.free_blocks;
     run.free_blocks = cluster->blocks[rank];
   }

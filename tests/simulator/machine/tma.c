@@ -1,6 +1,7 @@
-/* ptx/tma.cuh. */
+/* ptx/tma.cuh, and a pair's loads. */
 #include "ptx/tma.cuh"
 #include "machine/machine.h"
+#include "ptx/tcgen05.cuh"
 
 #include <string.h>
 
@@ -63,26 +64,35 @@ static void round_to_tf32(u32 *words, int count) {
     if ((*word & 0x7F800000) != 0x7F800000) *word = (*word + 0xFFF + (*word >> 13 & 1)) & ~0x1FFFU;
 }
 
-static void load(gpu_block *block, void *to, const tensor_map *encoded, mbarrier *barrier, const int *at, int rank) {
+static void load(gpu_block *block, gpu_block *signalled, void *to, const tensor_map *encoded, mbarrier *barrier,
+                 const int *at, int rank) {
   const map_fields *map = fields_of(encoded);
   int offset = check_copy(map, to, at, rank, "TMA load"), bytes = box_bytes(map);
-  memset(async_write_begin(block, offset, bytes, barrier, "TMA load"), 0, bytes);
+  memset(async_write_signalling(block, offset, bytes, signalled, barrier, "TMA load"), 0, bytes);
   move_box(map, at, block->shared, offset, true);
   if (map->tf32) round_to_tf32((u32 *)(block->shared + offset), bytes / 4);
   for (int i = offset / CHUNK; i < (offset + bytes) / CHUNK; i++) block->chunks[i].swizzle = (u8)map->swizzle_bytes;
 }
 
 void tma_load_3d(void *to, const tensor_map *map, mbarrier *barrier, int x, int y, int z) {
-  load(gpu.thread->block, to, map, barrier, (int[]){x, y, z}, 3);
+  load(gpu.thread->block, gpu.thread->block, to, map, barrier, (int[]){x, y, z}, 3);
 }
 
 void tma_load_4d(void *to, const tensor_map *map, mbarrier *barrier, int x, int y, int z, int w) {
-  load(gpu.thread->block, to, map, barrier, (int[]){x, y, z, w}, 4);
+  load(gpu.thread->block, gpu.thread->block, to, map, barrier, (int[]){x, y, z, w}, 4);
 }
 
 void tma_multicast_3d(void *to, const tensor_map *map, mbarrier *barrier, int x, int y, int z, u16 ranks) {
-  for (int rank = 0; rank < MAX_CLUSTER; rank++)
-    if (ranks >> rank & 1) load(cluster_peer(rank, "a multicast"), to, map, barrier, (int[]){x, y, z}, 3);
+  for (int rank = 0; rank < MAX_CLUSTER; rank++) {
+    gpu_block *peer = ranks >> rank & 1 ? cluster_peer(rank, "a multicast") : NULL;
+    if (peer) load(peer, peer, to, map, barrier, (int[]){x, y, z}, 3);
+  }
+}
+
+void tma_pair_load_3d(void *to, const tensor_map *map, mbarrier *barrier, int x, int y, int z) {
+  gpu_block *block = gpu.thread->block;
+  if (gpu.launch->cluster % 2) fault("a pair needs a cluster of an even size, not %d", gpu.launch->cluster);
+  load(block, cluster_peer(block->rank & ~1, "a pair's load"), to, map, barrier, (int[]){x, y, z}, 3);
 }
 
 void async_proxy_fence(void) { gpu.thread->proxy_fences++; }

@@ -20,7 +20,7 @@ static void hold(const void *registers, size_t bytes, bool sums) {
   gpu_warp *warp = gpu.thread->warp;
   size_t begin = (uintptr_t)registers - (uintptr_t)gpu.thread->stack;
   if (begin >= STACK_BYTES) fault("a wgmma's registers are not a local array");
-  gpu_registers added = {begin, begin + bytes, gpu.thread->product_groups, sums};
+  gpu_registers added = {begin, begin + bytes, gpu.thread->product_groups, sums, false};
   for (gpu_registers *held = warp->held; held < warp->held + warp->held_count; held++) {
     if (held->sums != sums) continue;
     if (held->begin == added.begin && held->end == added.end) {
