@@ -41,8 +41,21 @@ typedef struct kiln_gemm_args {
   /* The names of the leading entries of each array below, between commas, such as "r,s". */
   const char *operand_names, *stored_names, *scalar_names;
   kiln_tensor operands[4]; /* [(B), M, N], float, or what broadcasts to that; the epilogue reads them */
-  kiln_tensor stored[2];   /* outputs: [(B), M, N], float; the epilogue assigns them */
+  kiln_tensor stored[3];   /* outputs: [(B), M, N], float; the epilogue assigns them */
   double scalars[4];       /* 1 */
+
+  /* For the two ragged operations, in which B counts groups. Group g is from offsets[g] up to offsets[g + 1], along M
+   * or K. They take all of the above but block scales, and a bias may be [B, N].
+   *
+   *   KILN_OP_GEMM_RAGGED_M: a is [M, K], b is [B, K, N], and results and operands are [M, N]. Each group of rows has
+   *                          its own b. Rows outside every group are zeros in every result.
+   *   KILN_OP_GEMM_RAGGED_K: a is [M, K], b is [K, N], and results are [B, M, N]: each group has its own sum.
+   *
+   * Only the device reads these two. Each offset counts as at least the one before it, and at most the total. With
+   * indices, a has any size along the ragged dimension, and position i takes its row or column indices[i], or zeros if
+   * it has no such. */
+  kiln_tensor offsets; /* [B + 1], int32 or int64 */
+  kiln_tensor indices; /* optional: [M] or [K], int32 or int64 */
 } kiln_gemm_args;
 
 #endif

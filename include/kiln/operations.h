@@ -34,7 +34,9 @@ typedef enum kiln_op {
   KILN_OP_LINEAR = 42,
   KILN_OP_LINEAR_BACKWARD = 43,
   KILN_OP_MLP = 44,
-  KILN_OP_MLP_BACKWARD = 45
+  KILN_OP_MLP_BACKWARD = 45,
+  KILN_OP_GEMM_RAGGED_M = 46,
+  KILN_OP_GEMM_RAGGED_K = 47
 } kiln_op;
 
 typedef enum kiln_activation {

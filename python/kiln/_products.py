@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Granularity = Literal["tensor", "row", "1x128", "128x128"]
 
 _GATE_OF = {"swiglu": "silu", "geglu": "gelu", "reglu": "relu"}
-_ROOM = {"operand": 4, "stored": 2, "scalar": 4}
+_ROOM = {"operand": 4, "stored": 3, "scalar": 4}
 
 
 def _scale_fields(b: Any, scale_a: Any, scale_b: Any) -> dict[str, Any]:
@@ -46,7 +46,7 @@ def _epilogue_fields(epilogue: str | None, operands: Mapping[str, Any]) -> dict[
             raise ValueError(f"an operand's name must be an identifier, not {name!r}")
         kind = "scalar" if isinstance(value, int | float) else "stored" if name in assigned else "operand"
         if len(names[kind]) == _ROOM[kind]:
-            raise NotImplementedError("an epilogue reads at most 4 arrays and 4 numbers, and stores at most 2 arrays")
+            raise NotImplementedError("an epilogue reads at most 4 arrays and 4 numbers, and stores at most 3 arrays")
         fields[f"{kind}{len(names[kind])}"] = value
         names[kind].append(name)
     return fields | {f"{kind}_names": ",".join(listed) for kind, listed in names.items()}

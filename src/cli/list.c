@@ -39,7 +39,7 @@ static void print_field(const kiln_operation *operation, const kiln_field *field
 static void print_arguments(const kiln_operation *operation) {
   printf("\nSizes, unless given:");
   for (int d = 1; d < operation->dimension_count; d++)
-    if (!operation->dimensions[d].derive)
+    if (!kiln_dimension_follows(&operation->dimensions[d]))
       printf(" %s=%" PRId64, operation->dimensions[d].name, operation->dimensions[d].example);
   printf("\n\nArguments:\n");
   for (int i = 0; i < operation->field_count; i++) print_field(operation, &operation->fields[i]);

@@ -106,13 +106,27 @@ static kiln_status disagree(const binder *b, const kiln_field *field, int dimens
                    kiln_tensor_shape_text(tensor_of(b, other)).text, field->name, shape.text, what);
 }
 
+static bool stands_for_another(const binder *b, const kiln_dimension *dimension) {
+  return dimension->same_as &&
+         !(dimension->unless && kiln_tensor_present(kiln_member(&b->call->args.header, dimension->unless)));
+}
+
 static kiln_status bind_size(binder *b, const kiln_field *field, int dimension, int64_t size) {
+  const kiln_dimension *dimensions = b->call->operation->dimensions, *named = &dimensions[dimension];
+  if (stands_for_another(b, named)) {
+    b->call->size[dimension] = size;
+    dimension = named->same_as, size -= named->plus;
+    if (size < 0 || (named->plus && b->given_by[dimension] && size != b->call->size[dimension]))
+      return KILN_FAIL(KILN_INVALID, "%s is %s; it must be %s, which is %" PRId64, field->name,
+                       kiln_tensor_shape_text(tensor_of(b, field)).text, named->name,
+                       b->call->size[dimension] + named->plus);
+  }
   if (field->type == KILN_FIELD_INPUT && !b->given_by[dimension]) {
     b->given_by[dimension] = field;
     b->call->size[dimension] = size;
   }
   if (size == b->call->size[dimension]) return KILN_OK;
-  return disagree(b, field, dimension, b->call->operation->dimensions[dimension].name);
+  return disagree(b, field, dimension, dimensions[dimension].name);
 }
 
 static kiln_status bind_shape(binder *b, const kiln_field *field) {

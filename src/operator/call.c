@@ -100,7 +100,7 @@ static void add_contract(key_words *key, const kiln_call *call) {
   memcpy(&key->words[key->count++], &call->options.rtol, sizeof(double));
   for (int i = 1; i < operation->dimension_count; i++) {
     const kiln_dimension *dimension = &operation->dimensions[i];
-    if (!dimension->run_time && !dimension->derive)
+    if (!dimension->run_time && !kiln_dimension_follows(dimension))
       add_word(key, varies(call, dimension) ? kiln_bucket_of(call->size[i]) : call->size[i]);
   }
   for (const kiln_field *field = operation->fields; field < operation->fields + operation->field_count; field++) {
@@ -160,7 +160,7 @@ void kiln_call_describe(const kiln_call *call, kiln_text *text) {
   const kiln_operation *operation = call->operation;
   kiln_text_add(text, "%s", operation->name);
   for (int i = 1; i < operation->dimension_count; i++)
-    if (!operation->dimensions[i].derive)
+    if (!kiln_dimension_follows(&operation->dimensions[i]))
       kiln_text_add(text, " %s=%" PRId64, operation->dimensions[i].name, call->size[i]);
   for (const kiln_field *field = operation->fields; field < operation->fields + operation->field_count; field++) {
     if (kiln_field_is_tensor(field) && kiln_dtype_in(tensor_at(call, field->offset)->dtype, ~KILN_INDICES)) {

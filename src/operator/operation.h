@@ -6,7 +6,7 @@
 #include "base/random.h"
 #include "base/tensor.h"
 
-enum { KILN_MAX_FIELDS = 32, KILN_MAX_DIMENSIONS = 24, KILN_MAX_FIELD_RANK = 5, KILN_MAX_ARGS_SIZE = 2816 };
+enum { KILN_MAX_FIELDS = 32, KILN_MAX_DIMENSIONS = 24, KILN_MAX_FIELD_RANK = 5, KILN_MAX_ARGS_SIZE = 3328 };
 
 enum { KILN_MAX_TEXT = 1024 }; /* bytes in all of a call's text fields, their NULs included */
 
@@ -21,9 +21,18 @@ typedef struct {
   size_t
       varies_if; /* a flag, if any, under which all sizes in a bucket are one contract; never specialised on either */
 
+  /* Optional: it is another dimension plus a number, unless the tensor at an offset is present. */
+  int same_as, plus;
+  size_t unless;
+
   /* Optional: its size follows from the arguments that are not tensors, and from the sizes that do not. */
   int64_t (*derive)(const kiln_header *args, const int64_t *size);
 } kiln_dimension;
+
+/* Whether a caller never chooses its size. */
+static inline bool kiln_dimension_follows(const kiln_dimension *dimension) {
+  return dimension->derive || (dimension->same_as && !dimension->unless);
+}
 
 typedef enum {
   KILN_FIELD_INPUT,   /* kiln_tensor */

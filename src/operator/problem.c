@@ -96,7 +96,7 @@ void kiln_problem_of(const kiln_call *call, kiln_problem *problem) {
   kiln_recipe *recipe = &problem->recipe;
   *recipe = (kiln_recipe){.operation = operation};
   for (int d = 1; d < operation->dimension_count; d++)
-    if (!operation->dimensions[d].derive) recipe->size[d] = call->size[d];
+    if (!kiln_dimension_follows(&operation->dimensions[d])) recipe->size[d] = call->size[d];
   for (int i = 0; i < operation->field_count; i++) {
     const kiln_field *field = &operation->fields[i];
     const void *member = kiln_member(&call->args.header, field->offset);

@@ -188,7 +188,7 @@ static kiln_status read_setting(reader *r, char *value) {
   }
   kiln_set_error("no such name; there are: dtype");
   for (int d = 1; d < operation->dimension_count; d++) {
-    if (operation->dimensions[d].derive) continue;
+    if (kiln_dimension_follows(&operation->dimensions[d])) continue;
     if (strcmp(name, operation->dimensions[d].name) == 0) return read_size(r, d, value);
     kiln_set_error("%s %s", kiln_last_error(), operation->dimensions[d].name);
   }
@@ -345,7 +345,7 @@ void kiln_recipe_describe(const kiln_recipe *recipe, kiln_text *text) {
   const kiln_operation *operation = recipe->operation;
   kiln_text_add(text, "%s", operation->name);
   for (int d = 1; d < operation->dimension_count; d++) {
-    if (operation->dimensions[d].derive) continue;
+    if (kiln_dimension_follows(&operation->dimensions[d])) continue;
     int64_t shape[KILN_MAX_FACTORS] = {recipe->size[d]};
     int count = stands_for_many(operation, d) ? split_size(recipe, recipe->size[d], shape) : 1;
     kiln_text_add(text, " %s", operation->dimensions[d].name);
@@ -403,10 +403,13 @@ static void write_scalars(const kiln_recipe *recipe, kiln_header *args) {
 }
 
 static int64_t size_of(const kiln_recipe *recipe, int dimension) {
-  if (!recipe->operation->dimensions[dimension].derive) return recipe->size[dimension];
+  const kiln_dimension *own = &recipe->operation->dimensions[dimension];
+  if (own->same_as && !(own->unless && recipe->fields[field_at(recipe->operation, own->unless)].dtype))
+    return recipe->size[own->same_as] + own->plus;
+  if (!own->derive) return recipe->size[dimension];
   kiln_any_args args;
   write_scalars(recipe, &args.header);
-  return recipe->operation->dimensions[dimension].derive(&args.header, recipe->size);
+  return own->derive(&args.header, recipe->size);
 }
 
 kiln_tensor kiln_recipe_tensor(const kiln_recipe *recipe, int field, int device) {

@@ -4,6 +4,10 @@
 
 #include "ptx/math.cuh"
 
+DEVICE int shuffle_xor_int(int value, int lanes) {
+  return (int)bits_from_float(shuffle_xor(float_from_bits((u32)value), lanes));
+}
+
 /* Over each aligned run of `lanes` lanes, a power of two. The whole warp takes part. */
 DEVICE float lanes_sum(float value, int lanes) {
   UNROLL for (int distance = lanes / 2; distance > 0; distance /= 2) value += shuffle_xor(value, distance);

@@ -1,24 +1,8 @@
-#include "ops/gemm/gemm.h"
-
 #include "base/integer.h"
-#include "ops/activation.h"
-#include "ops/gemm/params.cuh"
 #include "ops/gemm/program.h"
+#include "ops/gemm/table.h"
 
-#define INPUT(member) KILN_FIELD(kiln_gemm_args, member, KILN_FIELD_INPUT)
-#define OUTPUT(member) KILN_FIELD(kiln_gemm_args, member, KILN_FIELD_OUTPUT)
-#define AT(member) offsetof(kiln_gemm_args, member)
-
-enum { B = GEMM_B, M, N, K, K_BLOCKS, N_BLOCKS };
-
-#define OPERANDS (KILN_FLOATS | KILN_FP8S)
-#define SCALES .optional = true, .dtypes = KILN_DTYPE_BIT(KILN_FLOAT32), .fill = KILN_FILL_POSITIVE
-#define TEXT(member) KILN_FIELD(kiln_gemm_args, member, KILN_FIELD_TEXT)
-#define ENTRY(label, array, i, field_type) .name = label #i, .offset = AT(array[i]), .type = (field_type)
-#define AS_RESULT .optional = true, .first = KILN_FIRST_OPTIONAL, .shape = {B, M, N}, .dtypes = KILN_FLOATS
-#define OPERAND(i) ENTRY("operand", operands, i, KILN_FIELD_INPUT), AS_RESULT, .broadcasts = true
-#define STORED(i) ENTRY("stored", stored, i, KILN_FIELD_OUTPUT), AS_RESULT, .like = AT(out)
-#define SCALAR(i) ENTRY("scalar", scalars, i, KILN_FIELD_REAL), .initial = 1
+enum { K_BLOCKS = K + 1, N_BLOCKS };
 
 static int64_t k_blocks(const kiln_header *args, const int64_t *size) {
   (void)args;
@@ -40,38 +24,18 @@ static const kiln_dimension dimensions[] = {
 };
 
 static const kiln_field fields[] = {
-    {INPUT(a), .first = KILN_FIRST_OPTIONAL, .shape = {B, M, K}, .dtypes = OPERANDS},
-    {INPUT(b), .first = KILN_FIRST_OPTIONAL, .shape = {B, K, N}, .dtypes = OPERANDS, .like = AT(a),
-     .fill = KILN_FILL_WEIGHT, .fill_by = K},
-    {INPUT(bias), .optional = true, .shape = {N}, .dtypes = KILN_FLOATS},
-    {INPUT(c), .optional = true, .first = KILN_FIRST_OPTIONAL, .shape = {B, M, N}, .dtypes = KILN_FLOATS},
-    {INPUT(b_up), .optional = true, .first = KILN_FIRST_OPTIONAL, .shape = {B, K, N}, .like = AT(b),
-     .fill = KILN_FILL_WEIGHT, .fill_by = K},
-    {INPUT(bias_up), .optional = true, .shape = {N}, .dtypes = KILN_FLOATS},
-    {INPUT(scale_a), .first = KILN_FIRST_OPTIONAL, .shape = {B, M}, SCALES, .broadcasts = true},
-    {INPUT(scale_b), .first = KILN_FIRST_OPTIONAL, .shape = {B, N}, SCALES, .broadcasts = true},
+    {INPUT(a), BATCHED(B, M, K), .dtypes = OPERANDS},
+    {INPUT(b), BATCHED(B, K, N), .dtypes = OPERANDS, .like = AT(a), WEIGHTS},
+    {INPUT(bias), .shape = {N}, FLOATS},
+    {INPUT(c), BATCHED(B, M, N), FLOATS},
+    {INPUT(b_up), .optional = true, BATCHED(B, K, N), .like = AT(b), WEIGHTS},
+    {INPUT(bias_up), .shape = {N}, FLOATS},
+    {INPUT(scale_a), BATCHED(B, M), SCALES, .broadcasts = true},
+    {INPUT(scale_b), BATCHED(B, N), SCALES, .broadcasts = true},
     {INPUT(block_scale_a), .shape = {M, K_BLOCKS}, SCALES},
     {INPUT(block_scale_b), .shape = {K_BLOCKS, N_BLOCKS}, SCALES},
-    {OPERAND(0)},
-    {OPERAND(1)},
-    {OPERAND(2)},
-    {OPERAND(3)},
-    {OUTPUT(out), .first = KILN_FIRST_OPTIONAL, .shape = {B, M, N}, .dtypes = KILN_FLOATS, .like = AT(a),
-     .may_be = {AT(c)}},
-    {STORED(0)},
-    {STORED(1)},
-    {KILN_FIELD(kiln_gemm_args, alpha, KILN_FIELD_REAL), .initial = 1},
-    {KILN_FIELD(kiln_gemm_args, beta, KILN_FIELD_REAL), .initial = 1},
-    {KILN_FIELD(kiln_gemm_args, activation, KILN_FIELD_CHOICE), .choices = kiln_activation_and_gate_names},
+    EPILOGUE_FIELDS(B),
     {KILN_FIELD(kiln_gemm_args, k_varies, KILN_FIELD_FLAG)},
-    {TEXT(epilogue)},
-    {TEXT(operand_names)},
-    {TEXT(stored_names)},
-    {TEXT(scalar_names)},
-    {SCALAR(0)},
-    {SCALAR(1)},
-    {SCALAR(2)},
-    {SCALAR(3)},
 };
 
 static const char *const variants[] = {
@@ -111,8 +75,10 @@ static kiln_status check_epilogue(const kiln_gemm_args *args) {
   return KILN_FAIL(KILN_INVALID, "the activation is %s; b_up goes with a gated one, and only with that", activation);
 }
 
-static kiln_status check(kiln_call *call) {
+kiln_status kiln_gemm_check(kiln_call *call) {
   kiln_gemm_args *args = (kiln_gemm_args *)&call->args;
+  if (!kiln_gemm_ragged(call) && (kiln_tensor_present(&args->offsets) || kiln_tensor_present(&args->indices)))
+    return KILN_FAIL(KILN_INVALID, "offsets and indices are for gemm_ragged_m and gemm_ragged_k");
   if (args->a.dtype != args->b.dtype &&
       !(kiln_dtype_in(args->a.dtype, KILN_FP8S) && kiln_dtype_in(args->b.dtype, KILN_FP8S)))
     return KILN_FAIL(KILN_INVALID, "a is %s but b is %s; their dtypes must agree", kiln_dtype_name(args->a.dtype),
@@ -126,10 +92,11 @@ static kiln_status check(kiln_call *call) {
   return check_epilogue(args);
 }
 
-static double flops(const kiln_call *call) {
+double kiln_gemm_flops(const kiln_call *call) {
   const kiln_gemm_args *args = kiln_call_args(call);
-  return (kiln_tensor_present(&args->b_up) ? 4.0 : 2.0) * (double)call->size[B] * (double)call->size[M] *
-         (double)call->size[N] * (double)call->size[K];
+  double batches = kiln_gemm_ragged(call) ? 1 : (double)call->size[GEMM_B];
+  return (kiln_tensor_present(&args->b_up) ? 4.0 : 2.0) * batches * (double)call->size[M] * (double)call->size[N] *
+         (double)call->size[K];
 }
 
 const kiln_operation kiln_gemm_operation = {
@@ -142,7 +109,7 @@ const kiln_operation kiln_gemm_operation = {
     .fields = fields,
     .field_count = KILN_COUNT(fields),
     .variants = variants,
-    .check = check,
+    .check = kiln_gemm_check,
     .products = 1,
-    .flops = flops,
+    .flops = kiln_gemm_flops,
 };

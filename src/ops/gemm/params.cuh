@@ -6,6 +6,44 @@
 
 enum { GEMM_SCALE_BLOCK = 128 };
 
+/* ---- The order of tiles; see tiles.cuh ---- */
+
+enum { GEMM_DENSE, GEMM_RAGGED_M, GEMM_RAGGED_K };
+enum { GEMM_MAX_TILES = (1 << 30) - 1 };
+
+typedef struct {
+  const void *data;
+  i64 step;
+} gemm_integers;
+
+/* A tile of a ragged call: its group, where that begins and ends, and its number within the group. */
+typedef struct {
+  ALIGNAS(16) int group;
+  int begin, end, index;
+} gemm_listed;
+
+typedef struct {
+  int m, n, k, steps;          /* steps along the whole of K */
+  int tiles_m, tiles_n, tiles; /* of a cluster, not a block; `tiles` covers every batch */
+  int band;                    /* rows of tiles that are finished together */
+  gemm_listed *list; /* for a ragged call. Under a ragged M, `tiles` is a bound, and list[tiles].index the count. */
+} gemm_order;
+
+typedef struct {
+  gemm_matrix matrix;
+  int size;    /* of an element; 0 for no result */
+  int vectors; /* its rows are whole, aligned runs of 16 bytes */
+} gemm_result;
+
+typedef struct {
+  gemm_order order;
+  gemm_integers offsets;
+  int offset_dtype, groups, total, tile_rows, clusters;
+  gemm_result results[GEMM_MAX_STORES];
+} gemm_list_params;
+
+/* ---- Kernels without tensor cores ---- */
+
 enum { GEMM_GENERAL_TILE = 64, GEMM_GENERAL_DEPTH = 16 };
 
 typedef struct {
@@ -13,7 +51,14 @@ typedef struct {
   gemm_matrix block_scale_a, block_scale_b;
   gemm_epilogue epilogue;
   i64 batches, m, n, k;
+
+  /* For a ragged call. */
+  gemm_order order;
+  gemm_integers indices;
+  i64 sources; /* a's size along the ragged dimension */
 } gemm_general_params;
+
+/* ---- Kernels with tensor cores ---- */
 
 enum {
   GEMM_WIDTH = 128,  /* bytes of K in a stage, which is the widest swizzle */

@@ -42,7 +42,8 @@ void kiln_program_store(kiln_program *program, int value, const kiln_tensor *ten
 /* `value` combined with a vector, if there is one: [B, M] for the rows, and [B, N] or [N] for the columns. */
 static int with_vector(kiln_program *program, int operation, int value, const kiln_tensor *vector, bool for_rows) {
   if (!kiln_tensor_present(vector)) return value;
-  gemm_matrix matrix = {.data = vector->data, .batch = vector->rank == 2 ? vector->strides[0] : 0};
+  gemm_matrix matrix = {.data = vector->data,
+                        .batch = vector->rank == 2 && vector->shape[0] > 1 ? vector->strides[0] : 0};
   *(for_rows ? &matrix.row : &matrix.column) = kiln_tensor_step(vector);
   return kiln_program_step(program, operation, value, kiln_program_load(program, matrix, vector->dtype));
 }

@@ -40,7 +40,7 @@ enum {
   STORE_BOXES     /* TMA can store it */
 };
 
-enum { GEMM_MAX_LOADS = 10, GEMM_MAX_STORES = 3, GEMM_MAX_SCALARS = 24 };
+enum { GEMM_MAX_LOADS = 10, GEMM_MAX_STORES = 4, GEMM_MAX_SCALARS = 24 };
 
 typedef struct {
   void *data;

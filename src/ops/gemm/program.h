@@ -14,9 +14,10 @@ typedef struct {
   double scalars[GEMM_MAX_SCALARS];
 } kiln_program;
 
-/* The strides of a [B, M, N] tensor. */
+/* The strides of a [B, M, N] tensor. A single matrix serves every batch or group. */
 static inline gemm_matrix kiln_gemm_matrix(const kiln_tensor *tensor) {
-  return (gemm_matrix){tensor->data, tensor->strides[0], tensor->strides[1], tensor->strides[2]};
+  return (gemm_matrix){tensor->data, tensor->shape[0] > 1 ? tensor->strides[0] : 0, tensor->strides[1],
+                       tensor->strides[2]};
 }
 
 /* Block scales as a matrix whose columns go along K. `own_axis` is the tensor's other one. */
