@@ -27,6 +27,11 @@ DEVICE void copy_commit(void) { asm volatile("cp.async.commit_group;" ::: "memor
 /* Waits for all but this thread's latest `pending` groups, a constant. Other threads also need a barrier. */
 #define copy_wait(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
 
+/* In place of that wait: this thread arrives at an mbarrier once all its copies so far have landed. */
+DEVICE void copy_arrive(u64 *barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(barrier)) : "memory");
+}
+
 /* Loads 2 or 4 words, aligned to as many. The compiler is free to start it ahead of earlier stores. */
 DEVICE void load_constant_words(u32 *words, const void *from, int count) {
   if (count == 4)

@@ -14,12 +14,14 @@ typedef struct {
   u32 stage, parity;
 } ring_position;
 
-DEVICE void ring_init(stage_barriers *ring, int stages, int readers) {
+DEVICE void ring_init_for(stage_barriers *ring, int stages, int writers, int readers) {
   for (int stage = 0; stage < stages; stage++) {
-    barrier_init(&ring[stage].full, 1);
+    barrier_init(&ring[stage].full, writers);
     barrier_init(&ring[stage].empty, readers);
   }
 }
+
+DEVICE void ring_init(stage_barriers *ring, int stages, int readers) { ring_init_for(ring, stages, 1, readers); }
 
 DEVICE void ring_advance(ring_position *at, u32 stages) {
   if (++at->stage == stages) at->stage = 0, at->parity ^= 1;
@@ -30,9 +32,13 @@ DEVICE void ring_skip(ring_position *at, u32 stages, u32 steps) {
   at->stage = (at->stage + steps) % stages;
 }
 
+DEVICE void ring_wait_free(stage_barriers *ring, ring_position at) {
+  barrier_wait(&ring[at.stage].empty, at.parity ^ 1);
+}
+
 /* The producer waits for a stage to be free, and gets the barrier that its `bytes` of loads must signal. */
 DEVICE mbarrier *ring_acquire(stage_barriers *ring, ring_position at, int bytes) {
-  barrier_wait(&ring[at.stage].empty, at.parity ^ 1);
+  ring_wait_free(ring, at);
   barrier_expect(&ring[at.stage].full, bytes);
   return &ring[at.stage].full;
 }

@@ -11,8 +11,10 @@ enum { GEMM_B = 1, GEMM_M, GEMM_N, GEMM_K };
 extern const kiln_operation kiln_gemm_operation, kiln_gemm_ragged_m_operation, kiln_gemm_ragged_k_operation;
 extern const kiln_family kiln_gemm_cpu, kiln_gemm_general, kiln_gemm_fp32, kiln_gemm_sm90, kiln_gemm_repack;
 
-extern const kiln_family kiln_gemm_ragged_m_cpu, kiln_gemm_ragged_m_general;
-extern const kiln_family kiln_gemm_ragged_k_cpu, kiln_gemm_ragged_k_general;
+extern const kiln_family kiln_gemm_ragged_m_cpu, kiln_gemm_ragged_m_general, kiln_gemm_ragged_m_sm90,
+    kiln_gemm_ragged_m_repack;
+extern const kiln_family kiln_gemm_ragged_k_cpu, kiln_gemm_ragged_k_general, kiln_gemm_ragged_k_sm90,
+    kiln_gemm_ragged_k_repack;
 
 /* Defines the family kiln_OPERATION_SUFFIX; and one for each of the three operations. */
 #define KILN_GEMM_FAMILY(owner, suffix, ...)    \
@@ -29,7 +31,12 @@ static inline int kiln_gemm_ragged(const kiln_call *call) {
   return id == KILN_OP_GEMM_RAGGED_M ? GEMM_RAGGED_M : id == KILN_OP_GEMM_RAGGED_K ? GEMM_RAGGED_K : GEMM_DENSE;
 }
 
-/* Whether the Hopper family can read an operand, given with K last, where it lies. */
-bool kiln_gemm_sm90_reads(const kiln_call *call, const kiln_tensor *operand);
+/* The dimension along which the tensor cores can read a or b where it lies, given with K last: 2, 1, or 0 for none. */
+int kiln_gemm_readable_axis(const kiln_call *call, const kiln_tensor *operand, bool is_a);
+
+/* The one that it must be, if any: groups start anywhere, so no operand is read along their dimension. */
+static inline int kiln_gemm_required_axis(const kiln_call *call, bool is_a) {
+  return kiln_gemm_ragged(call) == GEMM_RAGGED_K ? 1 : kiln_gemm_ragged(call) == GEMM_RAGGED_M && is_a ? 2 : 0;
+}
 
 #endif

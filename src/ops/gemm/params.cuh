@@ -81,15 +81,24 @@ typedef struct {
   tensor_map whole, last;
 } gemm_operand;
 
+/* The operand that is gathered: the caller's a, as rows that are dense along K under a ragged M, and else along M. */
+enum { GEMM_GATHER_A = 1, GEMM_GATHER_B };
+
+typedef struct {
+  const void *data;
+  i64 pitch; /* in bytes */
+  int rows, columns;
+  gemm_integers indices;
+} gemm_gather;
+
 typedef struct {
   gemm_operand a, b[2];
   tensor_map stores[GEMM_MAX_STORES];
   gemm_epilogue epilogue;
   gemm_matrix block_scale_a, block_scale_b;
-  int m, n, steps;             /* steps along K */
-  int tiles_m, tiles_n, tiles; /* of a cluster, not a block; `tiles` covers every batch */
-  int band;                    /* rows of tiles that are finished together */
+  gemm_order order;
   int a_batch_step, b_batch_step[2];
-} gemm_sm90_params;
+  gemm_gather gather;
+} gemm_params;
 
 #endif

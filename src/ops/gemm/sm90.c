@@ -28,6 +28,21 @@ static const gemm_knobs configs[] = {
     /* Swapping also lets TMA store a result that is dense along M. */
     {128, 64, 2, TOGETHER, 1, 1, 1, 1}, {128, 256, 2, TOGETHER, 1, 1, 1, 1},
 };
+/* A ragged call has two consumers, so that the producer has a warpgroup to gather with. */
+static const gemm_knobs ragged_m_configs[] = {
+    {128, 256, 2, TOGETHER, 1, 1, 1, 0},  {128, 256, 2, TOGETHER, 2, 1, 1, 0},  {128, 256, 2, TOGETHER, 1, 2, 1, 0},
+    {128, 192, 2, TOGETHER, 1, 1, 1, 0},  {128, 128, 2, TOGETHER, 1, 1, 1, 0},  {128, 192, 2, PING_PONG, 1, 1, 1, 0},
+    {128, 192, 2, PING_PONG, 1, 2, 1, 0}, {128, 128, 2, PING_PONG, 1, 1, 1, 0}, {128, 128, 2, PING_PONG, 1, 2, 1, 0},
+    {64, 256, 2, PING_PONG, 1, 1, 1, 0},  {64, 128, 2, PING_PONG, 1, 1, 1, 0},
+};
+
+static const gemm_knobs ragged_k_configs[] = {
+    {128, 256, 2, TOGETHER, 1, 1, 1, 0},  {128, 256, 2, TOGETHER, 2, 1, 1, 0},  {128, 256, 2, TOGETHER, 1, 2, 1, 0},
+    {128, 192, 2, PING_PONG, 1, 1, 1, 0}, {128, 192, 2, PING_PONG, 2, 1, 1, 0}, {128, 192, 2, PING_PONG, 1, 2, 1, 0},
+    {128, 128, 2, PING_PONG, 1, 1, 1, 0}, {128, 128, 2, PING_PONG, 2, 1, 1, 0},
+    {128, 256, 2, TOGETHER, 1, 1, 1, 1},  {256, 128, 2, TOGETHER, 1, 1, 1, 1},  {128, 192, 2, PING_PONG, 1, 1, 1, 1},
+    {128, 128, 2, PING_PONG, 1, 1, 1, 1}, {128, 128, 2, PING_PONG, 1, 2, 1, 1},
+};
 /* clang-format on */
 
 static int64_t tile(const void *config, int dimension) {
@@ -36,9 +51,11 @@ static int64_t tile(const void *config, int dimension) {
   return dimension == GEMM_K ? GEMM_WIDTH / 2 * k->split_k : 0;
 }
 
-static kiln_status map_operand(kiln_job *job, gemm_operand *maps, const kiln_tensor *operand, bool transposed, int rows,
-                               int blocks) {
+static kiln_status map_operand(kiln_job *job, int ragged, gemm_operand *maps, const kiln_tensor *operand,
+                               bool transposed, int rows, int blocks) {
   kiln_tensor stored = kiln_gemm_as_stored(operand, transposed);
+  if (ragged == GEMM_RAGGED_K)
+    stored.shape[0] = stored.shape[1], stored.strides[0] = stored.strides[1]; /* any origin */
   int depth = GEMM_WIDTH / kiln_dtype_size(operand->dtype);
   kiln_box box = {.rows = (transposed ? depth : rows) / blocks,
                   .columns = transposed ? GEMM_SLAB : depth,
@@ -65,31 +82,22 @@ static kiln_status map_stores(kiln_job *job, const kiln_program *program, bool s
   return KILN_OK;
 }
 
-/* The tiles in flight make about a square, which is the shape that needs the fewest rows and columns in L2. */
-static int band_of(const gemm_plan *plan, const gemm_knobs *k) {
-  return (int)kiln_min(plan->tiles_m, 2048 / (k->tile_m * k->cluster_m));
-}
-
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
   const gemm_knobs *k = config;
   const kiln_gemm_args *args = kiln_call_args(call);
   gemm_plan plan;
   kiln_gemm_sm90_plan(&plan, call, k);
   int columns = k->tile_n / plan.products;
-  gemm_sm90_params params = {.block_scale_a = kiln_gemm_block_scales(&args->block_scale_a, 0),
-                             .block_scale_b = kiln_gemm_block_scales(&args->block_scale_b, 1),
-                             .m = (int)plan.m,
-                             .n = (int)plan.n,
-                             .steps = (int)plan.steps,
-                             .tiles_m = (int)plan.tiles_m,
-                             .tiles_n = (int)plan.tiles_n,
-                             .tiles = (int)plan.tiles,
-                             .band = band_of(&plan, k),
-                             .a_batch_step = kiln_tensor_map_step(&plan.a, 0)};
-  KILN_TRY(map_operand(job, &params.a, &plan.a, plan.a_transposed, k->tile_m, k->cluster_n));
-  for (int i = 0; i < plan.products; i++) {
+  gemm_params params = {.block_scale_a = kiln_gemm_block_scales(&args->block_scale_a, 0),
+                        .block_scale_b = kiln_gemm_block_scales(&args->block_scale_b, 1),
+                        .a_batch_step = kiln_tensor_map_step(&plan.a, 0),
+                        .gather = kiln_gemm_gather(call)};
+  KILN_TRY(kiln_gemm_order_tiles(job, call, plan.tiling, plan.clusters, &params.order));
+  if (plan.gather != GEMM_GATHER_A)
+    KILN_TRY(map_operand(job, plan.ragged, &params.a, &plan.a, plan.a_transposed, k->tile_m, k->cluster_n));
+  for (int i = 0; i < plan.products && plan.gather != GEMM_GATHER_B; i++) {
     params.b_batch_step[i] = kiln_tensor_map_step(&plan.b[i], 0);
-    KILN_TRY(map_operand(job, &params.b[i], &plan.b[i], plan.b_transposed, columns, k->cluster_m));
+    KILN_TRY(map_operand(job, plan.ragged, &params.b[i], &plan.b[i], plan.b_transposed, columns, k->cluster_m));
   }
 
   kiln_program program;
@@ -117,6 +125,9 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
                                          {"A_TRANSPOSED", plan.a_transposed},
                                          {"B_TRANSPOSED", plan.b_transposed},
                                          {"PRODUCTS", plan.products},
+                                         {"RAGGED", plan.ragged},
+                                         {"GATHER", plan.gather},
+                                         {"INDEX_DTYPE", args->indices.dtype},
                                          {"FP8_STEPS", plan.fp8_steps},
                                          {"BLOCK_SCALE_A", kiln_tensor_present(&args->block_scale_a)},
                                          {"BLOCK_SCALE_B", kiln_tensor_present(&args->block_scale_b)},
@@ -130,18 +141,13 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
   return kiln_job_launch(job, &kernel, plan.clusters * plan.cluster, &params);
 }
 
-const kiln_family kiln_gemm_sm90 = {
-    .name = "gemm_sm90",
-    .operation = &kiln_gemm_operation,
-    .tier = KILN_TIER_TUNED,
-    .instruction = "wgmma",
-    .min_arch = 90,
-    .max_arch = 90,
-    .knobs = {"tile_m", "tile_n", "consumers", "schedule", "cluster_m", "cluster_n", "split_k", "swap"},
-    .configs = configs,
-    .config_count = KILN_COUNT(configs),
-    .declines = kiln_gemm_sm90_declines,
-    .estimate = kiln_gemm_sm90_estimate,
-    .tile = tile,
-    .run = run,
-};
+#define SM90_FAMILY(owner, list)                                                                           \
+  KILN_GEMM_FAMILY(                                                                                        \
+      owner, sm90, .tier = KILN_TIER_TUNED, .instruction = "wgmma", .min_arch = 90, .max_arch = 90,        \
+      .knobs = {"tile_m", "tile_n", "consumers", "schedule", "cluster_m", "cluster_n", "split_k", "swap"}, \
+      .configs = (list), .config_count = KILN_COUNT(list), .declines = kiln_gemm_sm90_declines,            \
+      .estimate = kiln_gemm_sm90_estimate, .tile = tile, .run = run)
+
+SM90_FAMILY(gemm, configs);
+SM90_FAMILY(gemm_ragged_m, ragged_m_configs);
+SM90_FAMILY(gemm_ragged_k, ragged_k_configs);

@@ -7,78 +7,21 @@
  * sums through each other's shared memory.
  *
  * A transposed operand is dense along M or N, not K. TMA clips every edge, so any size works.
+ * In a ragged call the tiles come from a list, and the producer's warpgroup may gather one operand by index.
  * The order of each sum depends only on K and SPLIT_K, so results repeat exactly. */
-#include "ops/gemm/sm90_finish.cuh"
+#include "ops/gemm/sm90_loads.cuh"
+
+#include "ops/gemm/finish.cuh"
 #include "ptx/bulk.cuh"
+#include "ptx/wgmma.cuh"
 
-/* ---- The producer ---- */
-
-/* One operand's part in a tile. When `blocks` share it, each loads a part of every box for all. */
-typedef struct {
-  bool transposed;
-  int rows, blocks;
-  const tensor_map *map;
-  int batch, row, bytes;
-} source;
-
-/* Rows past the edge of a short box keep what the stage held before, and feed only sums that are never stored. */
-DEVICE source source_of(const gemm_operand *operand, bool transposed, int rows, int blocks, int batch, int row,
-                        int end) {
-  source from = {transposed,
-                 rows,
-                 blocks,
-                 &operand->whole,
-                 batch,
-                 row,
-                 (transposed ? (rows + SLAB - 1) / SLAB * SLAB : rows) * WIDTH};
-  if (!transposed && blocks == 1 && end - row < rows) {
-    if (row < end) from.map = &operand->last;
-    from.bytes = max_int(end - row, 0) * WIDTH;
-  }
-  return from;
-}
-
-DEVICE void load_operand(u8 *tile, source from, int k, mbarrier *full) {
-  int part = (from.transposed ? TILE_K : from.rows) / from.blocks * rank_among(from.blocks);
-  UNROLL for (int box = 0; box < (from.transposed ? (from.rows + SLAB - 1) / SLAB : 1); box++) {
-    u8 *to = tile + box * SLAB_BYTES + part * WIDTH;
-    int x = from.transposed ? from.row + box * SLAB : k, y = (from.transposed ? k : from.row) + part;
-    if (from.blocks > 1)
-      tma_multicast_3d(to, from.map, full, x, y, from.batch, (u16)((1 << from.blocks) - 1));
-    else if (SHARERS == 1 || from.bytes > 0)
-      tma_load_3d(to, from.map, full, x, y, from.batch);
-  }
-}
-
-DEVICE source source_a(const gemm_sm90_params *p, place at) {
-  return source_of(&p->a, A_TRANSPOSED, TILE_M, CLUSTER_N, at.batch * p->a_batch_step, at.row, p->m);
-}
-
-DEVICE source source_b(const gemm_sm90_params *p, place at, int i) {
-  return source_of(&p->b[i], B_TRANSPOSED, COLUMNS, CLUSTER_M, at.batch * p->b_batch_step[i], at.column, p->n);
-}
-
-DEVICE void prefetch_operand_maps(const gemm_sm90_params *p) {
-  place at = locate(p, first_tile());
-  tma_prefetch_map(source_a(p, at).map);
-  UNROLL for (int i = 0; i < PRODUCTS; i++) tma_prefetch_map(source_b(p, at, i).map);
-}
-
-DEVICE void load_tile(const gemm_sm90_params *p, storage *shared, ring_position *next, place at) {
-  source a = source_a(p, at), b[2] = {source_b(p, at, 0), source_b(p, at, PRODUCTS - 1)};
-  ROLLED for (int step = step_boundary(p, 0); step < step_boundary(p, 1); step++, ring_advance(next, STAGES)) {
-    mbarrier *full = ring_acquire(shared->ring, *next, a.bytes + PRODUCTS * b[0].bytes);
-    load_operand(shared->stages.a[next->stage], a, step * TILE_K, full);
-    UNROLL for (int i = 0; i < PRODUCTS; i++)
-        load_operand(shared->stages.b[next->stage] + i * COLUMNS * WIDTH, b[i], step * TILE_K, full);
-  }
-}
-
-/* The other threads of the producer's warps only keep the appointments of a split tile; see gather_partials(). */
-DEVICE void produce(const gemm_sm90_params *p, storage *shared, bool producer) {
+/* The other threads of the producer's warps gather, or only keep the appointments of a split tile; see
+ * gather_partials(). */
+DEVICE void produce(const gemm_params *p, storage *shared, bool producer) {
   ring_position next = {0, 0};
-  for (int tile = first_tile(); tile < p->tiles && (producer || SPLIT_K > 1); tile += tile_stride()) {
-    if (producer) load_tile(p, shared, &next, locate(p, tile));
+  if (!producer && !GATHER && SPLIT_K == 1) return;
+  for (tile_walk walk = start_walk(&p->order, first_tile()); walk.tile < walk.count; walk.tile += tile_stride()) {
+    if (producer || GATHER) load_tile(p, shared, &next, take_tile(&p->order, &walk, tile_stride()), producer);
     if (SPLIT_K > 1) {
       if (producer) barrier_expect(&shared->partials_arrived, sizeof shared->partials[0] / SPLIT_K * (SPLIT_K - 1));
       warp_sync();
@@ -107,15 +50,16 @@ DEVICE void start_slab(storage *shared, u32 stage, int slab, float *sums, bool k
   }
 }
 
-/* Sums some steps in the tensor cores, with one always in flight. Once all are issued, it may pass the turn on. */
-DEVICE void multiply(storage *shared, ring_position *next, int steps, int first_slab, int next_consumer,
+/* Sums some steps of the first `slabs` in the tensor cores, with one always in flight. Once all are issued, it may pass
+ * the turn on. */
+DEVICE void multiply(storage *shared, ring_position *next, int steps, int first_slab, int slabs, int next_consumer,
                      float sums[SLABS][SUMS]) {
   int step = 0;
   u32 in_flight = 0;
   ROLLED do { /* a loop that might not run would make the compiler copy the sums, and so wait for them */
     ring_wait(shared->ring, *next);
     wgmma_fence();
-    UNROLL for (int slab = 0; slab < SLABS; slab++)
+    UNROLL for (int slab = 0; slab < slabs; slab++)
         start_slab(shared, next->stage, first_slab + slab, sums[slab], step > 0);
     wgmma_commit();
     wgmma_wait(1);
@@ -128,7 +72,8 @@ DEVICE void multiply(storage *shared, ring_position *next, int steps, int first_
 
   if (next_consumer >= 0) named_arrive(TURN_BARRIER + next_consumer, 2 * WARPGROUP);
   wgmma_wait(0);
-  UNROLL for (int slab = 0; slab < SLABS; slab++) wgmma_pin(sums[slab], SUMS);
+  UNROLL for (int slab = 0; slab < slabs; slab++) wgmma_pin(sums[slab], SUMS);
+  UNROLL for (int i = slabs * SUMS; i < SLABS * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
   ring_release(shared->ring, in_flight, SHARERS);
 }
 
@@ -137,37 +82,38 @@ typedef struct {
   float rows[SLABS][2], columns;
 } block_scales;
 
-DEVICE block_scales load_block_scales(const gemm_sm90_params *p, place at, int step) {
+DEVICE block_scales load_block_scales(const gemm_params *p, place at, int step) {
   const gemm_matrix *a = &p->block_scale_a, *b = &p->block_scale_b;
   block_scales scales;
   UNROLL for (int i = 0; i < 2 * SLABS; i++) {
-    int row = min_int(at.row + i / 2 * SLAB + i % 2 * 8 + lane_row(), p->m - 1);
+    int row = min_int(at.row + i / 2 * SLAB + i % 2 * 8 + lane_row(), p->order.m - 1);
     scales.rows[i / 2][i % 2] = BLOCK_SCALE_A ? load_float(a->data, F32, matrix_offset(a, 0, row, step)) : 1;
   }
-  int block = min_int(at.column, p->n - 1) / GEMM_SCALE_BLOCK;
+  int block = min_int(at.column, p->order.n - 1) / GEMM_SCALE_BLOCK;
   scales.columns = BLOCK_SCALE_B ? load_float(b->data, F32, matrix_offset(b, 0, block, step)) : 1;
   return scales;
 }
 
 /* The tensor cores keep only about 14 bits of an fp8 sum, so it is added to the total by ordinary arithmetic, after
  * every FP8_STEPS steps. */
-DEVICE void multiply_fp8_in_runs(const gemm_sm90_params *p, storage *shared, ring_position *next, int first_slab,
+DEVICE void multiply_fp8_in_runs(const gemm_params *p, storage *shared, ring_position *next, int first_slab, place at,
                                  float sums[SLABS][SUMS]) {
-  ROLLED for (int left = own_steps(p); left > 0; left -= FP8_STEPS) {
+  ROLLED for (int left = own_steps(&p->order, at); left > 0; left -= FP8_STEPS) {
     float part[SLABS][SUMS];
-    multiply(shared, next, min_int(left, FP8_STEPS), first_slab, -1, part);
+    multiply(shared, next, min_int(left, FP8_STEPS), first_slab, SLABS, -1, part);
     UNROLL for (int i = 0; i < SLABS * SUMS; i++) sums[i / SUMS][i % SUMS] += part[i / SUMS][i % SUMS];
   }
 }
 
 /* The same after every step and slab, which takes fewer registers and allows block scales. */
-DEVICE void multiply_fp8(const gemm_sm90_params *p, storage *shared, ring_position *next, int first_slab, place at,
+DEVICE void multiply_fp8(const gemm_params *p, storage *shared, ring_position *next, int first_slab, place at,
                          float sums[SLABS][SUMS]) {
-  block_scales coming = load_block_scales(p, at, step_boundary(p, 0));
-  ROLLED for (int step = step_boundary(p, 0); step < step_boundary(p, 1); step++, ring_advance(next, STAGES)) {
+  int first = step_boundary(&p->order, at, 0), end = step_boundary(&p->order, at, 1);
+  block_scales coming = load_block_scales(p, at, first);
+  ROLLED for (int step = first; step < end; step++, ring_advance(next, STAGES)) {
     float scales[SLABS][2];
     UNROLL for (int i = 0; i < 2 * SLABS; i++) scales[i / 2][i % 2] = coming.rows[i / 2][i % 2] * coming.columns;
-    coming = load_block_scales(p, at, min_int(step + 1, p->steps - 1));
+    coming = load_block_scales(p, at, min_int(step + 1, p->order.steps - 1));
     ring_wait(shared->ring, *next);
     UNROLL for (int slab = 0; slab < SLABS; slab++) {
       float part[SUMS];
@@ -214,33 +160,40 @@ DEVICE bool gather_partials(storage *shared, int warp, u32 *parity, float sums[S
 
 /* ---- The consumers ---- */
 
-DEVICE void consume(const gemm_sm90_params *p, storage *shared, int warp) {
+DEVICE void consume(const gemm_params *p, storage *shared, int warp) {
   bool in_turns = TEAM < CONSUMERS;
   int consumer = warp / 4, first_slab = in_turns ? 0 : consumer * SLABS;
   ring_position next = {0, 0};
   outlet way = {shared->out[warp], 0};
   u32 split_parity = 0;
-  for (int tile = first_tile() + (in_turns ? consumer * tile_stride() : 0); tile < p->tiles;
-       tile += CONSUMERS / TEAM * tile_stride()) {
-    place at = locate(p, tile);
+  int stride = CONSUMERS / TEAM * tile_stride();
+  tile_walk walk = start_walk(&p->order, first_tile() + (in_turns ? consumer * tile_stride() : 0));
+  tile_walk others = start_walk(&p->order, first_tile() + (1 - consumer) * tile_stride());
+  for (; walk.tile < walk.count; walk.tile += stride) {
+    place at = take_tile(&p->order, &walk, stride);
+    /* The last tile of a group is seldom full. */
+    bool last_slab_idle = RAGGED == GEMM_RAGGED_M && at.row + (first_slab + SLABS - 1) * SLAB >= at.end;
     at.row += first_slab * SLAB + warp % 4 * WARP_ROWS;
     batch_inputs inputs;
     if (OPERAND_BYTES > 1) fetch_batch(p, at, 0, &inputs); /* fp8 needs those registers until its products are done */
     UNROLL for (int slab = 0; slab < SLABS && BATCH < PIECES; slab++) prefetch_rows(p, at, slab * SLAB);
-    if (in_turns && tile != first_tile()) {
-      ring_skip(&next, STAGES, (u32)p->steps);
+    if (in_turns && walk.tile != first_tile()) {
+      ring_skip(&next, STAGES, (u32)tile_steps(&p->order, take_tile(&p->order, &others, stride)));
+      others.tile += stride;
       named_sync(TURN_BARRIER + consumer, 2 * WARPGROUP);
     }
 
     float sums[SLABS][SUMS];
     UNROLL for (int i = 0; i < SLABS * SUMS && OPERAND_BYTES == 1; i++) sums[i / SUMS][i % SUMS] = 0;
+    int next_consumer = in_turns && walk.tile + tile_stride() < walk.count ? 1 - consumer : -1;
     if (FP8_STEPS > 1)
-      multiply_fp8_in_runs(p, shared, &next, first_slab, sums);
+      multiply_fp8_in_runs(p, shared, &next, first_slab, at, sums);
     else if (FP8_STEPS == 1)
       multiply_fp8(p, shared, &next, first_slab, at, sums);
+    else if (last_slab_idle)
+      multiply(shared, &next, own_steps(&p->order, at), first_slab, SLABS - 1, next_consumer, sums);
     else
-      multiply(shared, &next, own_steps(p), first_slab, in_turns && tile + tile_stride() < p->tiles ? 1 - consumer : -1,
-               sums);
+      multiply(shared, &next, own_steps(&p->order, at), first_slab, SLABS, next_consumer, sums);
     if (SPLIT_K > 1 && !gather_partials(shared, warp, &split_parity, sums)) continue;
     if (OPERAND_BYTES == 1) fetch_batch(p, at, 0, &inputs);
     finish_rows(p, &way, at, &inputs, sums);
@@ -248,14 +201,14 @@ DEVICE void consume(const gemm_sm90_params *p, storage *shared, int warp) {
   if (thread_index() % WARP == 0) tma_store_wait(0);
 }
 
-KERNEL(gemm_sm90, gemm_sm90_params) {
+KERNEL(gemm_sm90, gemm_params) {
   storage *shared = (storage *)shared_memory();
   int warp = warp_uniform(thread_index() / WARP);
   bool producer = thread_index() == WARPS * WARP;
   if (producer) {
     prefetch_operand_maps(&params);
     prefetch_store_maps(&params);
-    ring_init(shared->ring, STAGES, TEAM * 4 * SHARERS);
+    ring_init_for(shared->ring, STAGES, GATHER ? 1 + THREADS_GATHERING : 1, TEAM * 4 * SHARERS);
     if (SPLIT_K > 1) barrier_init(&shared->partials_arrived, 1);
     barrier_init_fence();
   }
@@ -266,10 +219,10 @@ KERNEL(gemm_sm90, gemm_sm90_params) {
   await_previous_kernel();
 
   if (warp >= WARPS) {
-    if (CONSUMERS > 1) registers_release(CONSUMERS == 2 ? 24 : 32);
+    if (CONSUMERS > 1) registers_release(CONSUMERS == 3 ? 32 : GATHER ? 40 : 24);
     produce(&params, shared, producer);
   } else {
-    if (CONSUMERS > 1) registers_claim(CONSUMERS == 2 ? 240 : 160);
+    if (CONSUMERS > 1) registers_claim(CONSUMERS == 3 ? 160 : GATHER ? 232 : 240);
     consume(&params, shared, warp);
   }
   if (SHARERS > 1) cluster_meet(); /* the other blocks may still arrive at this one's barriers */

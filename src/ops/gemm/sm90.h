@@ -2,8 +2,8 @@
 #ifndef KILN_OPS_GEMM_SM90_H
 #define KILN_OPS_GEMM_SM90_H
 
-#include "ops/gemm/params.cuh"
 #include "ops/gemm/program.h"
+#include "ops/gemm/tiles.h"
 
 typedef struct {
   int tile_m, tile_n, consumers, schedule;
@@ -15,9 +15,12 @@ typedef struct {
 typedef struct {
   kiln_tensor a, b[2]; /* [B, M, K] and [B, N, K] */
   bool a_transposed, b_transposed;
+  bool readable;
+  int ragged, gather; /* a GEMM_ value of each kind, or 0 */
   int operand_bytes, products;
   int fp8_steps; /* how many the tensor cores may sum by themselves; 0 for other operands */
-  int64_t m, n, steps, tiles_m, tiles_n, tiles; /* tiles are a cluster's */
+  gemm_tiling tiling;
+  gemm_tile_counts tiles;
   int cluster, blocks_per_sm;
   int64_t clusters; /* in the grid */
   int stage_bytes, stages, shared_bytes;
@@ -30,7 +33,7 @@ static inline kiln_tensor kiln_gemm_as_stored(const kiln_tensor *operand, bool t
 
 void kiln_gemm_sm90_plan(gemm_plan *plan, const kiln_call *call, const gemm_knobs *k);
 
-/* How a warp goes through its epilogue; see sm90_finish.cuh. With 0 columns, it does not fit in registers at all. */
+/* How a warp goes through its epilogue; see finish.cuh. With 0 columns, it does not fit in registers at all. */
 typedef struct {
   int columns, batch, batches;
 } gemm_pieces;

@@ -13,9 +13,9 @@ static double soft_max(double a, double b, double sharpness) {
 
 /* The rows of an operand that a block loads in a step, weighed by what they cost. Rows that do not start on a cache
  * line cost more, and only for those does multicasting show a gain. */
-static double row_cost(const kiln_tensor *operand, bool transposed, double tile, double tiles, int sharers) {
+static double row_cost(const kiln_tensor *operand, bool transposed, double tile, double mean_rows, int sharers) {
   int64_t pitch = operand->strides[transposed ? 2 : 1] * kiln_dtype_size(operand->dtype);
-  double rows = sharers > 1 || transposed ? tile : (double)operand->shape[1] / tiles;
+  double rows = sharers > 1 || transposed ? tile : mean_rows;
   if (transposed) rows = GEMM_SLAB * ceil(rows / GEMM_SLAB);
   if (pitch % 128 == 0 || operand->shape[1] == 1) return rows;
   return rows * (pitch % 32 ? 1.87 : 1.35) * (sharers > 1 ? 0.58 : 1);
@@ -24,10 +24,11 @@ static double row_cost(const kiln_tensor *operand, bool transposed, double tile,
 /* `busy` is the share of the SMs at work: the more there are, the lower the clock and the less L2 has for each.
  * `together` is the blocks that share an SM, and fill each other's waits. */
 static double step_cycles(const gemm_knobs *k, const gemm_plan *plan, double busy, double together) {
-  double rows = row_cost(&plan->a, plan->a_transposed, k->tile_m, (double)plan->tiles_m * k->cluster_m, k->cluster_n) +
+  double rows = row_cost(&plan->a, plan->a_transposed, k->tile_m,
+                         (double)plan->tiles.m / (double)(plan->tiles.tiles_m * k->cluster_m), k->cluster_n) +
                 0.716 * plan->products *
                     row_cost(&plan->b[0], plan->b_transposed, (double)k->tile_n / plan->products,
-                             (double)plan->tiles_n * k->cluster_n, k->cluster_m);
+                             (double)plan->tiles.n / (double)(plan->tiles.tiles_n * k->cluster_n), k->cluster_m);
   double products = k->tile_m * k->tile_n / 32.0 * (1 + 0.29 * busy) + 0.084 * rows * busy;
   /* fp8 draws the most power, so there the traffic that multicasting saves comes back as clock rate. */
   if (plan->fp8_steps) products *= 1 + 0.08 / plan->fp8_steps + (k->cluster_m * k->cluster_n > 1 ? 0 : 0.02 * busy);
@@ -53,7 +54,7 @@ static double epilogue_cycles(const kiln_call *call, const gemm_knobs *k, const 
       kiln_tensor out = kiln_gemm_as_stored(program.stores[STEP_B(word)], k->swap);
       per_element += 0.07 * kiln_dtype_size(out.dtype);
       if (!kiln_tensor_storable(&out))
-        scattered += 0.245 * fmin(k->tile_m, (double)plan->m) * fmin(columns, (double)plan->n);
+        scattered += 0.245 * fmin(k->tile_m, (double)plan->tiles.m) * fmin(columns, (double)plan->tiles.n);
     }
   }
   double waits = loads_matrices ? 1700.0 * (kiln_gemm_sm90_pieces_for(call, k, plan).batches - 1) : 0;
@@ -66,11 +67,10 @@ double kiln_gemm_sm90_estimate(const kiln_call *call, const void *config) {
   gemm_plan plan;
   kiln_gemm_sm90_plan(&plan, call, k);
   bool wide_cluster = plan.cluster > 2; /* these do not pack into every SM */
-  double sms = call->target->sm_count, blocks = (double)(plan.tiles * plan.cluster);
+  double sms = call->target->sm_count, blocks = plan.tiles.expected * plan.cluster;
   double waves = ceil(blocks / (wide_cluster ? sms / 1.1 : sms)), busy = blocks / waves / sms;
 
-  double products =
-      ceil((double)plan.steps / k->split_k) * step_cycles(k, &plan, busy, fmin(waves, plan.blocks_per_sm));
+  double products = ceil(plan.tiles.steps / k->split_k) * step_cycles(k, &plan, busy, fmin(waves, plan.blocks_per_sm));
   double alone = products + epilogue_cycles(call, k, &plan);
   double each_further = k->schedule == GEMM_TOGETHER ? alone : soft_max(products, 0.634 * alone, 4);
   double start = 2.76 * (k->tile_m + k->tile_n) + (plan.cluster > 1 ? 458 : 0);

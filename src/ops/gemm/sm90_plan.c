@@ -7,6 +7,7 @@ enum {
   MAX_STAGES = 16,
   BARRIER_BYTES = 16 * MAX_STAGES + 16,
   RESERVED_SHARED_BYTES = 1024, /* for each block */
+  LIST_REGISTERS = 6,           /* for a ragged call's tile, and the next */
   WORKING_REGISTERS = 30        /* what a consumer needs besides its sums and its epilogue */
 };
 
@@ -16,9 +17,12 @@ static bool readable(const kiln_tensor *operand, bool transposed) {
   return kiln_tensor_mappable(&stored) && (!transposed || kiln_dtype_in(operand->dtype, KILN_HALVES));
 }
 
-bool kiln_gemm_sm90_reads(const kiln_call *call, const kiln_tensor *operand) {
-  return (operand->dtype != KILN_FLOAT32 || call->options.precision == KILN_PRECISION_TF32) &&
-         (readable(operand, false) || readable(operand, true));
+int kiln_gemm_readable_axis(const kiln_call *call, const kiln_tensor *operand, bool is_a) {
+  const kiln_gemm_args *args = kiln_call_args(call);
+  bool gathered = is_a && kiln_tensor_present(&args->indices); /* only TMA rounds to TF32 as it loads */
+  if (operand->dtype == KILN_FLOAT32 && (call->options.precision != KILN_PRECISION_TF32 || gathered)) return 0;
+  int required = kiln_gemm_required_axis(call, is_a);
+  return required != 1 && readable(operand, false) ? 2 : required != 2 && readable(operand, true);
 }
 
 static int slabs_of(const gemm_knobs *k) {
@@ -39,20 +43,20 @@ void kiln_gemm_sm90_plan(gemm_plan *plan, const kiln_call *call, const gemm_knob
   *(k->swap ? &plan->a : &plan->b[0]) = kiln_tensor_transpose(args->b, 1, 2);
   plan->products = 1 + kiln_tensor_present(&args->b_up);
   if (plan->products == 2) plan->b[1] = kiln_tensor_transpose(args->b_up, 1, 2);
-  plan->a_transposed = !kiln_tensor_mappable(&plan->a);
-  plan->b_transposed = !kiln_tensor_mappable(&plan->b[0]);
+  int a_axis = kiln_gemm_readable_axis(call, &plan->a, !k->swap),
+      b_axis = kiln_gemm_readable_axis(call, &plan->b[0], k->swap);
+  plan->readable = a_axis && b_axis, plan->a_transposed = a_axis == 1, plan->b_transposed = b_axis == 1;
+  plan->ragged = kiln_gemm_ragged(call);
+  plan->gather = !kiln_tensor_present(&args->indices) ? 0 : k->swap ? GEMM_GATHER_B : GEMM_GATHER_A;
   plan->operand_bytes = kiln_dtype_size(args->a.dtype);
   plan->fp8_steps = fp8_steps(args, k);
 
-  plan->m = plan->a.shape[1];
-  plan->n = plan->b[0].shape[1];
-  plan->steps = kiln_ceil_div(call->size[GEMM_K] * plan->operand_bytes, GEMM_WIDTH);
-  plan->tiles_m = kiln_ceil_div(plan->m, (int64_t)k->tile_m * k->cluster_m);
-  plan->tiles_n = kiln_ceil_div(plan->n, (int64_t)k->tile_n / plan->products * k->cluster_n);
-  plan->tiles = call->size[GEMM_B] * plan->tiles_m * plan->tiles_n;
+  plan->tiling = (gemm_tiling){k->tile_m * k->cluster_m, k->tile_n / plan->products * k->cluster_n,
+                               GEMM_WIDTH / plan->operand_bytes, k->swap};
+  plan->tiles = kiln_gemm_count_tiles(call, plan->tiling);
   plan->cluster = k->cluster_m * k->cluster_n * k->split_k;
   plan->blocks_per_sm = k->schedule == GEMM_LIGHT ? 2 : 1;
-  plan->clusters = kiln_min(plan->tiles, kiln_resident_blocks(call, plan->blocks_per_sm) / plan->cluster);
+  plan->clusters = kiln_min(plan->tiles.most, kiln_resident_blocks(call, plan->blocks_per_sm) / plan->cluster);
 
   int room = (call->target->shared_bytes + RESERVED_SHARED_BYTES) / plan->blocks_per_sm - RESERVED_SHARED_BYTES;
   int fixed_bytes = k->consumers * 4 * GEMM_OUT_BOXES * 16 * 128 + BARRIER_BYTES;
@@ -60,14 +64,14 @@ void kiln_gemm_sm90_plan(gemm_plan *plan, const kiln_call *call, const gemm_knob
   plan->stages = (int)kiln_min(MAX_STAGES, (room - fixed_bytes) / plan->stage_bytes);
   plan->shared_bytes = plan->stages * plan->stage_bytes + fixed_bytes;
   /* Under swap the columns are a run-time size, which no kernel is specialised on. */
-  plan->whole_columns = !k->swap && plan->n % ((int64_t)k->tile_n / plan->products * k->cluster_n) == 0;
+  plan->whole_columns = !k->swap && plan->tiles.n % plan->tiling.columns == 0;
 }
 
 /* ---- Registers ---- */
 
-static int spare_registers(const gemm_knobs *k) {
-  int registers = k->schedule == GEMM_LIGHT ? 168 : k->consumers == 3 ? 160 : 240;
-  return registers - WORKING_REGISTERS - slabs_of(k) * k->tile_n / 2;
+static int spare_registers(const gemm_knobs *k, const gemm_plan *plan) {
+  int registers = k->schedule == GEMM_LIGHT ? 168 : k->consumers == 3 ? 160 : plan->gather ? 232 : 240;
+  return registers - WORKING_REGISTERS - (plan->ragged ? LIST_REGISTERS : 0) - slabs_of(k) * k->tile_n / 2;
 }
 
 /* What a thread needs for 16 columns of an epilogue: to hold what it fetched, and to work, given that the compiler
@@ -102,7 +106,7 @@ static register_need need_of(const gemm_plan *plan, const kiln_kernel_spec *kern
  * for tiles that leave room for the estimate to be wrong. */
 gemm_pieces kiln_gemm_sm90_pieces(const gemm_knobs *k, const gemm_plan *plan, const kiln_kernel_spec *kernel) {
   register_need need = need_of(plan, kernel);
-  int columns = k->tile_n / plan->products, spare = spare_registers(k) - slabs_of(k) * need.for_rows;
+  int columns = k->tile_n / plan->products, spare = spare_registers(k, plan) - slabs_of(k) * need.for_rows;
   gemm_pieces best = {0};
   int narrowest = slabs_of(k) * k->tile_n / 2 > 128 ? 32 : 16;
   for (int piece = columns; piece >= (best.columns ? 32 : narrowest); piece = (int)kiln_round_up_power(piece) / 2) {
@@ -118,8 +122,11 @@ gemm_pieces kiln_gemm_sm90_pieces(const gemm_knobs *k, const gemm_plan *plan, co
 /* ---- Refusals ---- */
 
 static const char *declines_operands(const kiln_call *call, const gemm_knobs *k, const gemm_plan *plan) {
-  if (!kiln_gemm_sm90_reads(call, &plan->a) || !kiln_gemm_sm90_reads(call, &plan->b[0]))
-    return "it needs operands that are aligned to 16 bytes, dense along K unless 16-bit, and TF32 if float32";
+  if (!plan->readable)
+    return "it needs operands that are aligned to 16 bytes, dense along K unless 16-bit, not dense along a ragged "
+           "dimension, and TF32 if float32";
+  if (plan->gather && (plan->gather == GEMM_GATHER_A ? k->cluster_n : k->cluster_m) > 1)
+    return "a gathered operand cannot be multicast";
   int columns = k->tile_n / plan->products;
   if (plan->products == 2) {
     if (k->swap) return "a second product cannot be swapped";
@@ -133,7 +140,7 @@ static const char *declines_operands(const kiln_call *call, const gemm_knobs *k,
     if (kiln_tensor_present(&args->block_scale_b) && GEMM_SCALE_BLOCK % columns)
       return "its tile would span two blocks of b";
   }
-  if (plan->operand_bytes == 1 && (k->schedule == GEMM_PING_PONG || spare_registers(k) < k->tile_n / 2))
+  if (plan->operand_bytes == 1 && (k->schedule == GEMM_PING_PONG || spare_registers(k, plan) < k->tile_n / 2))
     return "fp8 needs registers for a second set of sums, and consumers that work together";
   return NULL;
 }
@@ -153,9 +160,9 @@ const char *kiln_gemm_sm90_declines(const kiln_call *call, const void *config) {
   kiln_gemm_sm90_plan(&plan, call, k);
   const char *reason = declines_operands(call, k, &plan);
   if (reason) return reason;
-  if (plan.steps < k->split_k) return "K is too short to split";
+  if (plan.tiles.steps < k->split_k) return "K is too short to split";
   if (plan.clusters == 0) return "its cluster needs more SMs than it may use";
-  if (plan.tiles > INT32_MAX / 2) return "there are too many tiles";
+  if (plan.tiles.most > GEMM_MAX_TILES) return "there are too many tiles";
   return kiln_gemm_sm90_pieces_for(call, k, &plan).columns ? NULL
                                                            : "its tile leaves too few registers for the epilogue";
 }

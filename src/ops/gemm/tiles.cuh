@@ -1,11 +1,18 @@
-/* The order in which the blocks of a persistent GEMM take their tiles, on any GPU. It needs these constants: RAGGED;
- * TILE_M, COLUMNS and TILE_K, a block's tile of the result and its step along K; and CLUSTER_M, CLUSTER_N and SPLIT_K,
- * the blocks that share a larger tile. A dense call's order is computed, and a ragged call's was listed by list.cu. */
+/* The order in which the blocks of a persistent GEMM take their tiles, on any GPU. It needs these defines: RAGGED;
+ * TILE_M, TILE_N, PRODUCTS and OPERAND_BYTES, for a block's tile and its step along K; and CLUSTER_M, CLUSTER_N and
+ * SPLIT_K, the blocks that share a larger tile. A dense call's order is computed, and a ragged call's was listed by
+ * list.cu. */
 #ifndef KILN_OPS_GEMM_TILES_CUH
 #define KILN_OPS_GEMM_TILES_CUH
 
 #include "ops/gemm/params.cuh"
 #include "ptx/element.cuh"
+
+enum {
+  TILE_K = GEMM_WIDTH / OPERAND_BYTES,
+  COLUMNS = TILE_N / PRODUCTS, /* of the result; a tile of b_up lies after that of b */
+  TILE_SHARERS = CLUSTER_M * CLUSTER_N * SPLIT_K
+};
 
 /* Where a block works. */
 typedef struct {
@@ -16,8 +23,6 @@ typedef struct {
 
 /* A block's rank among `blocks` along one dimension of its cluster. */
 DEVICE int rank_among(int blocks) { return (int)((u32)block_index() % (u32)blocks); }
-
-enum { TILE_SHARERS = CLUSTER_M * CLUSTER_N * SPLIT_K };
 
 /* A cluster takes tiles first_tile(), first_tile() + tile_stride(), and so on. */
 DEVICE int first_tile(void) { return (int)((u32)block_index() / TILE_SHARERS); }

@@ -30,4 +30,7 @@ static inline gemm_integers kiln_gemm_integers(const kiln_tensor *tensor) {
   return (gemm_integers){tensor->data, kiln_tensor_step(tensor)};
 }
 
+/* For a call whose a is gathered, and dense along its other dimension. */
+gemm_gather kiln_gemm_gather(const kiln_call *call);
+
 #endif

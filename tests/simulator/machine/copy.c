@@ -43,6 +43,16 @@ void copy_wait(int pending) {
   memmove(copies, copies + done, thread->copy_count * sizeof *copies);
 }
 
+/* What a barrier hands over needs no proxy fence. */
+void copy_arrive(u64 *barrier) {
+  gpu_thread *thread = gpu.thread;
+  for (int i = 0; i < thread->copy_count; i++)
+    thread->block->chunks[thread->block->copies[thread->index][i].offset / CHUNK].writer = 0;
+  copy_commit();
+  copy_wait(0);
+  barrier_arrive(barrier);
+}
+
 void load_constant_words(u32 *words, const void *from, int count) {
   if (count != 2 && count != 4) fault("load_constant_words() cannot load %d words", count);
   int bytes = count * (int)sizeof *words;

@@ -7,6 +7,7 @@
 SIMULATED void copy_async(void *to, const void *from, int bytes);
 SIMULATED void copy_async_padded(void *to, const void *from, int present);
 SIMULATED void copy_commit(void);
+SIMULATED void copy_arrive(u64 *barrier);
 SIMULATED void copy_wait(int pending);
 SIMULATED void load_constant_words(u32 *words, const void *from, int count);
 SIMULATED void start_loads_here(bool never);

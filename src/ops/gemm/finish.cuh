@@ -1,12 +1,13 @@
-/* From a warp's sums to its 16 rows of each slab of each result, by pieces of PIECE columns.
+/* From a warp's sums to its 16 rows of each slab of each result, by pieces of PIECE columns. Whoever includes
+ * this first gives SLABS, the SLAB rows from one to the next, and a lane's SUMS in each.
  * A load here queues behind all that TMA has in flight, for microseconds. So as many pieces as the spare registers
  * hold, BATCH, are fetched together, and the first batch before the products begin. */
-#ifndef KILN_OPS_GEMM_SM90_FINISH_CUH
-#define KILN_OPS_GEMM_SM90_FINISH_CUH
+#ifndef KILN_OPS_GEMM_FINISH_CUH
+#define KILN_OPS_GEMM_FINISH_CUH
 
 #include "ops/gemm/epilogue.cuh"
-#include "ops/gemm/sm90_block.cuh"
-#include "ptx/wgmma.cuh"
+#include "ops/gemm/tiles.cuh"
+#include "ptx/staging.cuh"
 
 enum { PIECES = SLABS * COLUMNS / PIECE };
 
@@ -15,21 +16,21 @@ DEVICE bool is_full_matrix_load(u32 word) {
 }
 
 /* Asks L2 for what the epilogue will load of these rows, so that it is there by the time the products are done. */
-DEVICE void prefetch_rows(const gemm_sm90_params *p, place at, int rows_down) {
-  int lane = thread_index() % WARP, row = min_int(at.row + rows_down + lane % WARP_ROWS, p->m - 1);
+DEVICE void prefetch_rows(const gemm_params *p, place at, int rows_down) {
+  int lane = thread_index() % WARP, row = min_int(at.row + rows_down + lane % WARP_ROWS, p->order.m - 1);
   UNROLL for (int step = 0; step < STEP_COUNT; step++) {
     u32 word = epilogue_word(step);
     if (!is_full_matrix_load(word)) continue;
     const gemm_matrix *matrix = &p->epilogue.loads[STEP_A(word)];
     int size = SIZE_OF(STEP_B(word)), line = 128 / size;
     UNROLL for (int first = 0; first < COLUMNS; first += 2 * line) {
-      int column = min_int(at.column + min_int(first + lane / WARP_ROWS * line, COLUMNS - 1), p->n - 1);
+      int column = min_int(at.column + min_int(first + lane / WARP_ROWS * line, COLUMNS - 1), p->order.n - 1);
       prefetch_to_l2((const char *)matrix->data + (at.batch * matrix->batch + row * matrix->row + column) * size);
     }
   }
 }
 
-DEVICE void prefetch_store_maps(const gemm_sm90_params *p) {
+DEVICE void prefetch_store_maps(const gemm_params *p) {
   UNROLL for (int step = 0; step < STEP_COUNT; step++) {
     u32 word = epilogue_word(step);
     if (STEP_OPERATION(word) == STEP_STORE && STEP_STORE_MODE(word) == STORE_BOXES)
@@ -37,20 +38,19 @@ DEVICE void prefetch_store_maps(const gemm_sm90_params *p) {
   }
 }
 
-DEVICE void store_elements(const gemm_sm90_params *p, const gemm_matrix *out, int dtype, place at,
-                           const float *results) {
+DEVICE void store_elements(const gemm_params *p, const gemm_matrix *out, int dtype, place at, const float *results) {
   int row = at.row + lane_row(), column = at.column + lane_column();
   char *first = (char *)out->data + matrix_offset(out, at.batch, row, column) * SIZE_OF(dtype);
   UNROLL for (int i = 0; i < PIECE / 2; i++) {
-    if (row + 8 * sum_half(i) < p->m && column + sum_column(i) < p->n)
+    if (row + 8 * sum_half(i) < row_end(&p->order, at) && column + sum_column(i) < p->order.n)
       store_float(first, dtype, 8 * sum_half(i) * out->row + sum_column(i) * out->column, results[i]);
   }
 }
 
 /* Copies a box with the lanes along each row. */
-DEVICE void store_rows(const gemm_sm90_params *p, const gemm_matrix *out, int dtype, place at, const u8 *box,
-                       int width) {
-  int rows = min_int(WARP_ROWS, p->m - at.row), columns = min_int(width / SIZE_OF(dtype), p->n - at.column);
+DEVICE void store_rows(const gemm_params *p, const gemm_matrix *out, int dtype, place at, const u8 *box, int width) {
+  int rows = min_int(WARP_ROWS, row_end(&p->order, at) - at.row),
+      columns = min_int(width / SIZE_OF(dtype), p->order.n - at.column);
   ROLLED for (int column = thread_index() % WARP; column < columns; column += WARP) {
     i64 to = at.batch * out->batch + at.row * out->row + at.column + column;
     for (int row = 0; row < rows; row++, to += out->row) {
@@ -63,22 +63,37 @@ DEVICE void store_rows(const gemm_sm90_params *p, const gemm_matrix *out, int dt
   }
 }
 
+/* The same in vectors, for a result that TMA could store. */
+DEVICE void store_vectors(const gemm_params *p, const gemm_matrix *out, int dtype, place at, const u8 *box, int width) {
+  int lane = thread_index() % WARP, across = width / 16, column = at.column + lane % across * 16 / SIZE_OF(dtype);
+  int rows = column < p->order.n ? min_int(WARP_ROWS, row_end(&p->order, at) - at.row) : 0;
+  ROLLED for (int row = lane / across; row < rows; row += WARP / across) {
+    u32 words[4];
+    load_words(words, box + swizzle(row * width + lane % across * 16, width), 4);
+    store_words((char *)out->data + (at.batch * out->batch + (at.row + row) * out->row + column) * SIZE_OF(dtype),
+                words, 4);
+  }
+}
+
 /* A warp's boxes in shared memory, which it uses in turn. */
 typedef struct {
   u8 (*boxes)[WARP_ROWS * 128];
   u32 used;
 } outlet;
 
-DEVICE void store_piece(const gemm_sm90_params *p, outlet *way, u32 word, place at, const float *results) {
+DEVICE void store_piece(const gemm_params *p, outlet *way, u32 word, place at, const float *results) {
   int slot = STEP_B(word), dtype = STEP_STORE_DTYPE(word), mode = STEP_STORE_MODE(word);
   int width = GEMM_BOX_WIDTH(PIECE * SIZE_OF(dtype)), columns = width / SIZE_OF(dtype);
+  bool meets_next_group = RAGGED == GEMM_RAGGED_M && at.row + WARP_ROWS > at.end; /* TMA would not stop there */
   if (mode == STORE_ELEMENTS) store_elements(p, &p->epilogue.stores[slot], dtype, at, results);
   UNROLL for (int first = 0; first < PIECE && mode != STORE_ELEMENTS; first += columns, at.column += columns) {
     u8 *box = way->boxes[way->used++ % GEMM_OUT_BOXES];
     stage_sums(box, GEMM_OUT_BOXES, width, dtype, results + first / 2);
     if (mode == STORE_ROWS) store_rows(p, &p->epilogue.stores[slot], dtype, at, box, width);
+    if (mode == STORE_BOXES && meets_next_group) store_vectors(p, &p->epilogue.stores[slot], dtype, at, box, width);
     if (thread_index() % WARP == 0) {
-      if (mode == STORE_BOXES) tma_store_3d(&p->stores[slot], box, at.column, at.row, at.batch);
+      if (mode == STORE_BOXES && !meets_next_group)
+        tma_store_3d(&p->stores[slot], box, at.column, at.row, RAGGED == GEMM_RAGGED_M ? 0 : at.batch);
       tma_store_commit(); /* every box counts as a group, so that the wait for one covers the right store */
     }
   }
@@ -89,26 +104,26 @@ DEVICE int piece_slab(int piece) { return piece % SLABS; }
 DEVICE int piece_column(int piece) { return piece / SLABS * PIECE; }
 
 DEVICE place piece_place(place at, int piece) {
-  place own = {at.batch, at.row + piece_slab(piece) * SLAB, at.column + piece_column(piece)};
-  return own;
+  at.row += piece_slab(piece) * SLAB, at.column += piece_column(piece);
+  return at;
 }
 
 typedef struct {
   epilogue_inputs pairs[BATCH][PIECE / 4];
 } batch_inputs;
 
-DEVICE void fetch_batch(const gemm_sm90_params *p, place at, int first_piece, batch_inputs *inputs) {
+DEVICE void fetch_batch(const gemm_params *p, place at, int first_piece, batch_inputs *inputs) {
   UNROLL for (int piece = first_piece; piece < min_int(first_piece + BATCH, PIECES); piece++) {
     UNROLL for (int i = 0; i < PIECE / 2; i += 2) {
-      int row = min_int(piece_place(at, piece).row + lane_row() + 8 * sum_half(i), p->m - 1),
+      int row = min_int(piece_place(at, piece).row + lane_row() + 8 * sum_half(i), p->order.m - 1),
           column = at.column + lane_column();
-      epilogue_place pair = {at.batch, row, column, piece_column(piece) + sum_column(i), p->n - 1 - column};
+      epilogue_place pair = {at.batch, row, column, piece_column(piece) + sum_column(i), p->order.n - 1 - column};
       epilogue_fetch(&p->epilogue, pair, &inputs->pairs[piece % BATCH][i / 2]);
     }
   }
 }
 
-DEVICE void finish_piece(const gemm_sm90_params *p, outlet *way, place at, const epilogue_inputs *inputs,
+DEVICE void finish_piece(const gemm_params *p, outlet *way, place at, const epilogue_inputs *inputs,
                          const float *sums) {
   float results[GEMM_MAX_STORES][PIECE / 2];
   UNROLL for (int i = 0; i < PIECE / 2; i += 2) {
@@ -126,8 +141,7 @@ DEVICE void finish_piece(const gemm_sm90_params *p, outlet *way, place at, const
 }
 
 /* The first batch has been fetched. */
-DEVICE void finish_rows(const gemm_sm90_params *p, outlet *way, place at, batch_inputs *inputs,
-                        float sums[SLABS][SUMS]) {
+DEVICE void finish_rows(const gemm_params *p, outlet *way, place at, batch_inputs *inputs, float sums[SLABS][SUMS]) {
   UNROLL for (int piece = 0; piece < PIECES; piece++) {
     if (piece > 0 && piece % BATCH == 0) fetch_batch(p, at, piece, inputs);
     finish_piece(p, way, piece_place(at, piece), inputs->pairs[piece % BATCH],
