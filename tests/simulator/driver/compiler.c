@@ -16,13 +16,24 @@ KILN_NVRTC_FUNCTIONS(DECLARE)
 enum { NVRTC_INVALID_INPUT = 3, NVRTC_INVALID_OPTION = 5, NVRTC_COMPILATION = 6 };
 enum { MAX_OPTIONS = 128 };
 
-/* DWARF 4, since with version 5 addr2line can put a header's lines in the file that includes it. */
 /* clang-format off */
 static const char *const compiler[] = {
     SIMULATOR_COMPILER, "-std=c11", "-pedantic-errors", "-Werror=float-conversion", "-Werror=vla",
-    "-Werror=frame-larger-than=16384", "-Wno-psabi", "-I", SIMULATOR_TWINS, "-I", ".",
-    "-O0", "-gdwarf-4", "-g1", "-fno-asynchronous-unwind-tables", "-fno-stack-protector",
-    "-fno-strict-aliasing", "-pipe", "-fPIC", "-fno-plt", "-shared", "-nostdlib", "-o", "kernel.so",
+    "-Werror=frame-larger-than=32768", "-Wno-psabi", "-I", SIMULATOR_TWINS, "-I", ".",
+    "-fno-asynchronous-unwind-tables", "-fno-stack-protector", "-fno-strict-aliasing", "-fno-math-errno",
+    "-pipe", "-fPIC", "-fno-plt", "-shared", "-nostdlib", "-o", "kernel.so",
+    /* For naming a fault's place. With DWARF 5, addr2line can put a header's lines in the file that includes it. */
+    "-gdwarf-4", "-g1", "-fno-omit-frame-pointer",
+    /* Accesses stay as they were written, so that a vector is checked as one. */
+    "-O1", "-fno-tree-sra", "-fno-tree-fre", "-fno-tree-dse", "-fno-tree-dominator-opts", "-fno-tree-loop-optimize",
+    /* Most kernels take longer to compile than to run. With only inlining, constants and dead code left of -O1, they
+     * compile as fast as with -O0. */
+    "-fno-tree-pta", "-fno-tree-forwprop", "-fno-tree-reassoc", "-fno-tree-sink", "-fno-tree-slsr", "-fno-tree-ch",
+    "-fno-tree-bit-ccp", "-fno-tree-copy-prop", "-fno-ssa-phiopt", "-fno-thread-jumps", "-fno-ipa-modref",
+    "-fno-ipa-pure-const", "-fno-guess-branch-probability", "-fno-dse", "-fno-dce", "-fno-if-conversion",
+    "-fno-if-conversion2", "-fno-forward-propagate", "-fno-cprop-registers", "-fno-move-loop-invariants",
+    "-fno-compare-elim", "-fno-shrink-wrap", "-fno-reorder-blocks", "-fno-split-wide-types", "-fno-lra-remat",
+    "-fira-region=one", "--param=ira-max-conflict-table-size=0",
     /* machine/access.c answers the sanitisers' calls. */
     "-fsanitize=thread,bounds", "--param=tsan-instrument-func-entry-exit=0",
     "-Wl,--wrap=__tsan_read1,--wrap=__tsan_read2,--wrap=__tsan_read4,--wrap=__tsan_read8,--wrap=__tsan_read16",

@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* The margin on each side keeps a near miss from landing in another allocation. */
-enum { ALIGNMENT = 256, MARGIN = 4096 };
+enum { ALIGNMENT = 256, MARGIN = 4096, HINTS = 1024 };
 
 static allocation **allocations; /* in order of address */
 static size_t count, capacity, used[MAX_DEVICES];
@@ -22,10 +22,17 @@ static size_t count_below(const void *pointer) {
   return low;
 }
 
+static bool is_near(const allocation *memory, const void *pointer) {
+  return (uintptr_t)pointer - ((uintptr_t)memory->data - MARGIN) < MARGIN + memory->bytes + MARGIN;
+}
+
+/* Every access of a kernel comes here, so each page remembers where its last search ended. */
 static allocation *find(const void *pointer) {
-  size_t below = count_below(pointer);
-  allocation *memory = below ? allocations[below - 1] : NULL;
-  return memory && (uintptr_t)pointer < (uintptr_t)memory->data + memory->bytes + MARGIN ? memory : NULL;
+  static size_t hints[HINTS];
+  size_t *hint = &hints[(uintptr_t)pointer / MARGIN % HINTS];
+  if (*hint < count && is_near(allocations[*hint], pointer)) return allocations[*hint];
+  *hint = count_below(pointer) - 1;
+  return *hint < count && is_near(allocations[*hint], pointer) ? allocations[*hint] : NULL;
 }
 
 allocation *allocation_near(const void *pointer) {

@@ -3,15 +3,7 @@
 
 #include <float.h>
 
-typedef union {
-  float value;
-  u32 bits;
-} word;
-
 enum { HALF_NAN = 0x7FFF, F16_INFINITY = 0x7C00 };
-
-float float_from_bits(u32 bits) { return (word){.bits = bits}.value; }
-u32 bits_from_float(float value) { return (word){.value = value}.bits; }
 
 float float_from_f16(u16 bits) {
   u32 magnitude = bits & 0x7FFF;

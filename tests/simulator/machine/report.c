@@ -23,20 +23,23 @@ static call_chain calls_of(const gpu_thread *thread) {
 
 void report_position(const gpu_thread *thread, FILE *out) {
   call_chain chain = calls_of(thread);
-  if (chain.count < 2) return;
+  if (chain.count == 0) return;
   char *path = library_save(gpu.launch->kernel->library), *lines = NULL;
   if (!path) return;
   char offsets[MAX_FRAMES][20];
-  const char *command[MAX_FRAMES + 5] = {"addr2line", "-fp", "-e", path};
-  for (size_t i = 0; i + 1 < chain.count; i++) { /* the outermost is the code that KERNEL() adds */
+  const char *command[MAX_FRAMES + 5] = {"addr2line", "-fip", "-e", path};
+  for (size_t i = 0; i < chain.count; i++) {
     snprintf(offsets[i], sizeof offsets[i], "%zx", chain.offsets[i]);
     command[4 + i] = offsets[i];
   }
   if (run_program(command, ".", &lines)) {
     char *rest = NULL;
     for (char *line = strtok_r(lines, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
+      static const char inlined[] = " (inlined by) ";
       char function[128], place[256]; /* of "function at ./file:line (discriminator)" */
-      if (sscanf(line, "%127s at %*[./]%255s", function, place) == 2) fprintf(out, "\n    %s, %s", function, place);
+      if (strncmp(line, inlined, strlen(inlined)) == 0) line += strlen(inlined);
+      if (sscanf(line, "%127s at %*[./]%255s", function, place) == 2 && !strstr(function, "kernel_entry_of_"))
+        fprintf(out, "\n    %s, %s", function, place);
     }
   }
   unlink(path);

@@ -4,8 +4,14 @@
 
 #include "ptx/thread.cuh"
 
-SIMULATED float float_from_bits(u32 bits);
-SIMULATED u32 bits_from_float(float value);
+typedef union {
+  float value;
+  u32 bits;
+} float_word;
+
+DEVICE float float_from_bits(u32 bits) { return (float_word){.bits = bits}.value; }
+DEVICE u32 bits_from_float(float value) { return (float_word){.value = value}.bits; }
+
 SIMULATED float float_from_f16(u16 bits);
 SIMULATED u32 pack_f16(float low, float high);
 SIMULATED u32 pack_bf16(float low, float high);

@@ -19,11 +19,13 @@ typedef struct {
 } kernel_entry;
 
 #define KERNEL(name, type) KERNEL_NAMED(name, type)
-#define KERNEL_NAMED(name, type)                                                                                       \
-  static void name(const type params);                                                                                 \
-  __attribute__((no_sanitize("thread"))) static void start_##name(const void *params) { name(*(const type *)params); } \
-  const kernel_entry kernel_##name = {start_##name, (int)sizeof(type),  THREADS,  BLOCKS_PER_SM, CLUSTER,              \
-                                      SHARED_BYTES, __CUDA_ARCH__ / 10, REAL_ARCH};                                    \
+#define KERNEL_NAMED(name, type)                                                                                    \
+  static void name(const type params);                                                                              \
+  __attribute__((no_sanitize("thread"))) static void kernel_entry_of_##name(const void *params) {                   \
+    name(*(const type *)params);                                                                                    \
+  }                                                                                                                 \
+  const kernel_entry kernel_##name = {kernel_entry_of_##name, (int)sizeof(type),  THREADS,  BLOCKS_PER_SM, CLUSTER, \
+                                      SHARED_BYTES,           __CUDA_ARCH__ / 10, REAL_ARCH};                       \
   static void name(const type params)
 
 SIMULATED int thread_index(void);
