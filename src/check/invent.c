@@ -15,6 +15,7 @@ _Static_assert(WIDE + 1 == KILN_CASE_SHAPES, "every shape takes a turn");
 
 enum {
   SEARCHES = 4000,  /* for the first call */
+  PATIENCE = 200,   /* while none of them is even valid */
   FINALISTS = 24,   /* of which the cheapest is kept */
   ATTEMPTS = 6,     /* at each change */
   GROWTHS = 400,    /* towards a wide case */
@@ -29,6 +30,7 @@ static const double least_budget = 4e6;
 typedef struct {
   kiln_case best; /* always accepted, once one has been found */
   double work;    /* its cost */
+  bool any_valid; /* of the trials, whether accepted or not */
   const kiln_operation *operation;
   const kiln_target *target;
   kiln_random random;
@@ -52,6 +54,7 @@ static bool keep(inventor *in, kiln_case *trial, double budget) {
 
   kiln_call call;
   if (kiln_recipe_bind(recipe, trial->device, &trial->options, in->target, &call) != KILN_OK) return false;
+  in->any_valid = true;
   double work = kiln_call_flops(&call) + 8 * kiln_call_bytes(&call);
   if (work > budget || kiln_operator_declines(trial->op, &call)) return false;
   in->best = *trial, in->work = work;
@@ -98,7 +101,8 @@ static kiln_status find_variant(inventor *in, int number, const char *variant) {
     char words[KILN_MAX_TEXT];
     snprintf(words, sizeof words, "%s %s", dtypes[pick], variant);
     KILN_TRY(kiln_recipe_parse_line(&plain.recipe, in->operation, words));
-    for (int search = 0; search < SEARCHES && found < FINALISTS; search++) {
+    in->any_valid = false;
+    for (int search = 0; search < (in->any_valid ? SEARCHES : PATIENCE) && found < FINALISTS; search++) {
       kiln_case trial = plain, cheapest = in->best;
       double least = found ? in->work : INFINITY;
       guess(in, &trial, search >= SEARCHES / 2);
@@ -262,6 +266,15 @@ static void resize(inventor *in, int dimension, case_shape shape, double budget)
   }
 }
 
+/* The cheapest first call may be long and thin, and would be huge once its thin side had grown to a tile. */
+static void shorten_free_sizes(inventor *in) {
+  for (int d = 1; d < in->operation->dimension_count && in->best.op.family->tile; d++) {
+    kiln_case trial = in->best;
+    trial.recipe.size[d] = kiln_min(trial.recipe.size[d], ROW_MULTIPLE);
+    if (!tile_of(in, d) && !in->operation->dimensions[d].max) keep(in, &trial, in->work);
+  }
+}
+
 static void vary_tiled_sizes(inventor *in, case_shape shape) {
   for (int d = 1; d < in->operation->dimension_count; d++)
     if (tile_of(in, d)) resize(in, d, shape, INFINITY);
@@ -312,6 +325,7 @@ kiln_status kiln_case_invent_for(kiln_operator op, const kiln_target *target, ui
   in.random = kiln_random_start(seed, kiln_hash_bytes(name.text, strlen(name.text)).low + number);
   kiln_options_init(&in.best.options, sizeof in.best.options);
   KILN_TRY(find_first(&in, number));
+  shorten_free_sizes(&in);
 
   /* Sizes come before layouts, lest a size of 1 let through a layout that then pins it; and again after them, because
    * a padded tensor can have sizes that a dense one cannot. */

@@ -8,8 +8,6 @@
 
 #include <stdlib.h>
 
-enum { CASES_PER_OPERATOR = 3, CASES_PER_FAMILY = 3 * KILN_CASE_SHAPES };
-
 static void note(kiln_suite *suite, kiln_outcome outcome, const char *subject, const char *reason) {
   suite->tally[outcome]++;
   suite->report(outcome, subject, reason);
@@ -62,7 +60,7 @@ static kiln_status add_operators(kiln_suite *suite, const kiln_family *family, i
                                  int least_each) {
   int count = kiln_family_operator_count(family), operators = 0, number = 0;
   for (int i = 0; i < count; i++) operators += chosen[i];
-  int each = (int)kiln_max(least_each, kiln_ceil_div(CASES_PER_FAMILY, kiln_max(operators, 1)));
+  int each = (int)kiln_max(least_each, kiln_ceil_div(suite->rounds * KILN_CASE_SHAPES, kiln_max(operators, 1)));
   for (int i = 0; i < count; i++)
     for (int turn = 0; chosen[i] && turn < each; turn++) {
       kiln_operator op = kiln_family_operator(family, i);
@@ -105,7 +103,7 @@ static kiln_status add_family(kiln_suite *suite, const kiln_family *family, bool
   } else if (any) {
     bool *chosen = eligible + count;
     kiln_cover_knob_pairs(family, eligible, suite->seed, chosen);
-    status = add_operators(suite, family, device, chosen, CASES_PER_OPERATOR);
+    status = add_operators(suite, family, device, chosen, suite->rounds);
   }
   free(eligible);
   return status;

@@ -6,12 +6,15 @@
 
 typedef enum { KILN_RUNNING, KILN_PASSED, KILN_FAILED, KILN_SKIPPED, KILN_OUTCOME_COUNT } kiln_outcome;
 
-/* Start it zeroed, but for the first five members. */
+enum { KILN_USUAL_ROUNDS = 3, KILN_MAX_ROUNDS = 1000 };
+
+/* Start it zeroed, but for the first six members. */
 typedef struct {
   kiln_context *context;
   int device;
   const char *pattern; /* see pattern.h */
   uint64_t seed;
+  int rounds; /* how many made-up cases a family has of each shape, and a chosen operator in all, at the least */
 
   /* Hears of each case's start and outcome, from one thread at a time. `subject` is a command that runs the case alone,
    * or the name of what has no case. `reason` is empty unless it failed or was skipped. */

@@ -41,12 +41,13 @@ static kiln_status run(kiln_suite *suite) {
 kiln_status cli_check(int argc, char **argv) {
   bool all = false, large = false, verbose = false;
   const char *pattern = NULL, *tail = NULL;
-  int64_t seed = 0;
+  int64_t seed = 0, rounds = KILN_USUAL_ROUNDS;
   cli_common common;
   const cli_option options[] = {
       {"--operator", "--family", "PATTERN", CLI_PATTERN_HELP, .text = &pattern},
       {"--all", .flag = &all, .help = "every operator"},
       {"--seed", .value = "N", .integer = &seed, .help = "chooses the operators, the calls and their values"},
+      {"--rounds", .value = "N", .integer = &rounds, .help = "made-up calls of each shape for a family; 3 by default"},
       {"--large", .flag = &large, .help = "instead, calls with more than 2^31 elements, which need a large GPU"},
       {"--tail", .value = "SIZES", .text = &tail, .help = "compare only the last rows of a dense call, such as 'M=8'"},
       {"--verbose", "-v", .flag = &verbose, .help = "name each case before its kernels run"},
@@ -61,6 +62,8 @@ kiln_status cli_check(int argc, char **argv) {
       .max_operands = CLI_MAX_CALL_WORDS,
       .common = &common};
   KILN_TRY(cli_parse(&syntax, &argc, argv));
+  if (rounds < 1 || rounds > KILN_MAX_ROUNDS)
+    return KILN_FAIL(KILN_INVALID, "--rounds must be from 1 to %d", KILN_MAX_ROUNDS);
   if (argc && large) return KILN_FAIL(KILN_INVALID, "--large has its own calls, and takes no other");
   if (!argc && (tail || common.options.precision || common.options.atol > 0 || common.options.rtol > 0))
     return KILN_FAIL(KILN_INVALID, "--tail, --precision, --atol and --rtol need a call to apply to");
@@ -68,6 +71,7 @@ kiln_status cli_check(int argc, char **argv) {
   kiln_suite suite = {.device = common.device,
                       .pattern = pattern,
                       .seed = (uint64_t)seed,
+                      .rounds = (int)rounds,
                       .report = verbose ? report_everything : report_problems};
   KILN_TRY(kiln_context_create(NULL, &suite.context));
   kiln_status status = argc    ? add_given_call(&suite, argc, argv, &common.options, tail, all)

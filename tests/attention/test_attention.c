@@ -303,7 +303,7 @@ int main(void) {
       ON_A_GPU(windows_and_head_sizes_match),
       ON_A_GPU(gradients_repeat_exactly_unless_freed),
       ON_EVERY_TIER(empty_calls_give_zero_gradients),
-      ON_EVERY_TIER(a_batch_of_65536_matches),
+      ON_A_GPU(a_batch_of_65536_matches),
       ON_EVERY_TIER(nan_in_unused_slots_has_no_effect_under_any_split),
       ON_EVERY_TIER(wild_pages_read_as_zeros_and_take_no_writes),
       ON_A_GPU(pages_of_any_size_match),

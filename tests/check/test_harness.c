@@ -177,7 +177,7 @@ static void a_case_is_reproduced_by_its_words(void **state) {
   for (int i = 0; i < catalog->family_count; i++) {
     const kiln_family *family = catalog->families[i];
     if (family->tier == KILN_TIER_CPU || family->operation->id == KILN_OP_TRANSFORMER) continue;
-    for (int number = 0; number < 24; number++) {
+    for (int number = 0; number < 2 * KILN_CASE_SHAPES; number++) {
       kiln_case test;
       kiln_recipe parsed;
       kiln_text words = {0};
@@ -242,7 +242,7 @@ static void a_suite_counts_faulty_and_untestable_families_as_failures(void **sta
   const kiln_family *families[] = {&kiln_gemm_cpu, &picky, &faulty};
   const kiln_operation *operation = &kiln_gemm_operation;
   const kiln_catalog catalog = {&operation, 1, families, 3};
-  kiln_suite suite = {.device = KILN_CPU, .report = ignore};
+  kiln_suite suite = {.device = KILN_CPU, .rounds = 1, .report = ignore};
   assert_int_equal(kiln_context_open(&catalog, NULL, &suite.context), KILN_OK);
   assert_int_equal(kiln_suite_add_families(&suite, false), KILN_OK);
   assert_int_equal(suite.tally[KILN_FAILED], 1);

@@ -150,7 +150,9 @@ static inline void reference_norm(const stack *s, int module, int layer, const d
 }
 
 /* Adds to y. */
-static inline void reference_linear(const stack *s, int module, int layer, const double *x, double *y) {
+/* Sanitized, it would take a third of these tests' time. */
+__attribute__((no_sanitize("address", "undefined"))) static inline void
+reference_linear(const stack *s, int module, int layer, const double *x, double *y) {
   char name[NAME_SIZE];
   const float *weight = stack_data(s, name_of(s, module, layer, "weight", name));
   const float *bias = stack_data(s, name_of(s, module, layer, "bias", name));

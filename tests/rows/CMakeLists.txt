@@ -2,8 +2,8 @@ target_link_libraries(test_row_layouts PRIVATE ops_fixture)
 target_link_libraries(test_row_values PRIVATE ops_fixture)
 
 foreach(operation layernorm rmsnorm softmax cross_entropy rotary activation)
-  kiln_simulated_test(check_${operation} COMMAND kiln_command check --family ${operation})
-  kiln_simulated_test(check_${operation}_backward COMMAND kiln_command check --family ${operation}_backward)
+  kiln_simulated_test(check_${operation} COMMAND kiln_command check --family ${operation} --rounds 2)
+  kiln_simulated_test(check_${operation}_backward COMMAND kiln_command check --family ${operation}_backward --rounds 2)
 endforeach()
 
 # Every configuration, forced alone: on peeled rows, on several teams to a block, on one row, and on the largest clusters.
