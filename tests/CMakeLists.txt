@@ -12,6 +12,15 @@ function(kiln_simulated_test name)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}")
 endfunction()
 
+# kiln_compiled_test(PROGRAM) adds a run with each version of NVRTC, which is skipped unless the loader can find that.
+function(kiln_compiled_test program)
+  foreach(major 12 13)
+    add_test(NAME ${program}_nvrtc_${major} COMMAND ${program})
+    set(environment KILN_NVRTC_LIBRARY=libnvrtc.so.${major} KILN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+    set_tests_properties(${program}_nvrtc_${major} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
+  endforeach()
+endfunction()
+
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 file(GLOB test_sources CONFIGURE_DEPENDS */test_*.c)
 foreach(source IN LISTS test_sources)

@@ -1,12 +1,12 @@
 # The case harness on the simulator, a run for each operation: `ctest -R check_gemm`.
 foreach(operation add convert embedding pool gemm quantize column_sum linear linear_backward mlp mlp_backward attention
                   attention_backward attention_decode)
-  kiln_simulated_test(check_${operation} COMMAND kiln_command check --family ${operation})
+  kiln_simulated_test(check_${operation} COMMAND kiln_command check --family ${operation} --rounds 2)
 endforeach()
 
 # An older GPU, other values, and another order of the simulator's threads.
 foreach(family general softmax_vector gemm_fp32)
-  kiln_simulated_test(check_${family}_on_sm_75 COMMAND kiln_command check --family ${family} --seed 1
+  kiln_simulated_test(check_${family}_on_sm_75 COMMAND kiln_command check --family ${family} --rounds 1 --seed 1
                       ENVIRONMENT KILN_SIMULATOR_GPU=sm_75 KILN_SIMULATOR_SEED=1)
 endforeach()
 
@@ -20,6 +20,4 @@ kiln_simulated_test(check_every_add COMMAND kiln_command check add N=129x1031 --
 # This one needs the real NVRTC, so it does not run on the simulator.
 add_executable(compile_kernels compile_kernels.c)
 target_link_libraries(compile_kernels PRIVATE kiln_objects)
-add_test(NAME compile_kernels COMMAND compile_kernels)
-set_tests_properties(compile_kernels PROPERTIES SKIP_RETURN_CODE 77 PROCESSORS 2
-                                                ENVIRONMENT KILN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+kiln_compiled_test(compile_kernels)

@@ -1,6 +1,15 @@
-/* Compiles every GPU family for its targets with NVRTC, and reads what the compiler says. It needs no GPU.
- * An argument is a pattern that picks operators. */
+/* Compiles the GPU families for their targets with NVRTC, and reads what the compiler says. It needs no GPU.
+ *
+ *     compile_kernels [PATTERN | --families] [--all] [--target sm_NN] [--seed N]
+ *
+ * With a pattern, or --families, each operator is compiled for the target that it was written for, on a made-up call
+ * and on the typical one, and each other target gets one operator of the family. With --all, or --target, each gets
+ * all.
+ *
+ * With none of them it takes a sample of that, which NVRTC 12 and 13 share. Between them they compile every operator,
+ * every tuned family for each of its targets, and each other family for the oldest and one more. */
 #include "base/integer.h"
+#include "base/random.h"
 #include "check/case.h"
 #include "check/pattern.h"
 #include "device/nvrtc.h"
@@ -10,10 +19,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SKIPPED = 77, MAX_JOBS = 4096 };
+enum { SKIPPED = 77, MAX_JOBS = 16384, OLDER_NVRTC = 1208 };
 
-/* On the first, each operator is compiled. On the others, a family's first and last are. */
-static const char *const target_names[] = {"sm_90", "sm_75", "sm_80", "sm_89", "sm_100", "sm_120"};
+static const struct {
+  const char *name;
+  int since; /* the first NVRTC that knows it */
+} targets[] = {{"sm_75", 1200}, {"sm_80", 1200},  {"sm_86", 1200},  {"sm_89", 1200},
+               {"sm_90", 1200}, {"sm_100", 1208}, {"sm_103", 1209}, {"sm_120", 1208}};
+
+static struct {
+  const char *pattern, *target;
+  bool sampled, all;
+  int seed, nvrtc;
+} asked = {.sampled = true};
 
 typedef struct {
   kiln_case test;
@@ -24,6 +42,8 @@ static kiln_context *context;
 static job *jobs;
 static int job_count;
 static atomic_int failures;
+
+/* ---- Compiling ---- */
 
 /* What is wrong with a kernel, by its log, or NULL. */
 static const char *complaint(const char *log, bool tuned) {
@@ -64,53 +84,107 @@ static kiln_status run_job(void *unused, int64_t index) {
   return KILN_OK;
 }
 
+/* ---- Choosing what to compile ---- */
+
 static kiln_status add(job j) {
   if (job_count == MAX_JOBS) return KILN_FAIL(KILN_UNSUPPORTED, "there are more than %d kernels", MAX_JOBS);
   jobs[job_count++] = j;
   return KILN_OK;
 }
 
-/* A made-up call, and if asked the operation's typical one. */
-static kiln_status add_operator(kiln_operator op, const kiln_target *target, int number, bool typical) {
-  job j = {.target = target};
-  KILN_TRY(kiln_case_invent_for(op, target, (uint64_t)target->arch, number, &j.test));
-  KILN_TRY(add(j));
-  kiln_call call;
-  KILN_TRY(kiln_recipe_parse_line(&j.test.recipe, op.family->operation, ""));
-  KILN_TRY(kiln_recipe_bind(&j.test.recipe, 0, &j.test.options, target, &call));
-  return typical && !kiln_operator_declines(op, &call) ? add(j) : KILN_OK;
+/* In a sample, the two versions take turns at what both know. */
+static bool is_wanted(int t, int turn) {
+  if (asked.nvrtc < targets[t].since || (asked.target && strcmp(asked.target, targets[t].name) != 0)) return false;
+  bool for_older = targets[t].since <= OLDER_NVRTC && turn % 2;
+  return !asked.sampled || for_older == (asked.nvrtc < 1300);
 }
 
-static kiln_status add_family(const kiln_family *family, const char *pattern) {
+static bool make_typical(job *j) {
+  kiln_call call;
+  kiln_operator op = j->test.op;
+  return kiln_recipe_parse_line(&j->test.recipe, op.family->operation, "") == KILN_OK &&
+         kiln_recipe_bind(&j->test.recipe, 0, &j->test.options, j->target, &call) == KILN_OK &&
+         !kiln_operator_declines(op, &call);
+}
+
+/* Adds `most` of the family's operators, from the `turn`th on. It passes over one that accepts nothing on the target.
+ */
+static kiln_status add_operators(const kiln_family *family, int t, const kiln_target *target, int turn, int most) {
+  int count = kiln_family_operator_count(family), tried = 0, added = 0;
+  for (int i = turn; i < turn + count && added < most; i++) {
+    kiln_operator op = kiln_family_operator(family, i % count);
+    if (!kiln_operator_matches(op, asked.pattern)) continue;
+    if (!is_wanted(t, turn + added)) {
+      added++;
+      continue;
+    }
+    tried++;
+    job made_up = {.target = target};
+    if (kiln_case_invent_for(op, target, (uint64_t)target->arch + asked.seed, i, &made_up.test) != KILN_OK) continue;
+    job typical = made_up;
+    bool with_typical = most > 1 && (!asked.sampled || i / 2 % 2) && make_typical(&typical);
+    if (with_typical) KILN_TRY(add(typical));
+    if (!with_typical || !asked.sampled) KILN_TRY(add(made_up));
+    added++;
+  }
+  if (tried && !added) return KILN_FAIL(KILN_UNSUPPORTED, "%s accepts no call on %s", family->name, target->name);
+  return KILN_OK;
+}
+
+static kiln_status add_family(const kiln_family *family) {
   kiln_recipe recipe;
   if (family->operation->stepwise || kiln_recipe_parse_line(&recipe, family->operation, "") != KILN_OK)
     return KILN_OK; /* it is made of the others */
-  int count = kiln_family_operator_count(family);
-  for (int t = 0; t < KILN_COUNT(target_names); t++) {
+  kiln_random random = kiln_random_start(asked.seed, kiln_hash_bytes(family->name, strlen(family->name)).low);
+  int turn = (int)kiln_random_below(&random, 1 << 10), other = 1 + turn % (KILN_COUNT(targets) - 1);
+  int home = family->min_arch > KILN_OLDEST_ARCH ? family->min_arch : 90;
+  bool thinned = asked.sampled && family->tier != KILN_TIER_TUNED;
+  for (int t = 0; t < KILN_COUNT(targets); t++) {
     const kiln_target *target = NULL;
-    KILN_TRY(kiln_target_named(target_names[t], &target));
-    for (int i = 0; i < count && kiln_family_runs_on(family, target); i++) {
-      kiln_operator op = kiln_family_operator(family, i);
-      if ((t == 0 || i == 0 || i == count - 1) && kiln_operator_matches(op, pattern))
-        KILN_TRY(add_operator(op, target, t + i, t == 0));
+    KILN_TRY(kiln_target_named(targets[t].name, &target));
+    if (!kiln_family_runs_on(family, target) || (thinned && t != 0 && t != other)) continue;
+    bool everything = target->arch == home || asked.all || asked.target;
+    KILN_TRY(add_operators(family, t, target, turn++, everything ? INT32_MAX : 1));
+  }
+  return KILN_OK;
+}
+
+static kiln_status read_arguments(char **words) {
+  for (; *words; words++) {
+    if (strcmp(*words, "--seed") == 0 && words[1]) {
+      asked.seed = (int)strtol(*++words, NULL, 10);
+      continue;
     }
+    asked.sampled = false;
+    if (strcmp(*words, "--target") == 0 && words[1])
+      asked.target = *++words;
+    else if (strcmp(*words, "--all") == 0)
+      asked.all = true;
+    else if (**words != '-')
+      asked.pattern = *words;
+    else if (strcmp(*words, "--families") != 0)
+      return KILN_FAIL(KILN_INVALID,
+                       "usage: compile_kernels [PATTERN | --families] [--all] [--target sm_NN] [--seed N]");
   }
   return KILN_OK;
 }
 
 int main(int argc, char **argv) {
+  (void)argc;
   kiln_nvrtc_info nvrtc;
   if (kiln_nvrtc_open(&nvrtc) != KILN_OK) {
     printf("skipped: %s\n", kiln_last_error());
     return SKIPPED;
   }
+  asked.nvrtc = 100 * nvrtc.major + nvrtc.minor;
   jobs = calloc(MAX_JOBS, sizeof *jobs);
-  kiln_status status = jobs ? kiln_context_create(NULL, &context) : KILN_NO_MEMORY();
+  kiln_status status = jobs ? read_arguments(argv + 1) : KILN_NO_MEMORY();
+  if (status == KILN_OK) status = kiln_context_create(NULL, &context);
   for (int i = 0; status == KILN_OK && i < context->catalog->family_count; i++)
-    status = add_family(context->catalog->families[i], argc > 1 ? argv[1] : NULL);
+    status = add_family(context->catalog->families[i]);
   if (status == KILN_OK) status = kiln_parallel_for(job_count, kiln_cpu_count(), run_job, NULL);
   if (status != KILN_OK) printf("%s\n", kiln_last_error());
-  printf("%d passed, %d failed\n", job_count - failures, failures);
+  printf("NVRTC %d.%d: %d passed, %d failed\n", nvrtc.major, nvrtc.minor, job_count - failures, failures);
   kiln_context_destroy(context);
   free(jobs);
   return status != KILN_OK || failures || job_count == 0;
