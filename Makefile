@@ -9,7 +9,7 @@ export PATH := $(VENV)/bin:$(PATH)
 WITH_NVRTC := scripts/with-nvrtc
 TEST_OPTIONS := -DKILN_TESTS=ON $(CMAKE_OPTIONS)
 
-.PHONY: build run test bench lint clean build-all
+.PHONY: build run test bench lint clean build-all build-sanitized
 .NOTPARALLEL:
 
 build:
@@ -25,9 +25,12 @@ build-all:
 	cmake -S . -B build $(TEST_OPTIONS) -DKILN_PYTHON=ON -DPython_EXECUTABLE="$(VENV)/bin/python"
 	cmake --build build -j $(JOBS)
 
-test: build-all
+build-sanitized:
+	@scripts/setup ctest
 	cmake -S . -B build/sanitized $(TEST_OPTIONS) -DKILN_SANITIZE=ON
 	cmake --build build/sanitized -j $(JOBS)
+
+test: build-all build-sanitized
 	PYTHONPATH=build/python $(WITH_NVRTC) python scripts/run_tests.py --jobs $(JOBS) build build/sanitized
 
 bench: build-all
