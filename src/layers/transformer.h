@@ -20,7 +20,7 @@ static inline const kiln_config *kiln_call_config(const kiln_call *call) {
 }
 
 extern const kiln_family kiln_transformer_cpu, kiln_transformer_steps; /* a call for each step of each layer */
-extern const kiln_family kiln_transformer_layers;                      /* two launches a layer */
-extern const kiln_family kiln_transformer_whole;                       /* one launch */
+extern const kiln_family kiln_transformer_layers_sm80, kiln_transformer_layers_sm90; /* two launches a layer */
+extern const kiln_family kiln_transformer_whole_sm80, kiln_transformer_whole_sm90;   /* one launch */
 
 #endif

@@ -82,7 +82,8 @@ static const kiln_family *const families[] = {
     &kiln_rotary_backward_cpu, &kiln_rotary_backward_general, &kiln_rotary_backward_vector,
     &kiln_activation_cpu, &kiln_activation_general, &kiln_activation_vector,
     &kiln_activation_backward_cpu, &kiln_activation_backward_general, &kiln_activation_backward_vector,
-    &kiln_transformer_cpu, &kiln_transformer_steps, &kiln_transformer_layers, &kiln_transformer_whole,
+    &kiln_transformer_cpu, &kiln_transformer_steps, &kiln_transformer_layers_sm80, &kiln_transformer_layers_sm90,
+    &kiln_transformer_whole_sm80, &kiln_transformer_whole_sm90,
 };
 /* clang-format on */
 

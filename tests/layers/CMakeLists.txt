@@ -17,6 +17,7 @@ target_compile_definitions(test_run PRIVATE KILN_COMMAND="$<TARGET_FILE:kiln_com
 add_dependencies(test_run kiln_command)
 
 kiln_simulated_test(test_plans_in_another_order COMMAND test_plans ENVIRONMENT KILN_SIMULATOR_SEED=1)
+kiln_simulated_test(test_plans_sm86 COMMAND test_plans ENVIRONMENT KILN_SIMULATOR_GPU=sm_86 KILN_SIMULATOR_SEED=1)
 
 # This one needs the real NVRTC, so it does not run on the simulator.
 add_executable(compile_plans compile_plans.c)

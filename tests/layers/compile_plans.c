@@ -11,7 +11,6 @@
 enum { SKIPPED = 77 };
 
 static kiln_context *context;
-static const kiln_target *target;
 
 static kiln_status check_log(const char *log) {
   if (strstr(log, " 0 bytes spill stores, 0 bytes spill loads") && !strstr(log, "C75") && !strstr(log, "warning"))
@@ -26,6 +25,8 @@ static kiln_status compile(const fused_shape *shape, const kiln_model *model) {
   args.x = args.out =
       kiln_tensor_view(NULL, KILN_FLOAT32, 0, 3, (int64_t[]){shape->batch, shape->length, shape->width});
 
+  const kiln_target *target = NULL;
+  KILN_TRY(kiln_target_named(shape->family->min_arch == 90 ? "sm_90" : "sm_86", &target));
   kiln_call call;
   kiln_chooser chooser = {context, KILN_TUNE_STATIC};
   kiln_artifact *artifact = NULL;
@@ -67,7 +68,7 @@ int main(void) {
     return SKIPPED;
   }
   bool passed[KILN_COUNT(fused_shapes)] = {false};
-  if (kiln_target_named("sm_90", &target) == KILN_OK && kiln_context_create(NULL, &context) == KILN_OK)
+  if (kiln_context_create(NULL, &context) == KILN_OK)
     kiln_parallel_for(KILN_COUNT(passed), kiln_cpu_count(), run_job, passed);
   kiln_context_destroy(context);
   int count = 0;

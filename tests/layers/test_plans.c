@@ -55,11 +55,16 @@ static void run_in_place(const fused_shape *shape, const stack *s, bool post_nor
   kiln_model_destroy(model);
 }
 
+static bool is_for_this_gpu(const kiln_family *family) {
+  const kiln_target *target = NULL;
+  return kiln_gpu_count() > 0 && kiln_target_of_device(GPU, &target) == KILN_OK &&
+         kiln_family_runs_on(family, target) && (target->arch == 90) == (family->min_arch == 90);
+}
+
 /* Padding holds NaN, and so does the last sequence of a large batch, which must spoil no other. */
 static void matches_the_reference(void **state) {
   const fused_shape *shape = *state;
-  const kiln_target *target = NULL;
-  if (kiln_gpu_count() == 0 || kiln_target_of_device(GPU, &target) != KILN_OK || target->arch != 90) skip();
+  if (!is_for_this_gpu(shape->family)) skip();
   stack s = {.layers = 2,
              .width = shape->width,
              .heads = shape->heads,

@@ -135,7 +135,7 @@ def test_bert_is_warm_for_every_smaller_call():
         given = [tensor[:batch, :length] for tensor in (ids, mask == 1, types)]
         found = model.logits(on_gpu(given[0]), on_gpu(given[1]), token_type_ids=on_gpu(given[2])).cpu()
         assert stack.budget_used(found, reference(*given).logits) <= 1
-        assert families()[0] == "transformer_whole"
+        assert families()[0] == "transformer_whole_sm90"
         model.logits(on_gpu(given[0]), token_type_ids=on_gpu(given[2]))
     assert _native.compile_count() == compiled
 

@@ -40,7 +40,7 @@ def test_stack(device, causal):
     out = model(x.masked_fill(~valid[..., None], torch.nan), valid)
     assert stack.budget_used(out, exact) <= 1
     assert (out[~valid] == 0).all()
-    assert (families() == ["transformer_whole"]) == on_hopper(device)
+    assert (families() == ["transformer_whole_sm90"]) == on_hopper(device)
 
 
 def test_the_weights_are_copied_and_may_need_gradients():

@@ -2,7 +2,11 @@
 
 #include "base/integer.h"
 
-enum { MOST_STAGES = 16 };
+enum {
+  BARRIER_BYTES = 512,
+  SM80_SHARED_BYTES = 99 << 10, /* what every GPU from sm_80 on has */
+  RESERVED_SHARED_BYTES = 1024  /* for each block */
+};
 
 const char *kiln_fused_declines(const kiln_call *call) {
   if (!kiln_tape_fits(kiln_call_config(call)))
@@ -11,20 +15,36 @@ const char *kiln_fused_declines(const kiln_call *call) {
   return call->size[TRANSFORMER_S] > INT32_MAX / 2 ? "the sequences are too long" : NULL;
 }
 
-int kiln_fused_stages(const kiln_call *call, int other_bytes) {
-  int room = call->target->shared_bytes - other_bytes - FUSED_BARRIER_BYTES;
-  return (int)kiln_min(room / kiln_tape_layout_of(kiln_call_config(call)).tile_bytes, MOST_STAGES);
+static int stages_in(const kiln_call *call, int room, int fewest, int most) {
+  int stages = room / kiln_fused_layout(call).tile_bytes;
+  return stages < fewest ? 0 : (int)kiln_min(stages, most);
+}
+
+/* Without a producer, a lone warpgroup does best to leave room for a second block on its SM. */
+int kiln_fused_stages(const kiln_call *call, int other_bytes, int warpgroups) {
+  if (kiln_fused_on_hopper(call))
+    return stages_in(call, call->target->shared_bytes - other_bytes - BARRIER_BYTES, 3, 16);
+  int all = (int)kiln_min(call->target->shared_bytes, SM80_SHARED_BYTES);
+  int in_half = warpgroups == 1 ? stages_in(call, (all - RESERVED_SHARED_BYTES) / 2 - other_bytes, 2, 4) : 0;
+  return in_half ? in_half : stages_in(call, all - other_bytes, 2, 4);
+}
+
+int64_t kiln_fused_blocks(const kiln_call *call, int64_t tasks, int cluster) {
+  return cluster *
+         (kiln_fused_on_hopper(call) ? kiln_min(tasks, kiln_max(1, call->target->sm_count / cluster)) : tasks);
 }
 
 void kiln_fused_complete(kiln_kernel_spec *spec, const kiln_piece *piece, int warpgroups) {
   const kiln_model *model = piece->model;
   const kiln_config *config = &model->config;
-  const kiln_tape_layout layout = kiln_tape_layout_of(config);
-  int stages = kiln_fused_stages(piece->call, spec->shared_bytes), count = 0;
-  spec->shared_bytes += stages * layout.tile_bytes + FUSED_BARRIER_BYTES;
-  spec->threads = warpgroups * WARPGROUP + (warpgroups == 1 ? WARP : WARPGROUP);
+  const kiln_tape_layout layout = kiln_fused_layout(piece->call);
+  bool hopper = kiln_fused_on_hopper(piece->call);
+  int stages = kiln_fused_stages(piece->call, spec->shared_bytes, warpgroups), count = 0;
+  spec->shared_bytes += stages * layout.tile_bytes + (hopper ? BARRIER_BYTES : 0);
+  spec->threads = warpgroups * WARPGROUP + (!hopper ? 0 : warpgroups == 1 ? WARP : WARPGROUP);
   spec->starts_early = true;
   const kiln_define defines[] = {
+      {"HOPPER", hopper},
       {"WIDTH", layout.width},
       {"CHUNK", layout.chunk},
       {"FFN_WIDTH", layout.ffn_width},
@@ -52,10 +72,9 @@ token_rows kiln_fused_tokens(const kiln_piece *piece) {
                       .length = (int)input->shape[1]};
 }
 
-double kiln_fused_product_cycles(const kiln_config *config) {
-  return (double)config->width * (double)(4 * config->width + 2 * config->ffn_width) / 32;
-}
-
-double kiln_fused_other_cycles(const kiln_config *config) {
-  return 14 * (double)config->width + 7 * (double)config->ffn_width;
+/* Under mma.sync each warp reads every weight from shared memory, which halves the products' rate. */
+double kiln_fused_cycles(const kiln_call *call) {
+  const kiln_config *config = kiln_call_config(call);
+  double width = (double)config->width, ffn_width = (double)config->ffn_width;
+  return width * (4 * width + 2 * ffn_width) / (kiln_fused_on_hopper(call) ? 32 : 16) + 14 * width + 7 * ffn_width;
 }

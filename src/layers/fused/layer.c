@@ -13,17 +13,17 @@ static const knobs configs[] = {{2}, {1}};
 enum { QKV_BYTES = 3 * 2, RESIDUAL_BYTES = 4 }; /* for each channel of a token */
 
 static int shared_bytes(const kiln_call *call, const knobs *k) {
-  const kiln_tape_layout layout = kiln_tape_layout_of(kiln_call_config(call));
+  const kiln_tape_layout layout = kiln_fused_layout(call);
   return k->tiles * TILE_ROWS * 2 * layout.width + (layout.opening_floats + layout.closing_floats) * (int)sizeof(float);
 }
 
 static int64_t round_tokens(const knobs *k) { return (int64_t)k->tiles * TILE_ROWS; }
 
 static const char *declines(const kiln_call *call, const void *config) {
+  const knobs *k = config;
   const char *reason = kiln_fused_declines(call);
   if (reason) return reason;
-  return kiln_fused_stages(call, shared_bytes(call, config)) < FUSED_FEWEST_STAGES ? "it would not fit in shared memory"
-                                                                                   : NULL;
+  return kiln_fused_stages(call, shared_bytes(call, k), k->tiles) ? NULL : "it would not fit in shared memory";
 }
 
 /* A launch is bound by its SMs, and overlaps only part of its tokens' traffic with that. */
@@ -32,7 +32,7 @@ static double estimate(const kiln_call *call, const void *config) {
   const kiln_config *model = kiln_call_config(call);
   int64_t tokens = call->size[TRANSFORMER_B] * call->size[TRANSFORMER_S];
   double turns = (double)kiln_ceil_div(kiln_ceil_div(tokens, round_tokens(k)), call->target->sm_count);
-  double alone = kiln_fused_product_cycles(model) + kiln_fused_other_cycles(model) + 2000;
+  double alone = kiln_fused_cycles(call) + 2000;
   double traffic = (double)tokens * 16 * (double)model->width / 3e6;
   double launch = 2 + hypot(turns * alone * (k->tiles > 1 ? 1.55 : 1) / 1600, traffic);
   return 3 + (double)model->layers * (launch + kiln_plan_attention_time(call));
@@ -48,7 +48,7 @@ static kiln_status map_tokens(const kiln_piece *piece, tensor_map *map, const ki
 static kiln_status launch(const kiln_piece *piece, layer_params *params, int64_t layer) {
   const knobs *k = (const knobs *)piece->knobs;
   const kiln_model *model = piece->model;
-  const kiln_tape_layout layout = kiln_tape_layout_of(&model->config);
+  const kiln_tape_layout layout = kiln_fused_layout(piece->call);
   int closes = layer > 0;
   int64_t first_tile = layer * layout.opening_tiles + (layer - closes) * layout.closing_tiles;
   params->tiles = (const u8 *)model->tape + first_tile * layout.tile_bytes;
@@ -59,20 +59,23 @@ static kiln_status launch(const kiln_piece *piece, layer_params *params, int64_t
       .shared_bytes = shared_bytes(piece->call, k),
       .defines = {{"TILES", k->tiles}, {"CLOSES", closes}, {"OPENS", layer < model->config.layers}}};
   kiln_fused_complete(&kernel, piece, k->tiles);
-  return kiln_job_launch(piece->job, &kernel, kiln_min(params->rounds, piece->call->target->sm_count), params);
+  return kiln_job_launch(piece->job, &kernel, kiln_fused_blocks(piece->call, params->rounds, 1), params);
 }
 
 static kiln_status run_layers(const kiln_piece *piece) {
   const kiln_config *config = &piece->model->config;
-  int chunk = kiln_tape_layout_of(config).chunk;
+  int chunk = kiln_fused_layout(piece->call).chunk;
   kiln_tensor qkv = kiln_piece_extra(piece, 0, 3 * config->width);
   layer_params params = {.tokens = kiln_fused_tokens(piece),
                          .context_data = piece->operand.data,
                          .residual = kiln_piece_extra(piece, QKV_BYTES * config->width, 0).data,
-                         .eps = (float)config->eps};
+                         .eps = (float)config->eps,
+                         .qkv_data = qkv.data};
   params.rounds = (int)kiln_ceil_div(params.tokens.count, round_tokens((const knobs *)piece->knobs));
-  KILN_TRY(map_tokens(piece, &params.context, &piece->operand, chunk));
-  KILN_TRY(map_tokens(piece, &params.qkv, &qkv, chunk));
+  if (kiln_fused_on_hopper(piece->call)) {
+    KILN_TRY(map_tokens(piece, &params.context, &piece->operand, chunk));
+    KILN_TRY(map_tokens(piece, &params.qkv, &qkv, chunk));
+  }
   for (int64_t layer = 0; layer < config->layers; layer++) {
     KILN_TRY(launch(piece, &params, layer));
     KILN_TRY(kiln_piece_attend(piece, qkv));
@@ -89,17 +92,35 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
   return kiln_plan_run(job, call, config, plan);
 }
 
-const kiln_family kiln_transformer_layers = {.name = "transformer_layers",
-                                             .operation = &kiln_transformer_operation,
-                                             .tier = KILN_TIER_TUNED,
-                                             .instruction = "wgmma",
-                                             .min_arch = 90,
-                                             .max_arch = 90,
-                                             .composite = true,
-                                             .graph = true,
-                                             .knobs = {"tiles"},
-                                             .configs = configs,
-                                             .config_count = KILN_COUNT(configs),
-                                             .declines = declines,
-                                             .estimate = estimate,
-                                             .run = run};
+const kiln_family kiln_transformer_layers_sm90 = {.name = "transformer_layers_sm90",
+                                                  .operation = &kiln_transformer_operation,
+                                                  .tier = KILN_TIER_TUNED,
+                                                  .instruction = "wgmma",
+                                                  .min_arch = 90,
+                                                  .max_arch = 90,
+                                                  .composite = true,
+                                                  .graph = true,
+                                                  .knobs = {"tiles"},
+                                                  .configs = configs,
+                                                  .config_count = KILN_COUNT(configs),
+                                                  .declines = declines,
+                                                  .estimate = estimate,
+                                                  .run = run};
+
+static const char *declines_sm80(const kiln_call *call, const void *config) {
+  return kiln_fused_on_hopper(call) ? FUSED_NOT_FOR_HOPPER : declines(call, config);
+}
+
+const kiln_family kiln_transformer_layers_sm80 = {.name = "transformer_layers_sm80",
+                                                  .operation = &kiln_transformer_operation,
+                                                  .tier = KILN_TIER_TUNED,
+                                                  .instruction = "mma.sync",
+                                                  .min_arch = 80,
+                                                  .composite = true,
+                                                  .graph = true,
+                                                  .knobs = {"tiles"},
+                                                  .configs = configs,
+                                                  .config_count = KILN_COUNT(configs),
+                                                  .declines = declines_sm80,
+                                                  .estimate = estimate,
+                                                  .run = run};

@@ -48,6 +48,7 @@ typedef struct {
   float *residual; /* whole tiles, in the order in which threads hold them */
   int rounds;      /* in each, a block takes one tile for each of its warpgroups */
   float eps;
+  u8 *qkv_data;
 } layer_params;
 
 #endif

@@ -13,7 +13,7 @@ typedef struct {
   bool present[2], valid[2];
 } row_pair;
 
-DEVICE int row_in_tile(void) { return (int)((u32)thread_index() % WARPGROUP / WARP) * WARP_ROWS + lane_row(); }
+DEVICE int row_in_tile(void) { return warp_row() + lane_row(); }
 
 DEVICE bool token_valid(const token_rows *tokens, int token) {
   if (!tokens->mask) return true;
@@ -102,8 +102,6 @@ DEVICE void store_output(float *x, const token_rows *tokens, row_pair rows, cons
 /* Beside the widest residuals there are no registers for their norm, which then goes through shared memory. */
 enum { NORM_IN_SHARED = WIDTH > 160 };
 
-DEVICE void warpgroup_sync(void) { named_sync(1 + thread_index() / WARPGROUP, WARPGROUP); }
-
 /* GELU's tail needs no bound here: an infinite sum is lost either way. */
 DEVICE float activated(float x) {
   if (ACTIVATION != GELU) return fast_activate(ACTIVATION, x);
@@ -112,7 +110,7 @@ DEVICE float activated(float x) {
 
 /* Follows the wait for a chunk's expansion. */
 DEVICE void activate_chunk(tile_stream *stream, float *expanded, const float *bias) {
-  wgmma_pin(expanded, CHUNK_SUMS);
+  pin_sums(expanded, CHUNK_SUMS);
   return_tile(stream);
   add_bias(expanded, CHUNK_SUMS, bias);
   UNROLL for (int i = 0; i < CHUNK_SUMS; i++) expanded[i] = activated(expanded[i]);
@@ -124,25 +122,25 @@ DEVICE void feed_forward(tile_stream *stream, float *x, operand normed, const fl
   u32 hidden[CHUNK_WORDS];
   start_expanding(stream, expanded, normed);
   add_bias(x, SUMS, closing + FFN_OUT_BIAS * WIDTH);
-  wgmma_pin(x, SUMS);
+  pin_sums(x, SUMS);
   await_tile(stream); /* like the one in the loop, it stops ptxas from moving a wait above what should hide it */
-  wgmma_wait(0);
+  await_products(0);
   activate_chunk(stream, expanded, closing + FFN_IN_BIAS * WIDTH);
   pack_operand(hidden, expanded, CHUNK_SUMS);
   ROLLED for (int chunk = 1; chunk < FFN_CHUNKS; chunk++) {
     start_expanding(stream, expanded, normed);
     start_contracting(stream, x, in_words(hidden), 0);
-    wgmma_wait(1);
+    await_products(1);
     activate_chunk(stream, expanded, closing + FFN_IN_BIAS * WIDTH + chunk * CHUNK);
-    wgmma_pin(expanded, CHUNK_SUMS);
+    pin_sums(expanded, CHUNK_SUMS);
     await_tile(stream);
-    wgmma_wait(0);
+    await_products(0);
     return_tile(stream);
     pack_operand(hidden, expanded, CHUNK_SUMS);
   }
   start_contracting(stream, x, in_words(hidden), 0);
-  wgmma_wait(0);
-  wgmma_pin(x, SUMS);
+  await_products(0);
+  pin_sums(x, SUMS);
   return_tile(stream);
 }
 
@@ -151,14 +149,12 @@ DEVICE void close_layer(tile_stream *stream, float *x, operand context, const fl
   project_out(stream, x, context, closing);
   u32 words[WORDS];
   operand normed = NORM_IN_SHARED ? in_boxes(boxes) : in_words(words);
-  if (NORM_IN_SHARED) warpgroup_sync();
+  if (NORM_IN_SHARED) reclaim_boxes();
   normalize(x, normed, closing + CLOSING_NORM * WIDTH, eps, POST_NORM);
-  if (NORM_IN_SHARED) {
-    async_proxy_fence();
-    warpgroup_sync();
-  } else {
-    wgmma_pin_words(words, WORDS);
-  }
+  if (NORM_IN_SHARED)
+    publish_boxes();
+  else
+    pin_words(words, WORDS);
   feed_forward(stream, x, normed, closing);
 }
 

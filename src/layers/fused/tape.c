@@ -13,8 +13,8 @@ bool kiln_tape_fits(const kiln_config *config) {
          config->ffn_width <= KILN_MAX_TAPE_FFN_WIDTH;
 }
 
-kiln_tape_layout kiln_tape_layout_of(const kiln_config *config) {
-  int width = (int)config->width, chunk = width % 64 ? 32 : 64,
+kiln_tape_layout kiln_tape_layout_of(const kiln_config *config, int arch) {
+  int width = (int)config->width, chunk = width % 64 || arch != 90 ? 32 : 64,
       ffn_width = (int)kiln_round_up(config->ffn_width, chunk);
   return (kiln_tape_layout){.width = width,
                             .chunk = chunk,
@@ -122,9 +122,9 @@ static kiln_status record_final_norms(float *norms, const kiln_model *model, voi
 kiln_status kiln_tape_record(kiln_model *model, void *stream) {
   const kiln_target *target = NULL;
   KILN_TRY(kiln_target_of_device(model->device, &target));
-  if (target->arch != 90 || model->operand_dtype == KILN_FLOAT32 || !kiln_tape_fits(&model->config)) return KILN_OK;
+  if (target->arch < 80 || model->operand_dtype == KILN_FLOAT32 || !kiln_tape_fits(&model->config)) return KILN_OK;
 
-  const kiln_tape_layout layout = kiln_tape_layout_of(&model->config);
+  const kiln_tape_layout layout = kiln_tape_layout_of(&model->config, target->arch);
   int64_t layers = model->config.layers, layer_floats = layout.opening_floats + layout.closing_floats;
   int64_t layer_bytes = (int64_t)(layout.opening_tiles + layout.closing_tiles) * layout.tile_bytes;
   uint64_t bytes = (uint64_t)(layers * layer_bytes) + (uint64_t)((layers + 1) * layer_floats) * sizeof(float);

@@ -18,7 +18,8 @@ typedef struct {
 /* Whether a model of these sizes can have a tape. */
 bool kiln_tape_fits(const kiln_config *config);
 
-kiln_tape_layout kiln_tape_layout_of(const kiln_config *config);
+/* Only Hopper has room for the wider chunks. */
+kiln_tape_layout kiln_tape_layout_of(const kiln_config *config, int arch);
 
 /* Gives the model a tape, made from its modules, if a fused plan could run it. */
 kiln_status kiln_tape_record(kiln_model *model, void *stream);

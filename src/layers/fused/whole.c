@@ -11,6 +11,7 @@ typedef struct {
 } knobs;
 
 static const knobs configs[] = {{2, 1, 1}, {1, 2, 2}, {1, 1, 2}, {1, 2, 1}, {1, 1, 1}};
+static const knobs sm80_configs[] = {{2, 1, 1}, {1, 1, 1}};
 
 enum { LONGEST = 2 * TILE_ROWS };
 
@@ -22,10 +23,11 @@ typedef struct {
 
 static shape shape_of(const kiln_call *call, const knobs *k) {
   const kiln_config *config = kiln_call_config(call);
-  const kiln_tape_layout layout = kiln_tape_layout_of(config);
+  const kiln_tape_layout layout = kiln_fused_layout(call);
   int64_t length = kiln_max(1, call->size[TRANSFORMER_S]);
   shape s = {.head = (int)(config->width / config->heads), .span = length > TILE_ROWS ? LONGEST : TILE_ROWS};
-  s.shared_bytes = (2 * k->cluster + 1) * k->tiles * TILE_ROWS * 2 * layout.width +
+  int parts = 2 * k->cluster + kiln_fused_on_hopper(call); /* keys, values and there queries */
+  s.shared_bytes = parts * k->tiles * TILE_ROWS * 2 * layout.width +
                    2 * (layout.opening_floats + layout.closing_floats) * (int)sizeof(float);
   s.group_tokens = s.span / length * length;
   s.cluster_spans = k->tiles * k->cluster * TILE_ROWS / s.span;
@@ -40,11 +42,12 @@ static const char *declines(const kiln_call *call, const void *config) {
   const kiln_config *model = kiln_call_config(call);
   shape s = shape_of(call, k);
   if (s.head != 8 && s.head % 16) return "it needs a head size of 8 or a multiple of 16";
-  if (model->width > 192 || model->width / 2 + s.head / 2 + s.span / 4 > 176) return "it would not fit in registers";
+  if (model->width > (kiln_fused_on_hopper(call) ? 192 : 160) || model->width / 2 + s.head / 2 + s.span / 4 > 176)
+    return "it would not fit in registers";
   if (s.cluster_spans == 0) return "a sequence of over 64 tokens needs two tiles";
   if (k->cluster * TILE_ROWS > s.span) return "a sequence of up to 64 tokens needs no cluster";
   if (model->heads % k->team) return "its team cannot share the heads evenly";
-  return kiln_fused_stages(call, s.shared_bytes) < FUSED_FEWEST_STAGES ? "it would not fit in shared memory" : NULL;
+  return kiln_fused_stages(call, s.shared_bytes, k->tiles * k->team) ? NULL : "it would not fit in shared memory";
 }
 
 static int64_t clusters_for(const shape *s, int64_t tokens) {
@@ -58,7 +61,7 @@ static double estimate(const kiln_call *call, const void *config) {
   shape s = shape_of(call, k);
   int64_t clusters = clusters_for(&s, call->size[TRANSFORMER_B] * call->size[TRANSFORMER_S]);
   double rounds = (double)kiln_ceil_div(clusters, kiln_max(1, call->target->sm_count / k->cluster));
-  double dense = kiln_fused_product_cycles(model) + kiln_fused_other_cycles(model) + 1000;
+  double dense = kiln_fused_cycles(call) + 1000;
   double attention = (double)model->heads * (300 + s.span * (6.5 + s.head / 48.0));
   double layer = (dense + attention * (k->team > 1 ? 0.72 : 1)) * (k->tiles > 1 ? 1.35 : 1);
   return 2 + rounds * (2 + (double)model->layers * layer / 1600);
@@ -90,28 +93,44 @@ static kiln_status run_layers(const kiln_piece *piece) {
                                          {"TEAM", k->team},
                                          {"SPAN", s.span},
                                          {"HEAD", s.head},
-                                         {"KEY_BOX", key_box(s.head, kiln_tape_layout_of(&model->config).chunk)},
+                                         {"KEY_BOX", key_box(s.head, kiln_fused_layout(piece->call).chunk)},
                                          {"CAUSAL", model->config.causal}}};
   kiln_fused_complete(&kernel, piece, k->tiles * k->team);
-  int64_t room = kiln_max(1, piece->call->target->sm_count / k->cluster);
-  return kiln_job_launch(piece->job, &kernel, kiln_min(clusters_for(&s, params.tokens.count), room) * k->cluster,
-                         &params);
+  int64_t blocks = kiln_fused_blocks(piece->call, clusters_for(&s, params.tokens.count), k->cluster);
+  return kiln_job_launch(piece->job, &kernel, blocks, &params);
 }
 
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
   return kiln_plan_run(job, call, config, (kiln_piece_plan){.piece_kib = KILN_PIECE_KIB, .run_layers = run_layers});
 }
 
-const kiln_family kiln_transformer_whole = {.name = "transformer_whole",
-                                            .operation = &kiln_transformer_operation,
-                                            .tier = KILN_TIER_TUNED,
-                                            .instruction = "wgmma",
-                                            .min_arch = 90,
-                                            .max_arch = 90,
-                                            .composite = true,
-                                            .knobs = {"tiles", "team", "cluster"},
-                                            .configs = configs,
-                                            .config_count = KILN_COUNT(configs),
-                                            .declines = declines,
-                                            .estimate = estimate,
-                                            .run = run};
+const kiln_family kiln_transformer_whole_sm90 = {.name = "transformer_whole_sm90",
+                                                 .operation = &kiln_transformer_operation,
+                                                 .tier = KILN_TIER_TUNED,
+                                                 .instruction = "wgmma",
+                                                 .min_arch = 90,
+                                                 .max_arch = 90,
+                                                 .composite = true,
+                                                 .knobs = {"tiles", "team", "cluster"},
+                                                 .configs = configs,
+                                                 .config_count = KILN_COUNT(configs),
+                                                 .declines = declines,
+                                                 .estimate = estimate,
+                                                 .run = run};
+
+static const char *declines_sm80(const kiln_call *call, const void *config) {
+  return kiln_fused_on_hopper(call) ? FUSED_NOT_FOR_HOPPER : declines(call, config);
+}
+
+const kiln_family kiln_transformer_whole_sm80 = {.name = "transformer_whole_sm80",
+                                                 .operation = &kiln_transformer_operation,
+                                                 .tier = KILN_TIER_TUNED,
+                                                 .instruction = "mma.sync",
+                                                 .min_arch = 80,
+                                                 .composite = true,
+                                                 .knobs = {"tiles", "team", "cluster"},
+                                                 .configs = sm80_configs,
+                                                 .config_count = KILN_COUNT(sm80_configs),
+                                                 .declines = declines_sm80,
+                                                 .estimate = estimate,
+                                                 .run = run};
