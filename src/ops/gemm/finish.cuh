@@ -9,7 +9,7 @@
 #include "ops/gemm/tiles.cuh"
 #include "ptx/staging.cuh"
 
-enum { PIECES = SLABS * COLUMNS / PIECE };
+enum { OWN_COLUMNS = 2 * SUMS / PRODUCTS, PIECES = SLABS * OWN_COLUMNS / PIECE };
 
 DEVICE bool is_full_matrix_load(u32 word) {
   return STEP_OPERATION(word) == STEP_LOAD && STEP_DETAIL(word) == LOAD_PAIRS;
@@ -23,8 +23,8 @@ DEVICE void prefetch_rows(const gemm_params *p, place at, int rows_down) {
     if (!is_full_matrix_load(word)) continue;
     const gemm_matrix *matrix = &p->epilogue.loads[STEP_A(word)];
     int size = SIZE_OF(STEP_B(word)), line = 128 / size;
-    UNROLL for (int first = 0; first < COLUMNS; first += 2 * line) {
-      int column = min_int(at.column + min_int(first + lane / WARP_ROWS * line, COLUMNS - 1), p->order.n - 1);
+    UNROLL for (int first = 0; first < OWN_COLUMNS; first += 2 * line) {
+      int column = min_int(at.column + min_int(first + lane / WARP_ROWS * line, OWN_COLUMNS - 1), p->order.n - 1);
       prefetch_to_l2((const char *)matrix->data + (at.batch * matrix->batch + row * matrix->row + column) * size);
     }
   }
@@ -75,11 +75,20 @@ DEVICE void store_vectors(const gemm_params *p, const gemm_matrix *out, int dtyp
   }
 }
 
-/* A warp's boxes in shared memory, which it uses in turn. */
+/* A warp's boxes in shared memory, which it uses in turn. Without TMA_STORES it needs only one. */
 typedef struct {
   u8 (*boxes)[WARP_ROWS * 128];
   u32 used;
 } outlet;
+
+DEVICE void copy_out(const gemm_params *p, u32 word, place at, u8 *box, int width, const float *results) {
+  const gemm_matrix *out = &p->epilogue.stores[STEP_B(word)];
+  warp_sync();
+  store_sums(box, width, STEP_STORE_DTYPE(word), results);
+  warp_sync();
+  if (STEP_STORE_MODE(word) == STORE_ROWS) store_rows(p, out, STEP_STORE_DTYPE(word), at, box, width);
+  if (STEP_STORE_MODE(word) == STORE_BOXES) store_vectors(p, out, STEP_STORE_DTYPE(word), at, box, width);
+}
 
 DEVICE void store_piece(const gemm_params *p, outlet *way, u32 word, place at, const float *results) {
   int slot = STEP_B(word), dtype = STEP_STORE_DTYPE(word), mode = STEP_STORE_MODE(word);
@@ -87,6 +96,10 @@ DEVICE void store_piece(const gemm_params *p, outlet *way, u32 word, place at, c
   bool meets_next_group = RAGGED == GEMM_RAGGED_M && at.row + WARP_ROWS > at.end; /* TMA would not stop there */
   if (mode == STORE_ELEMENTS) store_elements(p, &p->epilogue.stores[slot], dtype, at, results);
   UNROLL for (int first = 0; first < PIECE && mode != STORE_ELEMENTS; first += columns, at.column += columns) {
+    if (!TMA_STORES) {
+      copy_out(p, word, at, way->boxes[0], width, results + first / 2);
+      continue;
+    }
     u8 *box = way->boxes[way->used++ % GEMM_OUT_BOXES];
     stage_sums(box, GEMM_OUT_BOXES, width, dtype, results + first / 2);
     if (mode == STORE_ROWS) store_rows(p, &p->epilogue.stores[slot], dtype, at, box, width);
@@ -128,7 +141,7 @@ DEVICE void finish_piece(const gemm_params *p, outlet *way, place at, const epil
   float results[GEMM_MAX_STORES][PIECE / 2];
   UNROLL for (int i = 0; i < PIECE / 2; i += 2) {
     epilogue_state state;
-    state.products[0] = sums + i, state.products[1] = sums + i + (PRODUCTS - 1) * COLUMNS / 2;
+    state.products[0] = sums + i, state.products[1] = sums + i + (PRODUCTS - 1) * OWN_COLUMNS / 2;
     epilogue_run(&p->epilogue, &inputs[i / 2], &state);
     UNROLL for (int slot = 0; slot < STORES; slot++) {
       results[slot][i] = state.results[slot][0], results[slot][i + 1] = state.results[slot][1];

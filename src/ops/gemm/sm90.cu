@@ -11,6 +11,7 @@
  * The order of each sum depends only on K and SPLIT_K, so results repeat exactly. */
 #include "ops/gemm/sm90_loads.cuh"
 
+#include "ops/gemm/block_scales.cuh"
 #include "ops/gemm/finish.cuh"
 #include "ptx/bulk.cuh"
 #include "ptx/wgmma.cuh"
@@ -75,23 +76,6 @@ DEVICE void multiply(storage *shared, ring_position *next, int steps, int first_
   UNROLL for (int slab = 0; slab < slabs; slab++) wgmma_pin(sums[slab], SUMS);
   UNROLL for (int i = slabs * SUMS; i < SLABS * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
   ring_release(shared->ring, in_flight, SHARERS);
-}
-
-/* One step's block scales for a lane's rows. A tile's columns lie within one block. */
-typedef struct {
-  float rows[SLABS][2], columns;
-} block_scales;
-
-DEVICE block_scales load_block_scales(const gemm_params *p, place at, int step) {
-  const gemm_matrix *a = &p->block_scale_a, *b = &p->block_scale_b;
-  block_scales scales;
-  UNROLL for (int i = 0; i < 2 * SLABS; i++) {
-    int row = min_int(at.row + i / 2 * SLAB + i % 2 * 8 + lane_row(), p->order.m - 1);
-    scales.rows[i / 2][i % 2] = BLOCK_SCALE_A ? load_float(a->data, F32, matrix_offset(a, 0, row, step)) : 1;
-  }
-  int block = min_int(at.column, p->order.n - 1) / GEMM_SCALE_BLOCK;
-  scales.columns = BLOCK_SCALE_B ? load_float(b->data, F32, matrix_offset(b, 0, block, step)) : 1;
-  return scales;
 }
 
 /* The tensor cores keep only about 14 bits of an fp8 sum, so it is added to the total by ordinary arithmetic, after

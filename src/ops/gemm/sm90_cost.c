@@ -57,7 +57,7 @@ static double epilogue_cycles(const kiln_call *call, const gemm_knobs *k, const 
         scattered += 0.245 * fmin(k->tile_m, (double)plan->tiles.m) * fmin(columns, (double)plan->tiles.n);
     }
   }
-  double waits = loads_matrices ? 1700.0 * (kiln_gemm_sm90_pieces_for(call, k, plan).batches - 1) : 0;
+  double waits = loads_matrices ? 1700.0 * (kiln_gemm_pieces_for(plan, call).batches - 1) : 0;
   double exchange = k->split_k > 1 ? 663 + 0.372 * k->tile_m * k->tile_n : 0;
   return 367 + (k->tile_m * columns * per_element + scattered) / k->split_k + waits + exchange;
 }
@@ -70,7 +70,8 @@ double kiln_gemm_sm90_estimate(const kiln_call *call, const void *config) {
   double sms = call->target->sm_count, blocks = plan.tiles.expected * plan.cluster;
   double waves = ceil(blocks / (wide_cluster ? sms / 1.1 : sms)), busy = blocks / waves / sms;
 
-  double products = ceil(plan.tiles.steps / k->split_k) * step_cycles(k, &plan, busy, fmin(waves, plan.blocks_per_sm));
+  double products =
+      ceil(plan.tiles.steps / k->split_k) * step_cycles(k, &plan, busy, fmin(waves, plan.block.blocks_per_sm));
   double alone = products + epilogue_cycles(call, k, &plan);
   double each_further = k->schedule == GEMM_TOGETHER ? alone : soft_max(products, 0.634 * alone, 4);
   double start = 2.76 * (k->tile_m + k->tile_n) + (plan.cluster > 1 ? 458 : 0);

@@ -1,7 +1,7 @@
 /* The order in which the blocks of a persistent GEMM take their tiles, on any GPU. It needs these defines: RAGGED;
- * TILE_M, TILE_N, PRODUCTS and OPERAND_BYTES, for a block's tile and its step along K; and CLUSTER_M, CLUSTER_N and
- * SPLIT_K, the blocks that share a larger tile. A dense call's order is computed, and a ragged call's was listed by
- * list.cu. */
+ * TILE_M, TILE_N, PRODUCTS, STEP_BYTES and OPERAND_BYTES, for a block's tile and its step along K; and CLUSTER_M,
+ * CLUSTER_N and SPLIT_K, the blocks that share a larger tile. A dense call's order is computed, and a ragged call's was
+ * listed by list.cu. */
 #ifndef KILN_OPS_GEMM_TILES_CUH
 #define KILN_OPS_GEMM_TILES_CUH
 
@@ -9,7 +9,7 @@
 #include "ptx/element.cuh"
 
 enum {
-  TILE_K = GEMM_WIDTH / OPERAND_BYTES,
+  TILE_K = STEP_BYTES / OPERAND_BYTES,
   COLUMNS = TILE_N / PRODUCTS, /* of the result; a tile of b_up lies after that of b */
   TILE_SHARERS = CLUSTER_M * CLUSTER_N * SPLIT_K
 };

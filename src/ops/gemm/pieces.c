@@ -1,0 +1,58 @@
+/* Cutting an epilogue into pieces that fit in a thread's spare registers. */
+#include "base/integer.h"
+#include "ops/gemm/plan.h"
+
+/* What a thread needs for 16 columns of an epilogue: to hold what it fetched, and to work, given that the compiler
+ * interleaves all their arithmetic. The weights are those that keep it from spilling. */
+typedef struct {
+  int fetched, working;
+  int for_rows; /* once a slab, for all columns: the values and addresses of two rows */
+} register_need;
+
+static register_need need_of(const gemm_plan *plan, const kiln_kernel_spec *kernel) {
+  register_need need = {0};
+  int stored = 0, arithmetic = -2;
+  for (int step = 0; step < kernel->step_count; step++) {
+    uint32_t word = kernel->steps[step];
+    int operation = STEP_OPERATION(word), flags = STEP_DETAIL(word);
+    if (operation == STEP_PRODUCT) stored -= 8; /* results take the place of sums */
+    if (operation == STEP_STORE) stored += 2 * kiln_dtype_size(STEP_STORE_DTYPE(word));
+    if (operation > STEP_STORE && operation < STEP_ADD) need.working += 6;
+    if (operation >= STEP_ADD) arithmetic++;
+    if (operation == STEP_LOAD && flags & LOAD_SAME_COLUMNS && !(flags & LOAD_SAME_ROWS)) need.for_rows += 6;
+    if (operation == STEP_LOAD && !(flags & LOAD_SAME_COLUMNS)) {
+      need.fetched += (flags & LOAD_SAME_ROWS ? 1 : 2) * (flags & LOAD_PAIRS ? kiln_dtype_size(STEP_B(word)) : 14);
+      need.fetched += !(flags & LOAD_SAME_ROWS) && !plan->whole_columns; /* for the test of its bounds */
+    }
+  }
+  need.working += (int)kiln_max(stored, 0) + (int)kiln_max(arithmetic, 0);
+  if (plan->products == 2) need.working += 3 * (int)kiln_max(arithmetic - 1, 0); /* past the gate's own product */
+  return need;
+}
+
+/* The fewest batches, and then the widest pieces. Pieces of 16 columns make narrow stores, and are a last resort
+ * for tiles that leave room for the estimate to be wrong. */
+gemm_pieces kiln_gemm_pieces(const gemm_plan *plan, const kiln_kernel_spec *kernel) {
+  register_need need = need_of(plan, kernel);
+  int slabs = plan->block.slabs, columns = plan->block.warp_n / plan->products,
+      spare = plan->spare_registers - slabs * need.for_rows;
+  gemm_pieces best = {0};
+  int narrowest = slabs * plan->block.warp_n / 2 > 128 ? 32 : 16;
+  for (int piece = columns; piece >= (best.columns ? 32 : narrowest); piece = (int)kiln_round_up_power(piece) / 2) {
+    int room = spare - piece / 16 * need.working, pieces = slabs * columns / piece;
+    if (columns % piece || room < piece / 16 * need.fetched) continue;
+    int most = need.fetched ? room / (piece / 16 * need.fetched) : pieces, batches = (int)kiln_ceil_div(pieces, most);
+    if (!best.columns || batches < best.batches)
+      best = (gemm_pieces){piece, (int)kiln_ceil_div(pieces, batches), batches};
+  }
+  return best;
+}
+
+gemm_pieces kiln_gemm_pieces_for(const gemm_plan *plan, const kiln_call *call) {
+  kiln_program program;
+  kiln_kernel_spec kernel;
+  gemm_epilogue unused;
+  kiln_program_build(&program, kiln_call_args(call));
+  kiln_program_bind(&program, plan->block.swap, &kernel, &unused);
+  return kiln_gemm_pieces(plan, &kernel);
+}
