@@ -6,6 +6,7 @@
 #include "kiln/core.h"
 #include "kiln/gemm.h"
 #include "kiln/linear.h"
+#include "kiln/moe.h"
 #include "kiln/operations.h"
 #include "kiln/operator.h"
 #include "kiln/quantize.h"

@@ -12,6 +12,7 @@ from kiln._drop_ins import (
     scaled_dot_product_attention,
 )
 from kiln._family import Family, Job, register_family
+from kiln._moe import group_gemm, group_mlp, moe, moe_down_proj_dact, moe_experts, moe_up_proj_act
 from kiln._nvrtc import wheel_folders as _wheel_folders
 from kiln._operations import add, embedding
 from kiln._operators import (
@@ -53,9 +54,15 @@ __all__ = [
     "gemm_add",
     "get_num_sms",
     "get_operators",
+    "group_gemm",
+    "group_mlp",
     "layernorm",
     "linear",
     "mlp",
+    "moe",
+    "moe_down_proj_dact",
+    "moe_experts",
+    "moe_up_proj_act",
     "options",
     "quantize",
     "register_family",

@@ -5,6 +5,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from kiln._moe import moe
 from kiln._operations import embedding
 from kiln._products import linear, mlp
 from kiln._rows import GATED, Reduction, activation, cross_entropy, layernorm, rmsnorm, softmax
@@ -18,6 +19,7 @@ __all__ = [
     "Embedding",
     "LayerNorm",
     "Linear",
+    "MoE",
     "RMSNorm",
     "SiLU",
     "Softmax",
@@ -172,3 +174,53 @@ class MLP(torch.nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         first, second = self.fc1, self.fc2
         return mlp(x, first.weight, second.weight, activation=first.activation, bias1=first.bias, bias2=second.bias)
+
+
+class MoE(torch.nn.Module):
+    """A router, and `experts` MLPs without biases, of which each token takes `top_k`. See kiln.moe()."""
+
+    def __init__(
+        self,
+        features: int,
+        hidden_features: int,
+        experts: int,
+        top_k: int,
+        *,
+        activation: ActivationName = "swiglu",
+        normalize: bool = True,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.top_k, self.normalize = top_k, normalize
+        self.activation: ActivationName = activation
+        rows = 2 * hidden_features if activation in GATED else hidden_features
+        self.router = Linear(features, experts, False, device, dtype)
+        self.gate_up_weight = torch.nn.Parameter(torch.empty(experts, rows, features, device=device, dtype=dtype))
+        self.down_weight = torch.nn.Parameter(
+            torch.empty(experts, features, hidden_features, device=device, dtype=dtype)
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Each expert starts as a pair of torch.nn.Linear would."""
+        for weight in (self.gate_up_weight, self.down_weight):
+            bound = max(weight.shape[-1], 1) ** -0.5
+            torch.nn.init.uniform_(weight, -bound, bound)
+
+    def forward(self, x: Tensor, *, return_router_logits: bool = False) -> Any:
+        """The logits are what a loss that balances the experts' load needs."""
+        logits = self.router(x)
+        out = moe(
+            x,
+            logits,
+            self.gate_up_weight,
+            self.down_weight,
+            top_k=self.top_k,
+            activation=self.activation,
+            normalize=self.normalize,
+        )
+        return (out, logits) if return_router_logits else out
+
+    def extra_repr(self) -> str:
+        return f"hidden_features={self.down_weight.shape[-1]}, top_k={self.top_k}, activation={self.activation}"

@@ -30,4 +30,15 @@ static inline double kiln_streaming_time(double bytes) { return 2 + bytes / 2.9e
 const char *kiln_declines_unless_flat(const kiln_call *call, const void *config);
 double kiln_estimate_streaming(const kiln_call *call, const void *config);
 
+/* Defines kiln_OP_general, and a tuned kiln_OP_SUFFIX with that estimate. One `run` serves both. */
+#define KILN_STREAMING_FAMILIES(op, suffix, declining, running)                                                  \
+  const kiln_family kiln_##op##_general = {                                                                      \
+      .name = #op "_general", .operation = &kiln_##op##_operation, .tier = KILN_TIER_GENERAL, .run = (running)}; \
+  const kiln_family kiln_##op##_##suffix = {.name = #op "_" #suffix,                                             \
+                                            .operation = &kiln_##op##_operation,                                 \
+                                            .tier = KILN_TIER_TUNED,                                             \
+                                            .declines = (declining),                                             \
+                                            .estimate = kiln_estimate_streaming,                                 \
+                                            .run = (running)}
+
 #endif

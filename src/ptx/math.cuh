@@ -6,6 +6,7 @@
 
 DEVICE float float_from_bits(u32 bits) { return __uint_as_float(bits); }
 DEVICE u32 bits_from_float(float value) { return __float_as_uint(value); }
+DEVICE u32 count_ones(u32 bits) { return (u32)__popc(bits); }
 
 DEVICE float float_from_f16(u16 bits) {
   float value;

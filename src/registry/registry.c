@@ -2,6 +2,7 @@
 
 #include "base/integer.h"
 #include "layers/linear/linear.h"
+#include "layers/moe/moe.h"
 #include "layers/transformer.h"
 #include "ops/activation/activation.h"
 #include "ops/add/add.h"
@@ -13,6 +14,9 @@
 #include "ops/cross_entropy/cross_entropy.h"
 #include "ops/embedding/embedding.h"
 #include "ops/gemm/gemm.h"
+#include "ops/moe_combine/combine.h"
+#include "ops/moe_route/route.h"
+#include "ops/moe_sort/sort.h"
 #include "ops/norm/norm.h"
 #include "ops/pool/pool.h"
 #include "ops/quantize/quantize.h"
@@ -35,6 +39,22 @@ static const kiln_operation *const operations[] = {
     &kiln_linear_backward_operation,
     &kiln_mlp_operation,
     &kiln_mlp_backward_operation,
+    &kiln_moe_operation,
+    &kiln_moe_backward_operation,
+    &kiln_moe_experts_operation,
+    &kiln_moe_experts_backward_operation,
+    &kiln_group_gemm_operation,
+    &kiln_group_gemm_backward_operation,
+    &kiln_group_mlp_operation,
+    &kiln_group_mlp_backward_operation,
+    &kiln_moe_up_proj_act_operation,
+    &kiln_moe_down_proj_dact_operation,
+    &kiln_moe_route_operation,
+    &kiln_moe_route_backward_operation,
+    &kiln_moe_sort_operation,
+    &kiln_moe_offsets_operation,
+    &kiln_moe_combine_operation,
+    &kiln_row_sum_operation,
     &kiln_attention_operation,
     &kiln_attention_backward_operation,
     &kiln_attention_decode_operation,
@@ -84,6 +104,22 @@ static const kiln_family *const families[] = {
     &kiln_activation_backward_cpu, &kiln_activation_backward_general, &kiln_activation_backward_vector,
     &kiln_transformer_cpu, &kiln_transformer_steps, &kiln_transformer_layers_sm80, &kiln_transformer_layers_sm90,
     &kiln_transformer_whole_sm80, &kiln_transformer_whole_sm90,
+    &kiln_moe_route_cpu, &kiln_moe_route_general, &kiln_moe_route_held,
+    &kiln_moe_route_backward_cpu, &kiln_moe_route_backward_general, &kiln_moe_route_backward_held,
+    &kiln_moe_sort_cpu, &kiln_moe_sort_general, &kiln_moe_sort_warps,
+    &kiln_moe_offsets_cpu, &kiln_moe_offsets_general, &kiln_moe_offsets_warps,
+    &kiln_moe_combine_cpu, &kiln_moe_combine_general, &kiln_moe_combine_vector,
+    &kiln_row_sum_cpu, &kiln_row_sum_general, &kiln_row_sum_vector,
+    &kiln_moe_cpu, &kiln_moe_products,
+    &kiln_moe_backward_cpu, &kiln_moe_backward_products,
+    &kiln_moe_experts_cpu, &kiln_moe_experts_products,
+    &kiln_moe_experts_backward_cpu, &kiln_moe_experts_backward_products,
+    &kiln_group_gemm_cpu, &kiln_group_gemm_products,
+    &kiln_group_gemm_backward_cpu, &kiln_group_gemm_backward_products,
+    &kiln_group_mlp_cpu, &kiln_group_mlp_products,
+    &kiln_group_mlp_backward_cpu, &kiln_group_mlp_backward_products,
+    &kiln_moe_up_proj_act_cpu, &kiln_moe_up_proj_act_products,
+    &kiln_moe_down_proj_dact_cpu, &kiln_moe_down_proj_dact_products,
 };
 /* clang-format on */
 

@@ -44,14 +44,14 @@ static const kiln_field backward_fields[] = {
 
 static kiln_status check(kiln_call *call) {
   const kiln_linear_args *args = kiln_call_args(call);
-  return kiln_check_halves(call, args->activation);
+  return kiln_check_halves(args->activation, call->size[H]);
 }
 
 static kiln_status check_backward(kiln_call *call) {
   const kiln_linear_backward_args *args = kiln_call_args(call);
   if (args->activation && !kiln_tensor_present(&args->pre))
     return KILN_FAIL(KILN_INVALID, "the gradient of %s needs pre", kiln_activation_and_gate_names[args->activation]);
-  return kiln_check_halves(call, args->activation);
+  return kiln_check_halves(args->activation, call->size[H]);
 }
 
 static double flops(const kiln_call *call) { return kiln_product_flops(call, H, K); }

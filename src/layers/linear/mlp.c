@@ -51,12 +51,12 @@ static const kiln_field backward_fields[] = {
 
 static kiln_status check(kiln_call *call) {
   const kiln_mlp_args *args = kiln_call_args(call);
-  return kiln_check_halves(call, args->activation);
+  return kiln_check_halves(args->activation, call->size[H]);
 }
 
 static kiln_status check_backward(kiln_call *call) {
   const kiln_mlp_backward_args *args = kiln_call_args(call);
-  return kiln_check_halves(call, args->activation);
+  return kiln_check_halves(args->activation, call->size[H]);
 }
 
 static double flops(const kiln_call *call) { return kiln_product_flops(call, H, K) + kiln_product_flops(call, N, I); }

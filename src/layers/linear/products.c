@@ -1,34 +1,11 @@
 /* Linear layers as child calls. The activation runs in the epilogue of the product before it, and in an MLP its
  * derivative runs in that of the backward product after it. */
 #include "base/integer.h"
+#include "layers/gates.h"
 #include "layers/linear/linear.h"
 #include "layers/tokens.h"
-#include "ops/activation.h"
 #include "ops/activation/activation.h"
 #include "ops/column_sum/column_sum.h"
-
-#define PLAIN(name) \
-  { "D = " name "(accum); pre = accum", "D = accum * " name "_slope(pre)" }
-#define GATED(name)                                                               \
-  {                                                                               \
-    "D = " name "(accum) * accum_up; gate = accum; up = accum_up",                \
-        "D = accum * up * " name "_slope(gate); grad_up = accum * " name "(gate)" \
-  }
-
-static const struct {
-  const char *forward; /* it also stores the activation's input */
-  const char *backward;
-} epilogues[] = {
-    [KILN_NO_ACTIVATION] = {"D = accum; pre = accum", NULL},
-    [KILN_RELU] = PLAIN("relu"),
-    [KILN_RELU_SQ] = PLAIN("relu_sq"),
-    [KILN_SILU] = PLAIN("silu"),
-    [KILN_GELU] = PLAIN("gelu"),
-    [KILN_GELU_TANH] = PLAIN("gelu_tanh"),
-    [KILN_SWIGLU] = GATED("silu"),
-    [KILN_GEGLU] = GATED("gelu"),
-    [KILN_REGLU] = GATED("relu"),
-};
 
 /* ---- Steps ---- */
 
@@ -40,30 +17,18 @@ static kiln_tensor scratch_tokens(kiln_job *job, const kiln_call *call, int dtyp
 
 static kiln_tensor transposed(kiln_tensor matrix) { return kiln_tensor_transpose(matrix, 0, 1); }
 
-/* The gates (0), or what they multiply (1), along the last dimension. Without gates, those are all and nothing. */
-static kiln_tensor half(kiln_tensor tensor, int32_t activation, int which) {
-  if (!kiln_activation_gated((kiln_activation)activation) || !kiln_tensor_present(&tensor))
-    return which ? (kiln_tensor){0} : tensor;
-  int64_t width = tensor.shape[tensor.rank - 1] / 2;
-  return kiln_tensor_slice(tensor, tensor.rank - 1, which * width, width);
-}
-
 typedef struct {
   kiln_tensor weight, bias; /* or their gradients */
 } layer;
 
 static kiln_status apply(kiln_job *job, kiln_tensor x, layer own, int32_t activation, kiln_tensor pre,
                          kiln_tensor out) {
-  kiln_gemm_args gemm = kiln_product_of(x, half(transposed(own.weight), activation, 0), out);
-  gemm.b_up = half(transposed(own.weight), activation, 1);
-  gemm.bias = half(own.bias, activation, 0), gemm.bias_up = half(own.bias, activation, 1);
-  if (kiln_tensor_present(&pre)) {
-    gemm.epilogue = epilogues[activation].forward;
-    gemm.stored_names = kiln_tensor_present(&gemm.b_up) ? "gate,up" : "pre";
-    for (int i = 0; i < 2; i++) gemm.stored[i] = half(pre, activation, i);
-  } else {
-    gemm.activation = activation;
-  }
+  kiln_halves weight = kiln_halves_of(transposed(own.weight), activation, false);
+  kiln_halves bias = kiln_halves_of(own.bias, activation, false);
+  kiln_gemm_args gemm = kiln_product_of(x, weight.gate, out);
+  gemm.b_up = weight.up, gemm.bias = bias.gate, gemm.bias_up = bias.up;
+  kiln_epilogue_texts texts;
+  kiln_fuse_activation(&gemm, &texts, activation, kiln_halves_of(pre, activation, false), (kiln_tensor){0});
   return kiln_job_multiply(job, &gemm);
 }
 
@@ -107,8 +72,9 @@ static kiln_status run_linear_backward(kiln_job *job, const kiln_call *call, con
     kiln_operation_init(&kiln_activation_backward_operation, &slope.header, sizeof slope);
     slope.activation = args->activation, slope.grad_out = grad_pre;
     grad_pre = scratch_tokens(job, call, x.dtype, LINEAR_H);
-    slope.x = half(pre, args->activation, 0), slope.grad_x = half(grad_pre, args->activation, 0);
-    slope.up = half(pre, args->activation, 1), slope.grad_up = half(grad_pre, args->activation, 1);
+    kiln_halves from = kiln_halves_of(pre, args->activation, false),
+                to = kiln_halves_of(grad_pre, args->activation, false);
+    slope.x = from.gate, slope.up = from.up, slope.grad_x = to.gate, slope.grad_up = to.up;
     KILN_TRY(kiln_job_call(job, &kiln_activation_backward_operation, &slope.header));
   }
   KILN_TRY(differentiate_layer(job, x, grad_pre, (layer){args->grad_weight, args->grad_bias}));
@@ -145,14 +111,10 @@ static kiln_status run_mlp_backward(kiln_job *job, const kiln_call *call, const 
   KILN_TRY(kiln_tokens_gather(job, &args->x, &x));
   KILN_TRY(kiln_tokens_gather(job, &args->pre, &pre));
   kiln_tensor grad_pre = scratch_tokens(job, call, x.dtype, LINEAR_H);
-  kiln_gemm_args gemm = kiln_product_of(grad_out, args->weight2, half(grad_pre, args->activation, 0));
-  if (args->activation) {
-    bool gated = kiln_activation_gated((kiln_activation)args->activation);
-    gemm.epilogue = epilogues[args->activation].backward;
-    gemm.operand_names = gated ? "gate,up" : "pre", gemm.stored_names = gated ? "grad_up" : NULL;
-    for (int i = 0; i < 2; i++) gemm.operands[i] = half(pre, args->activation, i);
-    gemm.stored[0] = half(grad_pre, args->activation, 1);
-  }
+  kiln_slope slope = {kiln_halves_of(pre, args->activation, false), kiln_halves_of(grad_pre, args->activation, false)};
+  kiln_gemm_args gemm = kiln_product_of(grad_out, args->weight2, slope.grad_pre.gate);
+  kiln_epilogue_texts texts;
+  kiln_fuse_slope(&gemm, &texts, args->activation, &slope);
   KILN_TRY(kiln_job_multiply(job, &gemm));
   KILN_TRY(differentiate_layer(job, x, grad_pre, (layer){args->grad_weight1, args->grad_bias1}));
   return differentiate_input(job, grad_pre, args->weight1, &args->grad_x);

@@ -2,6 +2,7 @@
 #ifndef KILN_LAYERS_LINEAR_TABLE_H
 #define KILN_LAYERS_LINEAR_TABLE_H
 
+#include "layers/gates.h"
 #include "layers/linear/linear.h"
 #include "ops/activation.h"
 #include "ops/rows/table.h"
@@ -12,16 +13,6 @@ enum { M = LINEAR_M, K, H, I, N };
 #define WEIGHT(rows, columns) .shape = {rows, columns}, .fill = KILN_FILL_WEIGHT, .fill_by = (columns)
 #define ANY_FLOAT .dtypes = KILN_FLOATS
 #define ACTIVATION SCALAR(activation, CHOICE), .choices = kiln_activation_and_gate_names
-
-static inline int64_t kiln_activated_width(int32_t activation, int64_t width) {
-  return kiln_activation_gated((kiln_activation)activation) ? width / 2 : width;
-}
-
-static inline kiln_status kiln_check_halves(const kiln_call *call, int32_t activation) {
-  if (!kiln_activation_gated((kiln_activation)activation) || call->size[H] % 2 == 0) return KILN_OK;
-  return KILN_FAIL(KILN_INVALID, "%s is gated, so the weight before it needs an even number of rows, not %lld",
-                   kiln_activation_and_gate_names[activation], (long long)call->size[H]);
-}
 
 /* Of one product for each token. */
 static inline double kiln_product_flops(const kiln_call *call, int rows, int columns) {

@@ -27,6 +27,8 @@ static u32 round_to_f16(float value) {
 
 static u32 round_to_bf16(float value) { return isnan(value) ? HALF_NAN : round_off(bits_from_float(value), 16); }
 
+u32 count_ones(u32 bits) { return (u32)__builtin_popcount(bits); }
+
 u32 pack_f16(float low, float high) { return round_to_f16(low) | round_to_f16(high) << 16; }
 u32 pack_bf16(float low, float high) { return round_to_bf16(low) | round_to_bf16(high) << 16; }
 

@@ -12,6 +12,7 @@ typedef union {
 DEVICE float float_from_bits(u32 bits) { return (float_word){.bits = bits}.value; }
 DEVICE u32 bits_from_float(float value) { return (float_word){.value = value}.bits; }
 
+SIMULATED u32 count_ones(u32 bits);
 SIMULATED float float_from_f16(u16 bits);
 SIMULATED u32 pack_f16(float low, float high);
 SIMULATED u32 pack_bf16(float low, float high);

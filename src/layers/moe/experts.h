@@ -1,0 +1,71 @@
+/* The experts' products over sorted rows, as child calls. Each does nothing for a result that is not wanted. */
+#ifndef KILN_LAYERS_MOE_EXPERTS_H
+#define KILN_LAYERS_MOE_EXPERTS_H
+
+#include "layers/gates.h"
+#include "operator/job.h"
+
+typedef struct {
+  int64_t count;
+  kiln_tensor offsets;
+  kiln_tensor tokens;  /* optional: with these, the matrices that are said to be by token are gathered */
+  kiln_tensor weights; /* optional */
+} kiln_sorted_rows;
+
+/* An MLP for each expert. */
+typedef struct {
+  kiln_tensor gate_up, down;
+  int32_t activation;
+} kiln_experts;
+
+/* What the forward pass keeps for the backward one. */
+typedef struct {
+  kiln_tensor pre, hidden;
+} kiln_kept;
+
+/* A matrix with a row for each sorted row, in scratch memory. Rows are padded to 16 bytes. */
+kiln_tensor kiln_rows_scratch(kiln_job *job, const kiln_sorted_rows *rows, int dtype, int64_t width);
+
+/* An input [..., N] as a matrix that the tuned products can read, through a copy if need be. */
+kiln_status kiln_readable_matrix(kiln_job *job, const kiln_tensor *input, kiln_tensor *matrix);
+
+/* out = x @ weights[e], with x by row. */
+kiln_status kiln_project(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor x, kiln_tensor weights,
+                         kiln_tensor out);
+
+/* out[e] = a' @ b over the expert's rows, with a by token and b by row. */
+kiln_status kiln_project_across(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor a, kiln_tensor b,
+                                kiln_tensor out);
+
+typedef struct {
+  kiln_halves weights, bias; /* [E, D, I] and [E, I] */
+  kiln_halves pre;
+  int32_t activation;
+} kiln_up_projection;
+
+/* out = the row's weight * activation(x @ weights[e] + bias[e]), with x by token. */
+kiln_status kiln_project_up(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor x, const kiln_up_projection *up,
+                            kiln_tensor out);
+
+/* The slope of G = grad_out @ down[e], with grad_out by token and the rows' weights as its scales. */
+kiln_status kiln_project_slope(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor grad_out,
+                               const kiln_experts *experts, kiln_slope slope);
+
+/* Both projections, from x by token to `out` by row. */
+kiln_status kiln_experts_forward(kiln_job *job, const kiln_sorted_rows *rows, const kiln_experts *experts,
+                                 kiln_tensor x, kiln_kept kept, kiln_tensor out);
+
+typedef struct {
+  kiln_tensor x, grad_out; /* by token */
+  kiln_kept kept;
+  kiln_tensor grad_gate_up, grad_down;
+  kiln_tensor grad_rows; /* x's gradient, by row */
+  kiln_tensor products;  /* as in kiln_slope */
+} kiln_experts_gradients;
+
+kiln_status kiln_experts_backward(kiln_job *job, const kiln_sorted_rows *rows, const kiln_experts *experts,
+                                  const kiln_experts_gradients *pass);
+
+static inline kiln_tensor kiln_each_transposed(kiln_tensor matrices) { return kiln_tensor_transpose(matrices, 1, 2); }
+
+#endif

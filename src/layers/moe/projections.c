@@ -1,0 +1,123 @@
+/* The two fused projections, for callers who sort and combine by themselves. */
+#include "layers/moe/experts.h"
+#include "layers/moe/table.h"
+#include "layers/tokens.h"
+#include "ops/moe_combine/combine.h"
+
+enum { BOUNDS = T + 1 };
+
+static double make_offset(const int64_t *size, int64_t index, kiln_random *random) {
+  (void)random;
+  return (double)kiln_made_up_offset(size, index);
+}
+
+#define DIMENSIONS(width)                                                                                       \
+  GIVEN_ROWS, SIZES, [I] = {"I", .derive = (width)},                                                            \
+                     [T] = {"T", .example = 8192, .run_time = true, .same_as = R, .unless = AT(token_indices)}, \
+                     [BOUNDS] = {"E + 1", .same_as = E, .plus = 1}
+#define SORTED_ROWS                                                                                       \
+  {INPUT(expert_offsets), .shape = {BOUNDS}, INTEGERS, .make = make_offset}, {                            \
+    INPUT(token_indices), .optional = true, .shape = {R}, INTEGERS, .fill = KILN_FILL_INDEX, .fill_by = T \
+  }
+
+/* ---- Up ---- */
+
+static const char *const layout_names[] = {"concat", "interleaved", NULL};
+
+#define ARGS kiln_moe_up_proj_act_args
+ACTIVATED_WIDTH(up_width)
+static const kiln_dimension up_dimensions[] = {DIMENSIONS(up_width)};
+static const kiln_field up_fields[] = {
+    {INPUT(x), .shape = {T, D}, ANY_FLOAT},
+    {INPUT(gate_up_weight), WEIGHTS(H, D), .like = AT(x)},
+    SORTED_ROWS,
+    {INPUT(gate_up_bias), .optional = true, .shape = {E, H}, ANY_FLOAT},
+    {OUTPUT(postact), .shape = {R, I}, ANY_FLOAT, .like = AT(x)},
+    {OUTPUT(preact), .optional = true, .shape = {R, H}, ANY_FLOAT, .like = AT(x)},
+    {ACTIVATION},
+    {SCALAR(gate_up_layout, CHOICE), .choices = layout_names},
+};
+
+static kiln_status run_moe_up_proj_act(kiln_job *job, const kiln_call *call, const void *config) {
+  (void)config;
+  const ARGS *args = kiln_call_args(call);
+  bool interleaved = args->gate_up_layout == KILN_INTERLEAVED;
+  kiln_sorted_rows rows = {call->size[R], args->expert_offsets, args->token_indices};
+  kiln_up_projection up = {kiln_halves_of(kiln_each_transposed(args->gate_up_weight), args->activation, interleaved),
+                           kiln_halves_of(args->gate_up_bias, args->activation, interleaved),
+                           kiln_halves_of(args->preact, args->activation, true), args->activation};
+  kiln_tensor x;
+  KILN_TRY(kiln_readable_matrix(job, &args->x, &x));
+  return kiln_project_up(job, &rows, x, &up, args->postact);
+}
+
+static kiln_status check_up(kiln_call *call) {
+  return kiln_check_experts(call, ((const ARGS *)kiln_call_args(call))->activation);
+}
+
+static double up_flops(const kiln_call *call) { return kiln_expert_flops(call, 1, 0); }
+
+const kiln_operation kiln_moe_up_proj_act_operation = {
+    .id = KILN_OP_MOE_UP_PROJ_ACT,
+    .name = "moe_up_proj_act",
+    .summary = "the experts' first projection of gathered tokens, and its activation",
+    TABLES(ARGS, up_dimensions, up_fields),
+    .check = check_up,
+    .products = 1,
+    .stepwise = true,
+    .flops = up_flops,
+};
+
+/* ---- Down, backward ---- */
+
+#undef ARGS
+#define ARGS kiln_moe_down_proj_dact_args
+ACTIVATED_WIDTH(down_width)
+static const kiln_dimension down_dimensions[] = {DIMENSIONS(down_width)};
+static const kiln_field down_fields[] = {
+    {INPUT(grad_output), .shape = {T, D}, ANY_FLOAT},
+    {INPUT(down_weight), WEIGHTS(D, I), .like = AT(grad_output)},
+    {INPUT(gate_up_preact), .shape = {R, H}, ANY_FLOAT},
+    SORTED_ROWS,
+    {INPUT(router_weights), .optional = true, .shape = {R}, ANY_FLOAT, .fill = KILN_FILL_POSITIVE},
+    {OUTPUT(grad_preact), .shape = {R, H}, ANY_FLOAT, .like = AT(grad_output)},
+    {OUTPUT(weighted_postact), .shape = {R, I}, ANY_FLOAT, .like = AT(grad_output)},
+    {OUTPUT(grad_router_weights), .optional = true, .shape = {R}, ONLY(KILN_FLOAT32), .any_layout = true},
+    {ACTIVATION},
+};
+
+static kiln_status run_moe_down_proj_dact(kiln_job *job, const kiln_call *call, const void *config) {
+  (void)config;
+  const ARGS *args = kiln_call_args(call);
+  kiln_sorted_rows rows = {call->size[R], args->expert_offsets, args->token_indices, args->router_weights};
+  kiln_experts experts = {.down = args->down_weight, .activation = args->activation};
+  kiln_slope slope = {.pre = kiln_halves_of(args->gate_up_preact, args->activation, true),
+                      .grad_pre = kiln_halves_of(args->grad_preact, args->activation, true),
+                      .postact = args->weighted_postact};
+  bool for_weights = kiln_tensor_present(&args->grad_router_weights);
+  if (for_weights) slope.products = kiln_rows_scratch(job, &rows, KILN_FLOAT32, call->size[I]);
+  kiln_tensor grad_out;
+  KILN_TRY(kiln_readable_matrix(job, &args->grad_output, &grad_out));
+  KILN_TRY(kiln_project_slope(job, &rows, grad_out, &experts, slope));
+  return for_weights ? kiln_job_row_sum(job, slope.products, (kiln_tensor){0}, args->grad_router_weights) : KILN_OK;
+}
+
+static kiln_status check_down(kiln_call *call) {
+  return kiln_check_experts(call, ((const ARGS *)kiln_call_args(call))->activation);
+}
+
+static double down_flops(const kiln_call *call) { return kiln_expert_flops(call, 0, 1); }
+
+const kiln_operation kiln_moe_down_proj_dact_operation = {
+    .id = KILN_OP_MOE_DOWN_PROJ_DACT,
+    .name = "moe_down_proj_dact",
+    .summary = "the gradient through the experts' second projection and their activation",
+    TABLES(ARGS, down_dimensions, down_fields),
+    .check = check_down,
+    .products = 1,
+    .stepwise = true,
+    .flops = down_flops,
+};
+
+KILN_PRODUCT_FAMILIES(moe_up_proj_act);
+KILN_PRODUCT_FAMILIES(moe_down_proj_dact);

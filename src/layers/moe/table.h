@@ -1,0 +1,57 @@
+/* What the field tables of the mixture-of-experts layers share. */
+#ifndef KILN_LAYERS_MOE_TABLE_H
+#define KILN_LAYERS_MOE_TABLE_H
+
+#include "layers/gates.h"
+#include "layers/moe/moe.h"
+#include "ops/activation.h"
+#include "ops/rows/table.h"
+
+/* An operation has the first few of these. */
+enum { R = 1, D, E, H, I, T, K };
+
+#define SIZES [D] = {"D", .example = 2048}, [E] = {"E", .example = 64}, [H] = {"H", .example = 1536}
+#define GIVEN_ROWS [R] = {"R", .example = 65536, .run_time = true}
+
+#define ANY_FLOAT .dtypes = KILN_FLOATS
+#define TOKENS(width) .first = KILN_FIRST_MANY, .shape = {T, width}
+#define WEIGHTS(rows, columns) .shape = {E, rows, columns}, .fill = KILN_FILL_WEIGHT, .fill_by = (columns)
+#define INTEGERS .dtypes = KILN_INDICES, .any_layout = true
+#define ACTIVATION SCALAR(activation, CHOICE), .choices = kiln_activation_and_gate_names, .initial = KILN_SWIGLU
+#define GRADIENT(name) OUTPUT(grad_##name), .optional = true, ANY_FLOAT, .like = AT(name)
+
+/* The rows of a layer that has both projections. */
+#define EXPERT_WEIGHTS \
+  {INPUT(gate_up_weight), WEIGHTS(H, D), .like = AT(x)}, { INPUT(down_weight), WEIGHTS(D, I), .like = AT(x) }
+#define KEPT_OUTPUTS                                                 \
+  {OUTPUT(pre), .optional = true, .shape = {R, H}, .like = AT(x)}, { \
+    OUTPUT(hidden), .optional = true, .shape = {R, I}, .like = AT(x) \
+  }
+#define KEPT_INPUTS \
+  {INPUT(pre), .shape = {R, H}, .like = AT(x)}, { INPUT(hidden), .shape = {R, I}, .like = AT(x) }
+#define WEIGHT_GRADIENTS                            \
+  {GRADIENT(gate_up_weight), .shape = {E, H, D}}, { \
+    GRADIENT(down_weight), .shape = { E, D, I }     \
+  }
+
+/* Defines `name` as the `derive` of I, for the struct ARGS. */
+#define ACTIVATED_WIDTH(name)                                               \
+  static int64_t name(const kiln_header *args, const int64_t *size) {       \
+    return kiln_activated_width(((const ARGS *)args)->activation, size[H]); \
+  }
+
+/* The limits, and that a gated H is even. */
+kiln_status kiln_check_experts(const kiln_call *call, int32_t activation);
+
+/* Of the given numbers of products by the first weights, which are H by D, and by the second. */
+double kiln_expert_flops(const kiln_call *call, int first, int second);
+
+/* Of both projections; and of the products that give those of their gradients which are present. */
+double kiln_forward_flops(const kiln_call *call);
+double kiln_backward_flops(const kiln_call *call, const kiln_tensor *x, const kiln_tensor *routing,
+                           const kiln_tensor *gate_up, const kiln_tensor *down);
+
+/* Made-up sorted rows: where an expert's start. A few at the end are nobody's. */
+int64_t kiln_made_up_offset(const int64_t *size, int64_t expert);
+
+#endif
