@@ -98,7 +98,8 @@ static bool read_address(PyObject *number, void **address) {
 }
 
 PyObject *arrays_allocate(array_set *arrays, kiln_tensor *tensor) {
-  if (torch_allocates(arrays->library, tensor->device)) return torch_allocate(tensor);
+  arrays->torch_allocates = arrays->torch_allocates || torch_allocates(arrays->library, tensor->device);
+  if (arrays->torch_allocates) return torch_allocate(tensor);
   PyObject *shape = tuple_of(tensor->shape, tensor->rank);
   PyObject *dtype = shape ? PyUnicode_FromString(kiln_dtype_name(tensor->dtype)) : NULL;
   PyObject *device = dtype ? PyLong_FromLong(tensor->device) : NULL;

@@ -62,7 +62,8 @@ extern PyMethodDef torch_functions[];
 /* The arrays of one call. It starts with its library alone. */
 typedef struct {
   PyObject *library;
-  PyObject *held; /* NULL, or a list of what else must last as long as the views */
+  PyObject *held;       /* NULL, or a list of what else must last as long as the views */
+  bool torch_allocates; /* it has been found to, on the call's device */
 } array_set;
 
 bool arrays_import(void);
@@ -85,6 +86,32 @@ bool arrays_stream(const array_set *arrays, int32_t device, void **stream);
 kiln_context *shared_context(void);
 
 typedef struct {
+  const kiln_operation *operation;
+  PyObject *const *names; /* of its fields */
+  kiln_any_args args;
+  kiln_options options;
+  array_set arrays;
+  uint64_t given; /* a bit for each tensor field that views one of the caller's arrays */
+  int32_t device;
+  PyThreadState *thread; /* while the GIL is released */
+} python_call;
+
+/* The steps of a call, after which its arrays are closed. Outputs are also stored in the dict `fields`. */
+bool call_begin(python_call *call, PyObject *name, PyObject *library);
+bool call_read(python_call *call, PyObject *fields, PyObject *options);
+bool call_make_outputs(python_call *call, PyObject *fields);
+bool call_launch(python_call *call);
+
+const kiln_field *call_field(const python_call *call, PyObject *name);
+
+static inline kiln_tensor *call_tensor(python_call *call, int field) {
+  return kiln_member(&call->args.header, call->operation->fields[field].offset);
+}
+
+/* Makes one output, whose shape has been set. */
+bool call_make_output(python_call *call, int field, PyObject *fields);
+
+typedef struct {
   kiln_any_args args;
   kiln_options options;
   array_set arrays;
@@ -95,7 +122,6 @@ bool read_call(PyObject *given, viewed_call *viewed);
 
 /* ---- The module's functions. kiln/_native.pyi describes them. ---- */
 
-bool run_operation(PyObject *operation, PyObject *library, PyObject *fields, PyObject *options);
 PyObject *native_run(PyObject *module, PyObject *args);
 PyObject *native_shape_outputs(PyObject *module, PyObject *args);
 PyObject *native_tables(PyObject *module, PyObject *unused);

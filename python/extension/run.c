@@ -7,16 +7,6 @@ typedef struct {
   PyObject *names[KILN_MAX_FIELDS];
 } named_operation;
 
-typedef struct {
-  const kiln_operation *operation;
-  PyObject *const *names;
-  kiln_any_args args;
-  array_set arrays;
-  uint64_t given; /* a bit for each tensor field that views one of the caller's arrays */
-  int32_t device;
-  PyThreadState *thread; /* while the GIL is released */
-} python_call;
-
 /* The process has one, made on first use. It is never destroyed, since a CUDA graph may still hold its kernels. */
 kiln_context *shared_context(void) {
   static kiln_context *context;
@@ -59,7 +49,7 @@ static bool read_field(python_call *call, const kiln_field *field, PyObject *nam
   }
 }
 
-static const kiln_field *field_named(const python_call *call, PyObject *name) {
+const kiln_field *call_field(const python_call *call, PyObject *name) {
   const kiln_operation *operation = call->operation;
   for (int i = 0; i < operation->field_count; i++)
     if (call->names[i] == name) return &operation->fields[i];
@@ -74,23 +64,28 @@ static bool read_fields(python_call *call, PyObject *fields) {
   PyObject *name, *value;
   for (Py_ssize_t at = 0; PyDict_Next(fields, &at, &name, &value);) {
     if (value == Py_None) continue;
-    const kiln_field *field = field_named(call, name);
+    const kiln_field *field = call_field(call, name);
     if (!field || !read_field(call, field, name, value)) return false;
   }
   return true;
 }
 
-static bool allocate_outputs(python_call *call, PyObject *fields) {
+bool call_read(python_call *call, PyObject *fields, PyObject *options) {
+  return read_options(options, &call->options) && read_fields(call, fields);
+}
+
+bool call_make_output(python_call *call, int field, PyObject *fields) {
+  PyObject *array = arrays_allocate(&call->arrays, call_tensor(call, field));
+  bool stored = array && PyDict_SetItem(fields, call->names[field], array) == 0;
+  Py_XDECREF(array);
+  return stored;
+}
+
+bool call_make_outputs(python_call *call, PyObject *fields) {
   if (!succeeded(kiln_args_shape_outputs(&call->args.header))) return false;
   for (int i = 0; i < call->operation->field_count; i++) {
-    const kiln_field *field = &call->operation->fields[i];
-    if (field->type != KILN_FIELD_OUTPUT || (call->given >> i & 1)) continue;
-    kiln_tensor *tensor = kiln_member(&call->args.header, field->offset);
-    if (!kiln_tensor_present(tensor)) continue;
-    PyObject *array = arrays_allocate(&call->arrays, tensor);
-    bool stored = array && PyDict_SetItem(fields, call->names[i], array) == 0;
-    Py_XDECREF(array);
-    if (!stored) return false;
+    if (call->operation->fields[i].type != KILN_FIELD_OUTPUT || (call->given >> i & 1)) continue;
+    if (kiln_tensor_present(call_tensor(call, i)) && !call_make_output(call, i, fields)) return false;
   }
   return true;
 }
@@ -112,7 +107,8 @@ static void release_with_arrays(void *allocator, int32_t device, void *memory, v
   (void)allocator, (void)device, (void)memory, (void)stream;
 }
 
-static bool launch(python_call *call, kiln_options *options) {
+bool call_launch(python_call *call) {
+  kiln_options *options = &call->options;
   kiln_context *context = shared_context();
   if (!context || !arrays_stream(&call->arrays, call->device, &options->stream)) return false;
   if (call->device != KILN_CPU) {
@@ -154,26 +150,15 @@ static const named_operation *operation_named(PyObject *name) {
   return PyLong_AsVoidPtr(address);
 }
 
-static bool begin(python_call *call, PyObject *name) {
+bool call_begin(python_call *call, PyObject *name, PyObject *library) {
   const named_operation *named = operation_named(name);
   if (!named) return false;
   call->operation = named->operation; /* member by member, since `args` is large and is set up later */
   call->names = named->names;
-  call->arrays = (array_set){0};
+  call->arrays = (array_set){library};
   call->given = 0;
   call->device = KILN_CPU;
   return true;
-}
-
-bool run_operation(PyObject *operation, PyObject *library, PyObject *fields, PyObject *given_options) {
-  python_call call;
-  if (!begin(&call, operation)) return false;
-  kiln_options options;
-  call.arrays.library = library;
-  bool done = read_options(given_options, &options) && read_fields(&call, fields) && allocate_outputs(&call, fields) &&
-              launch(&call, &options);
-  arrays_close(&call.arrays);
-  return done;
 }
 
 PyObject *native_run(PyObject *module, PyObject *args) {
@@ -181,20 +166,23 @@ PyObject *native_run(PyObject *module, PyObject *args) {
   PyObject *operation, *library, *fields, *options;
   if (!PyArg_ParseTuple(args, "UOO!O!", &operation, &library, &PyDict_Type, &fields, &PyDict_Type, &options))
     return NULL;
-  return run_operation(operation, library, fields, options) ? Py_NewRef(Py_None) : NULL;
+  python_call call;
+  if (!call_begin(&call, operation, library)) return NULL;
+  bool done = call_read(&call, fields, options) && call_make_outputs(&call, fields) && call_launch(&call);
+  arrays_close(&call.arrays);
+  return done ? Py_NewRef(Py_None) : NULL;
 }
 
 bool read_call(PyObject *given, viewed_call *viewed) {
   PyObject *name, *library, *fields, *options;
   python_call call;
   if (!PyArg_ParseTuple(given, "UOO!O!", &name, &library, &PyDict_Type, &fields, &PyDict_Type, &options) ||
-      !begin(&call, name))
+      !call_begin(&call, name, library))
     return false;
-  call.arrays.library = library;
-  bool done = read_options(options, &viewed->options) && read_fields(&call, fields) &&
-              allocate_outputs(&call, fields) && arrays_stream(&call.arrays, call.device, &viewed->options.stream);
+  bool done = call_read(&call, fields, options) && call_make_outputs(&call, fields) &&
+              arrays_stream(&call.arrays, call.device, &call.options.stream);
   if (!done) arrays_close(&call.arrays);
-  viewed->args = call.args, viewed->arrays = call.arrays;
+  viewed->args = call.args, viewed->options = call.options, viewed->arrays = call.arrays;
   return done;
 }
 
@@ -202,7 +190,7 @@ PyObject *native_shape_outputs(PyObject *module, PyObject *args) {
   (void)module;
   PyObject *name, *fields;
   python_call call;
-  if (!PyArg_ParseTuple(args, "UO!", &name, &PyDict_Type, &fields) || !begin(&call, name) ||
+  if (!PyArg_ParseTuple(args, "UO!", &name, &PyDict_Type, &fields) || !call_begin(&call, name, NULL) ||
       !read_fields(&call, fields) || !succeeded(kiln_args_shape_outputs(&call.args.header)))
     return NULL;
   PyObject *outputs = PyDict_New();

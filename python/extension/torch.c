@@ -12,18 +12,16 @@ typedef struct {
 /* clang-format off */
 static const named_object attributes[] = {
     {"library", &torch.library},           {"tensor_type", &torch.tensor_type},   {"parameter_type", &torch.parameter_type},
-    {"dtypes", &torch.dtypes},             {"dtype_names", &torch.dtype_names},   {"rules", &torch.rules},
+    {"dtypes", &torch.dtypes},             {"record", &torch.record},             {"rules", &torch.rules},
     {"apply", &torch.apply},               {"forward_ad", &torch.forward_ad},     {"grad_enabled", &torch.grad_enabled},
     {"autocasting", &torch.autocasting},   {"mode_count", &torch.mode_count},     {"tracing", &torch.tracing},
     {"current_gpu", &torch.current_gpu},   {"empty_on_cpu", &torch.empty_on_cpu}, {"empty_on_gpu", &torch.empty_on_gpu},
-    {"transforming", &torch.transforming}};
+    {"transforming", &torch.transforming}, {"is_neg", &torch.is_neg}};
 
 static const named_object names[] = {
-    {"requires_grad", &torch.name.requires_grad}, {"is_neg", &torch.name.is_neg},     {"dtype", &torch.name.dtype},
-    {"__torch_dispatch__", &torch.name.dispatch}, {"stream", &torch.name.stream},     {"rule", &torch.name.rule},
-    {"_current_level", &torch.name.level},        {"autocast", &torch.name.autocast}, {"inputs", &torch.name.inputs},
-    {"outputs", &torch.name.outputs},             {"written", &torch.name.written},   {"keep", &torch.name.keep},
-    {"save", &torch.name.save},                   {"to_save", &torch.name.to_save},   {"call", &torch.name.call},
+    {"requires_grad", &torch.name.requires_grad}, {"stream", &torch.name.stream},     {"rule", &torch.name.rule},
+    {"_current_level", &torch.name.level},        {"autocast", &torch.name.autocast}, {"note", &torch.name.note},
+    {"options", &torch.name.options},             {"to_save", &torch.name.to_save},
     {"materialize_grads", &torch.name.materialize_grads}};
 /* clang-format on */
 
@@ -45,38 +43,6 @@ static PyObject *adopt_torch(PyObject *module, PyObject *args) {
 
 /* ---- Choosing a call's route ---- */
 
-typedef enum { DIRECT, AUTOGRAD, DISPATCHER } call_route;
-
-static bool is_ordinary(PyObject *value) {
-  const PyObject *type = (PyObject *)Py_TYPE(value);
-  return type == torch.tensor_type || type == torch.parameter_type;
-}
-
-static bool dispatches(PyObject *tensor) {
-  PyObject *inherited = PyObject_GetAttr(torch.tensor_type, torch.name.dispatch);
-  bool own = inherited && !was(PyObject_GetAttr((PyObject *)Py_TYPE(tensor), torch.name.dispatch), inherited);
-  Py_XDECREF(inherited);
-  return own;
-}
-
-static call_route route_of(PyObject *fields) {
-  call_route route = DIRECT;
-  PyObject *value;
-  for (Py_ssize_t at = 0; PyDict_Next(fields, &at, NULL, &value);) {
-    if (!is_tensor(value)) continue;
-    if (!is_ordinary(value) && dispatches(value)) return DISPATCHER;
-    if (route == DIRECT && was(PyObject_GetAttr(value, torch.name.requires_grad), Py_True)) route = AUTOGRAD;
-    if (PyErr_Occurred()) return DISPATCHER;
-  }
-  return route == AUTOGRAD && was(PyObject_CallNoArgs(torch.grad_enabled), Py_True) ? AUTOGRAD : DIRECT;
-}
-
-static PyObject *torch_route(PyObject *module, PyObject *fields) {
-  (void)module;
-  call_route route = route_of(fields);
-  return PyErr_Occurred() ? NULL : PyLong_FromLong(route);
-}
-
 /* These two take over a new reference, which may be NULL. */
 static bool was_false(PyObject *result) {
   bool is_false = result && PyObject_Not(result) == 1;
@@ -90,33 +56,47 @@ static bool was_number(PyObject *result, long expected) {
   return same;
 }
 
-/* Whether none of PyTorch's modes bears on the operation. */
-static bool unobserved(PyObject *operation) {
-  PyObject *rule = PyDict_GetItem(torch.rules, operation);
-  return rule && was_false(PyObject_CallNoArgs(torch.mode_count)) && was_false(PyObject_CallNoArgs(torch.tracing)) &&
-         was_number(PyObject_GetAttr(torch.forward_ad, torch.name.level), -1) &&
-         (was_false(PyObject_GetAttr(rule, torch.name.autocast)) || was_false(PyObject_CallNoArgs(torch.autocasting)));
+/* Whether none of PyTorch's modes bears on a call. */
+static bool unobserved(void) {
+  return was_false(PyObject_CallNoArgs(torch.mode_count)) && was_false(PyObject_CallNoArgs(torch.tracing)) &&
+         was_number(PyObject_GetAttr(torch.forward_ad, torch.name.level), -1);
+}
+
+static bool awaits_casts(PyObject *rule) {
+  return !was_false(PyObject_GetAttr(rule, torch.name.autocast)) && !was_false(PyObject_CallNoArgs(torch.autocasting));
+}
+
+static PyObject *option(PyObject *options, PyObject *name) {
+  PyObject *value = PyDict_Size(options) ? PyDict_GetItem(options, name) : NULL;
+  return value == Py_None ? NULL : value;
+}
+
+static PyObject *run_if_unobserved(PyObject *operation, PyObject *fields, PyObject *options, bool prepared) {
+  PyObject *rule = option(options, torch.name.rule);
+  if (!rule) rule = PyDict_GetItem(torch.rules, operation);
+  if (rule && (prepared || !(option(options, torch.name.stream) || awaits_casts(rule))) && unobserved())
+    return run_if_plain(operation, rule, fields, options);
+  return PyErr_Occurred() ? NULL : Py_NewRef(Py_False);
 }
 
 static PyObject *run_if_ordinary(PyObject *module, PyObject *const *args, Py_ssize_t count) {
   (void)module;
   if (count != 4 || !PyDict_Check(args[2]) || !PyDict_Check(args[3]))
     return PyErr_Format(PyExc_TypeError, "run_if_ordinary() takes an operation's name, an array and two dicts");
-  PyObject *operation = args[0], *fields = args[2], *options = args[3];
-  if (!is_ordinary(args[1])) return Py_NewRef(Py_False);
-  const PyObject *stream = PyDict_GetItem(options, torch.name.stream);
-  call_route route = (!stream || stream == Py_None) && unobserved(operation) ? route_of(fields) : DISPATCHER;
-  if (route == DISPATCHER) return PyErr_Occurred() ? NULL : Py_NewRef(Py_False);
-  bool done = route == DIRECT ? run_operation(operation, torch.library, fields, options)
-                              : autograd_record(operation, fields, options, Py_None);
-  return done ? Py_NewRef(Py_True) : NULL;
+  return is_ordinary(args[1]) ? run_if_unobserved(args[0], args[2], args[3], false) : Py_NewRef(Py_False);
+}
+
+static PyObject *run_prepared(PyObject *module, PyObject *args) {
+  (void)module;
+  PyObject *operation, *fields, *options;
+  if (!PyArg_ParseTuple(args, "UO!O!", &operation, &PyDict_Type, &fields, &PyDict_Type, &options)) return NULL;
+  return run_if_unobserved(operation, fields, options, true);
 }
 
 PyMethodDef torch_functions[] = {{"adopt_torch", adopt_torch, METH_VARARGS, NULL},
-                                 {"torch_route", torch_route, METH_O, NULL},
                                  {"run_if_ordinary", (PyCFunction)(void (*)(void))run_if_ordinary, METH_FASTCALL, NULL},
-                                 {"record", native_record, METH_VARARGS, NULL},
-                                 {"forward", native_forward, METH_VARARGS, NULL},
+                                 {"run_prepared", run_prepared, METH_VARARGS, NULL},
+                                 {"forward", (PyCFunction)(void (*)(void))native_forward, METH_FASTCALL, NULL},
                                  {NULL, NULL, 0, NULL}};
 
 /* ---- Reading and making tensors ---- */
@@ -130,7 +110,7 @@ static bool decline(void) {
 
 bool torch_describe(PyObject *library, PyObject *array, DLTensor *tensor) {
   if (!serves(library) || !is_ordinary(array)) return false;
-  if (!was(PyObject_CallMethodObjArgs(array, torch.name.is_neg, NULL), Py_False) ||
+  if (!was(PyObject_CallFunctionObjArgs(torch.is_neg, array, NULL), Py_False) ||
       torch.exchange->dltensor_from_py_object_no_sync(array, tensor) != 0)
     return decline();
   return tensor->device.device_type == kDLCPU || tensor->device.device_type == kDLCUDA;
@@ -143,7 +123,7 @@ bool torch_allocates(PyObject *library, int32_t device) {
 
 /* The shape, strides and dtype of a dense tensor, as a borrowed tuple. A program has few, so recent ones are kept. */
 static PyObject *outline_of(const kiln_tensor *tensor) {
-  enum { KEPT = 61 };
+  enum { KEPT = 251 };
   static struct {
     kiln_tensor tensor;
     PyObject *outline;

@@ -1,4 +1,4 @@
-/* What torch.c and autograd.c share. */
+/* What torch.c and repeat.c share. */
 #ifndef KILN_EXTENSION_TORCH_H
 #define KILN_EXTENSION_TORCH_H
 
@@ -7,12 +7,11 @@
 /* The attributes of the object that adopt_torch() was given, which kiln/_torch.py describes, and the names of other
  * attributes that calls look up. They are kept for the life of the process. */
 typedef struct {
-  PyObject *library, *tensor_type, *parameter_type, *dtypes, *dtype_names, *rules, *apply, *forward_ad, *transforming;
-  PyObject *grad_enabled, *autocasting, *mode_count, *tracing, *current_gpu, *empty_on_cpu, *empty_on_gpu;
+  PyObject *library, *tensor_type, *parameter_type, *dtypes, *rules, *record, *apply, *forward_ad, *transforming;
+  PyObject *grad_enabled, *autocasting, *mode_count, *tracing, *is_neg, *current_gpu, *empty_on_cpu, *empty_on_gpu;
   const DLPackExchangeAPI *exchange; /* NULL before PyTorch 2.10 */
   struct {
-    PyObject *requires_grad, *is_neg, *dtype, *dispatch, *level, *stream, *rule;
-    PyObject *autocast, *inputs, *outputs, *written, *keep, *save, *to_save, *materialize_grads, *call;
+    PyObject *requires_grad, *level, *stream, *rule, *autocast, *note, *options, *to_save, *materialize_grads;
   } name;
 } torch_objects;
 
@@ -22,6 +21,11 @@ static inline bool is_tensor(PyObject *value) {
   return PyType_IsSubtype(Py_TYPE(value), (PyTypeObject *)torch.tensor_type);
 }
 
+static inline bool is_ordinary(PyObject *value) {
+  const PyObject *type = (PyObject *)Py_TYPE(value);
+  return type == torch.tensor_type || type == torch.parameter_type;
+}
+
 /* Takes over a new reference, which may be NULL. */
 static inline bool was(PyObject *result, const PyObject *expected) {
   bool same = result && result == expected;
@@ -29,10 +33,9 @@ static inline bool was(PyObject *result, const PyObject *expected) {
   return same;
 }
 
-/* Runs a call in which a tensor requires a gradient: by `execute`, or directly if that is None. */
-bool autograd_record(PyObject *operation, PyObject *fields, PyObject *options, PyObject *execute);
+/* Runs a call under a Rule and gives True, or gives False if one of its tensors needs more than that. */
+PyObject *run_if_plain(PyObject *name, PyObject *rule, PyObject *fields, PyObject *options);
 
-PyObject *native_record(PyObject *module, PyObject *args);
-PyObject *native_forward(PyObject *module, PyObject *args);
+PyObject *native_forward(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 #endif

@@ -36,16 +36,11 @@ def adopt_torch(objects: object, exchange_api: object, /) -> None:
 def run_if_ordinary(operation: str, first: object, fields: dict[str, Any], options: Mapping[str, object], /) -> bool:
     """Does what Torch.run() would, or nothing if the call has another library, a subclass, a stream or a mode."""
 
-def record(
-    operation: str, fields: dict[str, Any], options: Mapping[str, object], execute: Callable[..., None] | None, /
-) -> None:
-    """Runs a call in which a tensor requires a gradient: by execute(operation, fields, options), or directly."""
+def run_prepared(operation: str, fields: dict[str, Any], options: Mapping[str, object], /) -> bool:
+    """The same, once the call's stream has been made current and autocast has converted its operands."""
 
-def forward(context: Any, /, *arguments: Any) -> Any:
-    """The forward method of the autograd Function that record() applies."""
-
-def torch_route(fields: dict[str, Any], /) -> int:
-    """2 if a tensor has a __torch_dispatch__ of its own, else 1 if autograd must record the call, else 0."""
+def forward(context: Any, parcel: tuple[Any, Any, Any, Any], /, *inputs: Any) -> Any:
+    """KilnOperation's forward method. The parcel has a Note, the options, the tensors to save and the outputs."""
 
 def last_operators() -> list[str]:
     """The operator that this thread's latest call ran, then its children: each a family's name and its knobs."""

@@ -3,6 +3,9 @@
 An operation that has a NAME_backward in the library needs no code, since the two tables say it all. A field of the
 backward operation gets the forward field of its name; an input grad_Y gets the gradient of the output Y; and an output
 grad_X is the gradient of the input X. An operation that departs from this overrides a part of Rule.
+
+An eager call skips keep() and save() if one with the same shapes, strides, dtypes and scalars has been through them, so
+what they do must follow from those alone.
 """
 
 from collections.abc import Callable

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,18 +12,21 @@ from torch.autograd import forward_ad
 
 from kiln import _native
 from kiln._arrays import Fields, GpuLibrary, type_name
-from kiln._autograd import KilnOperation, autocast
+from kiln._autograd import apply, autocast, record, wants_gradient
 from kiln._rules import RULES
 
 _CPU = torch.device("cpu")
-_AUTOGRAD, _DISPATCHER = 1, 2  # what torch_route() may say
 _DTYPES = ("float32", "float16", "bfloat16", "int32", "int64", "bool", "float8_e4m3fn", "float8_e5m2")
+
+
+def _dispatches(kind: type) -> bool:
+    return issubclass(kind, Tensor) and kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
 
 
 def _check_type(kind: type, name: str) -> None:
     if not issubclass(kind, Tensor):
         raise TypeError(f"{name} must be a PyTorch tensor in this call, not {type_name(kind)}")
-    if kind.__torch_dispatch__ is not Tensor.__torch_dispatch__:
+    if _dispatches(kind):
         raise TypeError(f"{name} is a {kind.__name__}, whose memory Kiln cannot read; pass a plain tensor")
 
 
@@ -35,8 +39,10 @@ def _refuse_tangents(fields: Fields) -> None:
 class Torch(GpuLibrary):
     def run(self, operation: str, fields: Fields, options: Mapping[str, Any], /) -> None:
         autocast(operation, fields)
-        route = _native.torch_route(fields)
-        if route == _DISPATCHER or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
+        if _native.run_prepared(operation, fields, options):
+            return
+        subclassed = any(_dispatches(type(value)) for value in fields.values())
+        if subclassed or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
             from kiln.torch_ops import OPERATORS
 
             if operation in OPERATORS:
@@ -44,10 +50,10 @@ class Torch(GpuLibrary):
                 return
         if forward_ad._current_level >= 0:
             _refuse_tangents(fields)
-        if route == _AUTOGRAD:
-            _native.record(operation, fields, options, None)
+        if wants_gradient(fields):
+            record(super().run, operation, fields, options)
         else:
-            _native.run(operation, self, fields, options)
+            super().run(operation, fields, options)
 
     def export(self, tensor: Any, name: str, written: bool, /) -> object:
         if type(tensor) is not Tensor:
@@ -100,15 +106,16 @@ def adopt(exchange_api: object) -> None:
         tensor_type=Tensor,
         parameter_type=torch.nn.Parameter,
         dtypes={name: getattr(torch, name) for name in _DTYPES},
-        dtype_names={getattr(torch, name): name for name in _DTYPES},
         rules=RULES,
-        apply=super(torch.autograd.Function, KilnOperation).apply,  # without the part for torch.func
+        record=partial(record, partial(GpuLibrary.run, LIBRARY)),
+        apply=apply,
         forward_ad=forward_ad,
         transforming=torch._C._are_functorch_transforms_active,
         grad_enabled=torch.is_grad_enabled,
         autocasting=torch._C._is_any_autocast_enabled,
         mode_count=torch._C._len_torch_dispatch_stack,
         tracing=torch._C._is_tracing,
+        is_neg=Tensor.is_neg,
         current_gpu=getattr(torch._C, "_cuda_getDevice", None),
         empty_on_cpu=on_cpu,
         empty_on_gpu=on_gpu,

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from kiln import _native
 from kiln._arrays import Fields, dtype_name
-from kiln._autograd import autocast
+from kiln._autograd import autocast, record, wants_gradient
 from kiln._rules import RULES
 from kiln._tables import TABLES, Field
 from kiln._torch import LIBRARY
@@ -129,8 +129,8 @@ class Operator:
         return results if len(results) > 1 else results[0] if results else None
 
     def _differentiate(self, operation: str, fields: Fields, options: Mapping[str, Any]) -> None:
-        if torch.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in fields.values()):
-            _native.record(operation, fields, options, self._below_autograd)
+        if wants_gradient(fields):
+            record(self._below_autograd, operation, fields, options)
         else:
             self._below_autograd(operation, fields, options)
 

@@ -26,7 +26,7 @@ typedef struct {
   size_t count, capacity;
 } kiln_map;
 
-void *kiln_map_get(const kiln_map *map, kiln_hash key);
-kiln_status kiln_map_put(kiln_map *map, kiln_hash key, void *value);
+KILN_PRIVATE void *kiln_map_get(const kiln_map *map, kiln_hash key);
+KILN_PRIVATE kiln_status kiln_map_put(kiln_map *map, kiln_hash key, void *value);
 
 #endif

@@ -1,7 +1,5 @@
 #include "dispatch/memo.h"
 
-#include "device/memory.h"
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,7 +26,7 @@ typedef struct {
   size_t count;
   int64_t present; /* a bit for each field that holds a tensor */
   const void *addresses[KILN_MAX_FIELDS];
-  int address_count;
+  int address_count, alignment;
 } signer;
 
 static void add_bytes(signer *s, const void *bytes, size_t size) {
@@ -39,12 +37,13 @@ static void add_bytes(signer *s, const void *bytes, size_t size) {
 /* Of its address, only the alignment counts, and which earlier tensor has it too. */
 static bool add_tensor(signer *s, const kiln_tensor *tensor, int field) {
   if (!tensor->dtype && !tensor->data && !tensor->rank) return true;
-  if (!tensor->data || tensor->rank < 0 || tensor->rank > KILN_MAX_RANK || tensor->reserved) return false;
+  if (tensor->rank < 0 || tensor->rank > KILN_MAX_RANK || tensor->reserved) return false;
   int twin = 0;
   while (twin < s->address_count && s->addresses[twin] != tensor->data) twin++;
   s->addresses[s->address_count++] = tensor->data;
   s->present |= (int64_t)1 << field;
-  s->words[s->count++] = (int64_t)((uintptr_t)tensor->data % KILN_MEMORY_ALIGNMENT) << 16 | twin << 8 | tensor->rank;
+  int64_t alignment = tensor->data ? (int64_t)(uintptr_t)tensor->data & (s->alignment - 1) : s->alignment;
+  s->words[s->count++] = alignment << 16 | twin << 8 | tensor->rank;
   s->words[s->count++] = (int64_t)((uint64_t)(uint32_t)tensor->dtype << 32 | (uint32_t)tensor->device);
   for (int axis = 0; axis < tensor->rank; axis++)
     s->words[s->count++] = tensor->shape[axis], s->words[s->count++] = tensor->strides[axis];
@@ -71,10 +70,10 @@ static bool add_fields(signer *s, const kiln_operation *operation, const kiln_he
 }
 
 void kiln_sign(kiln_signature *signature, const kiln_operation *operation, const kiln_header *args,
-               const kiln_options *options, int64_t word) {
+               const kiln_options *options, int64_t word, int alignment) {
   const kiln_options *read = &signature->options;
   signer s;
-  s.count = 0, s.present = 0, s.address_count = 0;
+  s.count = 0, s.present = 0, s.address_count = 0, s.alignment = alignment;
   signature->valid = args->size == operation->args_size && kiln_options_read(&signature->options, options) == KILN_OK &&
                      add_fields(&s, operation, args);
   if (!signature->valid) return;

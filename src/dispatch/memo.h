@@ -21,16 +21,16 @@ typedef struct {
   struct kiln_memo_entry *slots[KILN_MEMO_SLOTS];
 } kiln_memo;
 
-/* Sums up the caller's own arguments and options, and one more word that bears on the call. Calls with a text, and
- * malformed ones, have no signature. */
+/* Sums up the caller's own arguments and options, and one more word that bears on the call. Addresses count up to
+ * an `alignment`, which is a power of two. Calls with a text, and malformed ones, have no signature. */
 typedef struct {
   bool valid;
   kiln_hash hash;
   kiln_options options;
 } kiln_signature;
 
-void kiln_sign(kiln_signature *signature, const kiln_operation *operation, const kiln_header *args,
-               const kiln_options *options, int64_t word);
+KILN_PRIVATE void kiln_sign(kiln_signature *signature, const kiln_operation *operation, const kiln_header *args,
+                            const kiln_options *options, int64_t word, int alignment);
 
 /* Gives the settled call with the addresses of `args`, if there is one and its memory is in order. */
 bool kiln_memo_recall(kiln_memo *memo, const kiln_signature *signature, const kiln_header *args,

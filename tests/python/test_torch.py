@@ -12,7 +12,8 @@ from torch.utils.checkpoint import checkpoint
 
 import kiln
 import kiln.nn
-from kiln import _native
+from kiln import _autograd, _native
+from kiln._rules import RULES, Rule
 
 MODULES = [
     ("RMSNorm", [16], {}),
@@ -26,6 +27,10 @@ MODULES = [
     ("CrossEntropyLoss", [], {"weight": torch.arange(1.0, 7), "label_smoothing": 0.2, "ignore_index": 1}),
     ("Embedding", [6, 16], {}),
 ]
+
+
+class Labelled(torch.Tensor):
+    """It takes the long way through Python, as any subclass does."""
 
 
 @pytest.mark.parametrize(("name", "arguments", "keywords"), MODULES, ids=[name for name, _, _ in MODULES])
@@ -76,6 +81,49 @@ def test_a_backward_pass_uses_its_forwards_options(name, monkeypatch):
     with kiln.options(determinism="repeatable", precision="bf16"):
         out.sum().backward()
     assert [(options["determinism"], options["precision"]) for options in seen] == [("free", None)]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_repeated_call_skips_its_rule_and_gives_the_same(name, device, monkeypatch):
+    case = CASES[name]
+    first, second = (case.make(3, 64, torch.float32, device) for _ in range(2))
+    second[0].data.mul_(2)
+    expected = results(lambda *inputs: case.ours(*(x.as_subclass(Labelled) for x in inputs)), second)
+    results(case.ours, first)
+    monkeypatch.setattr(_autograd, "_inputs", None)
+    for tensor, values in zip(first, second, strict=True):
+        tensor.data.copy_(values)
+    assert all(map(torch.equal, results(case.ours, first), expected))
+
+
+def test_calls_that_differ_only_in_what_autograd_needs_are_told_apart(device):
+    a, b = torch.randn(2, 8, 8, device=device)
+    for wanted in [(True, False), (False, True), (True, True)] * 2:
+        inputs = [x.detach().requires_grad_(flag) for x, flag in zip((a, b), wanted, strict=True)]
+        for left, right in [inputs, inputs[:1] * 2 if wanted[0] else inputs[1:] * 2]:
+            leaves = [x for x in (left, right) if x.requires_grad]
+            got, exact = (torch.autograd.grad(f(left, right).sum(), leaves) for f in (kiln.gemm, torch.matmul))
+            torch.testing.assert_close(got, exact)
+
+
+def test_a_rule_that_saves_what_is_no_field_runs_every_time(monkeypatch):
+    class Doubling(Rule):
+        def save(self, fields):
+            return {"twice": 2 * fields["out"]}
+
+        def backward(self, saved, grads, wanted, options):
+            return {"x": saved["twice"]}
+
+    monkeypatch.setitem(RULES, "softmax", Doubling("softmax"))
+    x = torch.empty(2, 8, requires_grad=True)
+    for _ in range(2):
+        x.data.normal_()
+        assert_close(torch.autograd.grad(kiln.softmax(x).sum(), x)[0], 2 * x.detach().double().softmax(-1))
+
+
+def test_more_kinds_of_call_than_are_remembered():
+    x = torch.ones(5000)
+    assert all(kiln.add(x[:size], x[:size]).shape == (size,) for size in [*range(5000), 7])
 
 
 def test_weights_freed_and_reallocated(device):
@@ -150,9 +198,6 @@ def test_a_dtensor_is_refused_by_name():
 
 
 def test_a_subclass_that_only_adds_methods_is_read():
-    class Labelled(torch.Tensor):
-        pass
-
     x = torch.randn(2, 8, requires_grad=True)
     assert all(
         map(torch.equal, results(lambda x: kiln.softmax(x.as_subclass(Labelled)), [x]), results(kiln.softmax, [x]))
