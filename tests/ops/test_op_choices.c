@@ -64,12 +64,19 @@ static void expect_correct_on(const char *family, const char *call, const char *
 
 static void rotary_narrows_its_vectors_to_fit(void **state) {
   (void)state;
-  static const char *const changes[] = {"D=80 F=10", "D=80 F=20", "D=96 F=12", "D=72 F=36", "D=22 F=6 interleaved=1"};
+  static const char *const changes[] = {"D=80 F=10",
+                                        "D=80 F=20",
+                                        "D=96 F=12",
+                                        "D=72 F=36",
+                                        "D=22 F=6 interleaved=1",
+                                        "D=80 F=5 H=11",
+                                        "D=33 F=16 interleaved=1 H=9",
+                                        "D=64 F=32 cos=misaligned"};
   for (int i = 0; i < KILN_COUNT(changes); i++) {
-    expect_correct_on("rotary_vector", "rotary B=2 S=3 H=2 P=4 dtype=bf16", changes[i]);
-    expect_correct_on("rotary_backward_vector", "rotary_backward B=2 S=3 H=2 P=4 dtype=bf16", changes[i]);
+    expect_correct_on("rotary_vector", "rotary B=2 S=3 H=3 P=4 dtype=bf16", changes[i]);
+    expect_correct_on("rotary_backward_vector", "rotary_backward B=2 S=3 H=3 P=4 dtype=bf16", changes[i]);
   }
-  EXPECT_FAMILY("rotary_general", "rotary B=2 S=3 H=2 P=4 D=80", "F=5", "F=10 x=misaligned");
+  expect_correct_on("rotary_vector", "rotary B=2 S=3 H=3 P=4 dtype=bf16", "D=64 F=32 x=misaligned out=x");
 }
 
 static void quantize_narrows_its_vectors_to_fit(void **state) {

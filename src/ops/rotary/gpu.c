@@ -15,7 +15,7 @@ static rotary_table table_of(const kiln_tensor *tensor) {
   return (rotary_table){tensor->data, tensor->strides[0], tensor->strides[1]};
 }
 
-static kiln_status launch(kiln_job *job, const kiln_call *call, int vector) {
+static kiln_status launch(kiln_job *job, const kiln_call *call, int vector, int heads_each) {
   const kiln_rotary_args *args = kiln_call_args(call);
   const int64_t *size = call->size;
   rotary_params params = {.tokens = size[ROTARY_B] * size[ROTARY_S],
@@ -41,22 +41,11 @@ static kiln_status launch(kiln_job *job, const kiln_call *call, int vector) {
                                          {"HEAD_SIZE", (int)size[ROTARY_D]},
                                          {"PAIRS", (int)size[ROTARY_F]},
                                          {"INTERLEAVED", args->interleaved},
-                                         {"VECTOR", vector}}};
-  int64_t tasks = params.tokens * size[ROTARY_H] * kiln_ceil_div(size[ROTARY_D], 2LL * vector);
+                                         {"VECTOR", vector},
+                                         {"HEADS_EACH", heads_each}}};
+  int64_t tasks =
+      params.tokens * kiln_ceil_div(size[ROTARY_H], heads_each) * kiln_ceil_div(size[ROTARY_D], 2LL * vector);
   return kiln_job_launch(job, &kernel, kiln_ceil_div(tasks, THREADS), &params);
-}
-
-static int vector_length(const kiln_call *call) {
-  const kiln_rotary_args *args = kiln_call_args(call);
-  const kiln_tensor *tensors[] = {&args->x, &args->cos, &args->sin, &args->out};
-  int vector = args->x.dtype == KILN_FLOAT32 || args->out.dtype == KILN_FLOAT32 ? 4 : 8;
-  for (int i = 0; i < KILN_COUNT(tensors); i++) vector = kiln_widest_vector(tensors[i], vector);
-  return vector;
-}
-
-static const char *declines(const kiln_call *call, const void *config) {
-  (void)config;
-  return vector_length(call) > 1 ? NULL : "it needs dense heads and table rows of whole, aligned vectors of 2 or more";
 }
 
 /* A thread takes one vector of pairs. With these, heads have a few such threads, and then some that only copy. */
@@ -67,12 +56,18 @@ static int64_t tile(const void *config, int dimension) {
 
 static kiln_status run_general(kiln_job *job, const kiln_call *call, const void *config) {
   (void)config;
-  return launch(job, call, 1);
+  return launch(job, call, 1, 1);
 }
 
+/* Where sizes or alignments narrow its vectors, a thread takes as many more heads. */
 static kiln_status run_vector(kiln_job *job, const kiln_call *call, const void *config) {
   (void)config;
-  return launch(job, call, vector_length(call));
+  const kiln_rotary_args *args = kiln_call_args(call);
+  const kiln_tensor *tensors[] = {&args->x, &args->cos, &args->sin, &args->out};
+  int widest = args->x.dtype == KILN_FLOAT32 || args->out.dtype == KILN_FLOAT32 ? 4 : 8, vector = widest;
+  for (int i = 0; i < KILN_COUNT(tensors); i++) vector = kiln_widest_vector(tensors[i], vector);
+  int64_t heads = call->size[ROTARY_H];
+  return launch(job, call, vector, (int)kiln_ceil_div(heads, kiln_ceil_div(heads, widest / vector)));
 }
 
 #define FAMILIES(op)                                                            \
@@ -84,7 +79,6 @@ static kiln_status run_vector(kiln_job *job, const kiln_call *call, const void *
   const kiln_family kiln_##op##_vector = {.name = #op "_vector",                \
                                           .operation = &kiln_##op##_operation,  \
                                           .tier = KILN_TIER_TUNED,              \
-                                          .declines = declines,                 \
                                           .estimate = kiln_estimate_streaming,  \
                                           .tile = tile,                         \
                                           .run = run_vector}
