@@ -39,6 +39,7 @@ static void specialise(const kiln_row_plan *plan, kiln_kernel_spec *kernel) {
                                  {"COLUMN_SUMS", plan->column_sums},
                                  {"SUM_DTYPES", plan->sum_dtypes},
                                  {"SCATTERED", plan->scattered},
+                                 {"SHIFTED", plan->shifted},
                                  {"UNEVEN", plan->uneven},
                                  {"VECTOR", plan->vector},
                                  {"PIECES", plan->pieces},

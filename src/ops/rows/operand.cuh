@@ -6,7 +6,8 @@
  *     COLUMN_SUMS    outputs with that shape; the kernel is given rows of partial sums in their place
  *     SUM_DTYPES     the dtypes of those outputs themselves, in order
  *     SCATTERED      those whose pieces are not aligned vectors, and so move an element at a time
- *     UNEVEN         those whose rows have no one pitch */
+ *     SHIFTED        those column inputs among them that are dense, and so are cut out of the aligned vectors around
+ * them UNEVEN         those whose rows have no one pitch */
 #ifndef KILN_OPS_ROWS_OPERAND_CUH
 #define KILN_OPS_ROWS_OPERAND_CUH
 
@@ -32,7 +33,7 @@ typedef struct {
 } piece;
 
 DEVICE i64 step_of(const row_params *p, int operand) {
-  return IN_SET(SCATTERED, operand) ? p->operands[operand].step : 1;
+  return IN_SET(SCATTERED & ~SHIFTED, operand) ? p->operands[operand].step : 1;
 }
 
 DEVICE char *address_of(const row_params *p, int operand, i64 row, i64 column) {
@@ -74,8 +75,27 @@ DEVICE piece load_vector_piece(int operand, const void *from) {
   return loaded;
 }
 
+/* It reads up to a piece beyond the one that it gives. Registers cannot be indexed, so it shifts a bit at a time. */
+DEVICE piece load_shifted_piece(int operand, const char *from) {
+  int count = VECTOR * SIZE_OF(DTYPE_OF(operand)) / 4, extra = min_int(count, 4);
+  int shift = (int)((u64)from % (u64)(4 * extra));
+  u32 words[VECTOR + 4] = {0};
+  load_vector(words, operand, from - shift, count);
+  load_constant_words(words + count, from - shift + 4LL * count, extra);
+  UNROLL for (int by = 2; by >= 1; by--) {
+    UNROLL for (int i = 0; i < VECTOR + 2; i++) words[i] = by < extra && (shift & 4 * by) ? words[i + by] : words[i];
+  }
+  piece loaded = {{0}};
+  UNROLL for (int i = 0; i < VECTOR; i++) {
+    u64 pair = (u64)words[i + 1] << 32 | words[i];
+    loaded.words[i] = DTYPE_OF(operand) == F32 ? words[i] : (u32)(pair >> (shift & 2) * 8);
+  }
+  return loaded;
+}
+
 DEVICE piece load_piece(const row_params *p, int operand, const char *from, int length) {
   if (length > 1 && !IN_SET(SCATTERED, operand)) return load_vector_piece(operand, from);
+  if (length > 1 && IN_SET(SHIFTED, operand)) return load_shifted_piece(operand, from);
   piece loaded = {{0}};
   FOR_LENGTH(i, length) {
     if (DTYPE_OF(operand) == F32)

@@ -5,12 +5,13 @@
 
 enum {
   VECTOR_BYTES = 16,
-  SHORTEST_PEELED = 64, /* a shorter row with ragged ends moves an element at a time */
-  SCALAR_PIECES = 4,    /* and this many to a thread */
-  FEWEST_IN_TEAM = 2,   /* whose vectors cover a memory sector between them */
-  FEWEST_STAGING = 8,   /* and a cache line */
-  FEWEST_THREADS = 128, /* in a block, unless each has so little that starting blocks would set the pace */
-  USUAL_THREADS = 256,  /* larger blocks are only for teams that fill them */
+  SHORTEST_PEELED = 64,   /* a shorter row with ragged ends moves an element at a time */
+  SCALAR_PIECES = 4,      /* and this many to a thread */
+  SHORTEST_SHIFTED = 256, /* a row that keeps a team of four times `vector` busy */
+  FEWEST_IN_TEAM = 2,     /* whose vectors cover a memory sector between them */
+  FEWEST_STAGING = 8,     /* and a cache line */
+  FEWEST_THREADS = 128,   /* in a block, unless each has so little that starting blocks would set the pace */
+  USUAL_THREADS = 256,    /* larger blocks are only for teams that fill them */
   SM_REGISTERS = 65536,
   MOST_REGISTERS = 255,
   SYSTEM_SHARED = 1024, /* what each block costs in shared memory beyond its own */
@@ -83,6 +84,9 @@ static bool choose_pieces(kiln_row_plan *plan, const kiln_call *call) {
     aligned = has(dense, 0) ? dense : 1;
   }
   plan->scattered = (rows | columns) & ~aligned;
+  for (int i = 0; i < MAX_OPERANDS && plan->width >= SHORTEST_SHIFTED; i++)
+    if (has(plan->scattered & plan->column_inputs, i)) plan->shifted |= (kiln_tensor_step(plan->tensors[i]) == 1) << i;
+  plan->edges |= plan->shifted != 0;
   return false;
 }
 
@@ -94,11 +98,11 @@ static int largest_cluster(const kiln_target *target) {
 
 static void choose_team(kiln_row_plan *plan, const kiln_call *call, const kiln_row_knobs *k) {
   bool one_row = choose_pieces(plan, call);
-  int64_t vectors = kiln_max(plan->width / plan->vector, 1);
+  int64_t vectors = kiln_max(plan->width / plan->vector - (plan->shifted != 0), 1);
   int64_t most = k->threads * kiln_min(kiln_max(k->cluster, 1), largest_cluster(call->target));
   int most_pieces = plan->vector == 1 ? SCALAR_PIECES : k->pieces;
   int64_t fewest = plan->edges
-                       ? 2LL * plan->vector
+                       ? (plan->shifted ? 4LL : 2LL) * plan->vector
                        : kiln_min(kiln_round_up_power(vectors), k->stages == 1 ? FEWEST_STAGING : FEWEST_IN_TEAM);
   int64_t team = kiln_max(kiln_round_up_power(kiln_ceil_div(vectors, most_pieces)), fewest);
   plan->team = (int)(one_row ? most : kiln_min(team, most));
@@ -107,7 +111,8 @@ static void choose_team(kiln_row_plan *plan, const kiln_call *call, const kiln_r
   int64_t pieces = kiln_ceil_div(vectors, plan->team);
   plan->rounds = kiln_ceil_div(pieces, most_pieces);
   plan->pieces = one_row ? k->pieces : (int)kiln_ceil_div(pieces, plan->rounds);
-  plan->fills = !one_row && !plan->drifts && plan->rounds * plan->pieces * plan->team == plan->width / plan->vector;
+  plan->fills = !one_row && !plan->drifts && !plan->shifted &&
+                plan->rounds * plan->pieces * plan->team == plan->width / plan->vector;
   plan->in_rounds = !plan->split && plan->rounds > 1;
   plan->loops = k->stages > 1 || plan->column_sums;
   plan->keeps_columns = plan->column_inputs && !plan->split && !plan->in_rounds && (plan->loops || plan->pieces <= 2);

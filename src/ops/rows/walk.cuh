@@ -10,13 +10,15 @@
  * A row belongs to a team (team.cuh), whose members take turns at its pieces of VECTOR elements, PIECES each. With
  * EDGES, the elements after the last whole piece go one to a member, as a further piece of length 1. With DRIFTS, so do
  * those before the first aligned piece of operand 0, and all operands that are not SCATTERED are aligned as it is.
+ * Where one is SHIFTED, so does the last whole piece, which keeps the loads around the one before it within the row.
  *
  * A thread reads its pieces once and holds them, packed, for all passes: in registers, or with STAGES in shared memory,
  * in slots of its own that need no barrier. A team that LOOPS over rows has the next STAGES - 1 on their way meanwhile.
  * With KEEPS_COLUMNS it reads the column inputs once too; otherwise they come from the cache when they are needed.
  *
- * A row that is wider than that takes several ROUNDS, and is read again in each pass. Or, if there is nothing to
- * reduce, it is SPLIT: each round is a task for another team. */
+ * A row that is wider than that takes several ROUNDS, and is read again in each pass. Passes go to and fro, so
+ * that each starts with what is still in the cache. Or, if there is nothing to reduce, the row is SPLIT: each round is
+ * a task for another team. */
 #ifndef KILN_OPS_ROWS_WALK_CUH
 #define KILN_OPS_ROWS_WALK_CUH
 
@@ -32,13 +34,14 @@
 enum {
   EDGE = PIECES, /* the number of the piece of length 1 */
   SLOTS = PIECES + EDGES,
+  MARGIN = SHIFTED ? VECTOR : 0,
   SWEEP = TEAM * VECTOR,
   STAGED = STAGES ? ROW_INPUTS : 0,
   KEPT = KEEPS_COLUMNS ? COLUMN_INPUTS : 0,
   HELD = ROW_INPUTS | KEPT,
   SUMS_IN_REGISTERS = ROUNDS ? 0 : COLUMN_SUMS,
 };
-STATIC_ASSERT(!EDGES || TEAM >= 2 * VECTOR, "a member for each element of the edges");
+STATIC_ASSERT(!EDGES || TEAM >= 2 * VECTOR + MARGIN, "a member for each element of the edges");
 
 /* A thread's share of one round of a row. */
 typedef struct {
@@ -52,7 +55,7 @@ typedef struct {
   i64 wanted, row; /* a team past the end repeats a row, for the sake of the block's barriers */
   int member, round, stage;
   u32 reductions;
-  bool done;
+  bool done, returning; /* the latter, in a pass from the last round to the first */
   share mine;
   piece held[SET_SIZE(HELD)][SLOTS];
   float sums[SET_SIZE(SUMS_IN_REGISTERS) + 1][SLOTS][VECTOR];
@@ -82,7 +85,7 @@ DEVICE i64 row_after(const row_walk *walk, int turns) {
 DEVICE share share_of(const row_walk *walk, i64 row, int round) {
   const row_params *p = walk->p;
   int head = DRIFTS ? (int)((0 - (u64)address_of(p, 0, row, 0)) / SIZE_OF(DTYPE_OF(0)) % VECTOR) : 0;
-  i64 body = (i64)((u64)(p->width - head) / VECTOR * VECTOR);
+  i64 body = (i64)((u64)(p->width - head - MARGIN) / VECTOR * VECTOR);
   i64 first = (i64)round * PIECES * SWEEP + (i64)walk->member * VECTOR;
   share s = {head + first, walk->member < head ? walk->member : walk->member + body, 0, false};
   s.pieces = (int)((u32)min_i64(body - first + SWEEP - 1, (i64)PIECES * SWEEP) / SWEEP);
@@ -308,9 +311,11 @@ DEVICE void leave_row(row_walk *walk) {
   walk->wanted += team_count();
 }
 
-DEVICE bool enter_round(row_walk *walk, int round) {
-  if (!ROUNDS) return round == 0;
-  if (round == walk->p->rounds) return false;
+DEVICE bool enter_round(row_walk *walk, int step) {
+  if (!ROUNDS) return step == 0;
+  if (step == walk->p->rounds) return false;
+  if (step == 0) walk->returning = walk->round != 0;
+  int round = walk->returning ? walk->p->rounds - 1 - step : step;
   if (round != walk->round) {
     walk->mine = share_of(walk, walk->row, walk->round = round);
     hold(walk, ROW_INPUTS);
@@ -322,8 +327,8 @@ DEVICE bool enter_round(row_walk *walk, int round) {
 #define FOR_ROWS(walk) for (; enter_row(walk); leave_row(walk))
 
 /* One pass over this thread's pieces of the row. */
-#define FOR_PIECES(walk, v)                              \
-  for (int round = 0; enter_round(walk, round); round++) \
+#define FOR_PIECES(walk, v)                           \
+  for (int step = 0; enter_round(walk, step); step++) \
   UNROLL for (int v = 0; v < SLOTS; v++) if (has_piece(&(walk)->mine, v))
 
 /* The last pass, which a team that only repeats a row leaves out. */
