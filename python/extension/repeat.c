@@ -121,7 +121,8 @@ static bool repeat(call_kind *kind, python_call *call, PyObject *fields, PyObjec
 static bool run_read(python_call *call, PyObject *name, PyObject *rule, PyObject *fields, PyObject *options,
                      uint64_t wanted) {
   kiln_signature signature;
-  kiln_sign(&signature, call->operation, &call->args.header, NULL, (int64_t)(wanted << KILN_MAX_FIELDS | call->given), 1);
+  kiln_sign(&signature, call->operation, &call->args.header, NULL, (int64_t)(wanted << KILN_MAX_FIELDS | call->given),
+            1);
   kiln_hash key = {signature.hash.low, signature.hash.high ^ (uintptr_t)rule};
   call_kind *kind = signature.valid ? kiln_map_get(&kinds, key) : NULL;
   if (kind && kind->recording != Py_None) return repeat(kind, call, fields, options);
