@@ -61,10 +61,23 @@ def _split_gates(fields: dict[str, Any]) -> None:
         raise NotImplementedError("under a gated activation, scale_b must be one number")
     fields |= {"b": b[..., :half], "b_up": b[..., half:]}
     if bias is not None:
-        fields |= {"bias": bias[:half], "bias_up": bias[half:]}
+        fields |= {"bias": bias[..., :half], "bias_up": bias[..., half:]}
 
 
-def _gemm(fields: dict[str, Any], operands: Mapping[str, Any] | None, options: Options) -> Any:
+def _ragged_fields(cu_seqlens_m: Any, cu_seqlens_k: Any, indices: Any) -> tuple[str, dict[str, Any]]:
+    """The operation, and its fields beyond those of a dense one."""
+    if cu_seqlens_m is not None and cu_seqlens_k is not None:
+        raise ValueError("only one of cu_seqlens_m and cu_seqlens_k may be given")
+    if cu_seqlens_m is not None:
+        return "gemm_ragged_m", {"offsets": cu_seqlens_m, "indices": indices}
+    if cu_seqlens_k is not None:
+        return "gemm_ragged_k", {"offsets": cu_seqlens_k, "indices": indices}
+    if indices is not None:
+        raise ValueError("A_idx needs cu_seqlens_m or cu_seqlens_k")
+    return "gemm", {}
+
+
+def _gemm(operation: str, fields: dict[str, Any], operands: Mapping[str, Any] | None, options: Options) -> Any:
     for name in ("scale_a", "scale_b"):
         if fields[name] is not None and not hasattr(fields[name], "shape"):
             raise TypeError(f"{name} must be a float32 tensor, not {type(fields[name]).__name__}")
@@ -75,7 +88,7 @@ def _gemm(fields: dict[str, Any], operands: Mapping[str, Any] | None, options: O
         fields |= _scale_fields(fields["b"], scale_a, scale_b)
     if operands:
         fields |= _epilogue_fields(fields["epilogue"], operands)
-    return run("gemm", fields["a"], fields, options)["out"]
+    return run(operation, fields["a"], fields, options)["out"]
 
 
 def gemm(
@@ -87,6 +100,9 @@ def gemm(
     alpha: float = 1.0,
     activation: Activation | None = None,
     out_dtype: object = None,
+    cu_seqlens_m: Array | None = None,
+    cu_seqlens_k: Array | None = None,
+    A_idx: Array | None = None,
     scale_a: Array | None = None,
     scale_b: Array | None = None,
     epilogue: str | None = None,
@@ -100,9 +116,14 @@ def gemm(
     [K / 128, N / 128].
     `epilogue` takes the activation's place, as in "t = accum * s; D = gelu(t) + r; pre = t". `operands` has the numbers
     and arrays that it reads, and the arrays that receive other names than D.
+
+    `cu_seqlens_m` has E + 1 offsets that cut the rows into groups, each with its own matrix of b [E, K, N].
+    `cu_seqlens_k` cuts K, and gives [E, M, N]. `A_idx` gathers a along that dimension. For gradients, see group_gemm().
     """
     fields = {"a": a, "b": b, "bias": bias, "alpha": alpha, "activation": activation, "out": _output(out, out_dtype)}
-    result: Array = _gemm({**fields, "scale_a": scale_a, "scale_b": scale_b, "epilogue": epilogue}, operands, options)
+    operation, ragged = _ragged_fields(cu_seqlens_m, cu_seqlens_k, A_idx)
+    ragged |= {"scale_a": scale_a, "scale_b": scale_b, "epilogue": epilogue}
+    result: Array = _gemm(operation, fields | ragged, operands, options)
     return result
 
 
@@ -117,6 +138,9 @@ def gemm_add(
     beta: float = 1.0,
     activation: Activation | None = None,
     out_dtype: object = None,
+    cu_seqlens_m: Array | None = None,
+    cu_seqlens_k: Array | None = None,
+    A_idx: Array | None = None,
     scale_a: Array | None = None,
     scale_b: Array | None = None,
     epilogue: str | None = None,
@@ -134,7 +158,8 @@ def gemm_add(
         "activation": activation,
     }
     fields |= {"scale_a": scale_a, "scale_b": scale_b, "epilogue": epilogue, "out": _output(out, out_dtype)}
-    result: Array = _gemm(fields, operands, options)
+    operation, ragged = _ragged_fields(cu_seqlens_m, cu_seqlens_k, A_idx)
+    result: Array = _gemm(operation, fields | ragged, operands, options)
     return result
 
 

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "device/gpu.h"
 
-enum { KILN_MAX_DEFINES = 32, KILN_MAX_STEPS = 96 };
+enum { KILN_MAX_DEFINES = 40, KILN_MAX_STEPS = 96 };
 
 typedef struct {
   const char *name;

@@ -1,5 +1,6 @@
 /* Loading an operand by index. A gathered line is a row of the source; THREADS_GATHERING threads copy 128 bytes of each
- * into a box, swizzled as TMA would leave it, eight threads to a line. It needs INDEX_DTYPE and OPERAND_BYTES too. */
+ * into a box, swizzled as TMA would leave it, eight threads to a line. It also needs INDEX_DTYPE, OPERAND_BYTES,
+ * and WHOLE_VECTORS if a row is a multiple of 16 bytes. */
 #ifndef KILN_OPS_GEMM_GATHER_CUH
 #define KILN_OPS_GEMM_GATHER_CUH
 
@@ -24,10 +25,10 @@ DEVICE int source_row(const gemm_gather *from, int position, int begin, int end)
 DEVICE void gather_line(u8 *box, int turn, const gemm_gather *from, int row, int column) {
   int piece = thread_index() % LINE_THREADS * 16;
   column += piece / OPERAND_BYTES;
-  int present = row < 0 ? 0 : min_int(max_int(from->columns - column, 0), 16 / OPERAND_BYTES) * OPERAND_BYTES;
+  int present = WHOLE_VECTORS ? 16 : min_int(from->columns - column, 16 / OPERAND_BYTES) * OPERAND_BYTES;
   copy_async_padded(box + swizzle(own_line() * GEMM_WIDTH + piece, GEMM_WIDTH) + turn * LINES_AT_ONCE * GEMM_WIDTH,
-                    (const char *)from->data + (i64)column * OPERAND_BYTES + (u32)max_int(row, 0) * from->pitch,
-                    present);
+                    (const char *)from->data + (i64)column * OPERAND_BYTES + (i64)row * from->pitch,
+                    row >= 0 && column < from->columns ? present : 0);
 }
 
 #endif

@@ -86,7 +86,7 @@ enum { GEMM_GATHER_A = 1, GEMM_GATHER_B };
 
 typedef struct {
   const void *data;
-  i64 pitch; /* in bytes */
+  int pitch; /* in bytes */
   int rows, columns;
   gemm_integers indices;
 } gemm_gather;

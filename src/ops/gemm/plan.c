@@ -15,6 +15,8 @@ int kiln_gemm_readable_axis(const kiln_call *call, const kiln_tensor *operand, b
   const kiln_gemm_args *args = kiln_call_args(call);
   bool gathered = is_a && kiln_tensor_present(&args->indices); /* only TMA rounds to TF32 as it loads */
   if (operand->dtype == KILN_FLOAT32 && (call->options.precision != KILN_PRECISION_TF32 || gathered)) return 0;
+  int64_t pitch = operand->strides[kiln_gemm_ragged(call) == GEMM_RAGGED_K ? 2 : 1];
+  if (gathered && pitch > INT32_MAX / 2) return 0;
   int required = kiln_gemm_required_axis(call, is_a);
   return required != 1 && readable(operand, false) ? 2 : required != 2 && readable(operand, true);
 }

@@ -48,33 +48,36 @@ static kiln_status map_stores(kiln_job *job, const gemm_plan *plan, const kiln_p
   return KILN_OK;
 }
 
-static void add_defines(kiln_kernel_spec *kernel, const gemm_plan *plan, const kiln_gemm_args *args,
+static void add_defines(kiln_kernel_spec *kernel, const gemm_plan *plan, const kiln_call *call,
                         const kiln_program *program, gemm_pieces pieces) {
+  const kiln_gemm_args *args = kiln_call_args(call);
   const gemm_block *k = &plan->block;
-  const kiln_define defines[] = {{"TILE_M", k->tile_m},
-                                 {"TILE_N", k->tile_n},
-                                 {"CLUSTER_M", k->cluster_m},
-                                 {"CLUSTER_N", k->cluster_n},
-                                 {"SPLIT_K", k->split_k},
-                                 {"STAGES", plan->stages},
-                                 {"STEP_BYTES", plan->tiling.depth * plan->operand_bytes},
-                                 {"OPERAND_BYTES", plan->operand_bytes},
-                                 {"A_DTYPE", plan->a.dtype},
-                                 {"B_DTYPE", plan->b[0].dtype},
-                                 {"A_TRANSPOSED", plan->a_transposed},
-                                 {"B_TRANSPOSED", plan->b_transposed},
-                                 {"PRODUCTS", plan->products},
-                                 {"RAGGED", plan->ragged},
-                                 {"GATHER", plan->gather},
-                                 {"INDEX_DTYPE", args->indices.dtype},
-                                 {"BLOCK_SCALE_A", kiln_tensor_present(&args->block_scale_a)},
-                                 {"BLOCK_SCALE_B", kiln_tensor_present(&args->block_scale_b)},
-                                 {"PIECE", pieces.columns},
-                                 {"BATCH", pieces.batch},
-                                 {"STORES", program->store_count},
-                                 {"TMA_STORES", k->tma_stores},
-                                 {"WHOLE_TILES", program->load_count > 0 && plan->whole_columns},
-                                 {"FAST_MATH", true}};
+  const kiln_define defines[] = {
+      {"TILE_M", k->tile_m},
+      {"TILE_N", k->tile_n},
+      {"CLUSTER_M", k->cluster_m},
+      {"CLUSTER_N", k->cluster_n},
+      {"SPLIT_K", k->split_k},
+      {"STAGES", plan->stages},
+      {"STEP_BYTES", plan->tiling.depth * plan->operand_bytes},
+      {"OPERAND_BYTES", plan->operand_bytes},
+      {"A_DTYPE", plan->a.dtype},
+      {"B_DTYPE", plan->b[0].dtype},
+      {"A_TRANSPOSED", plan->a_transposed},
+      {"B_TRANSPOSED", plan->b_transposed},
+      {"PRODUCTS", plan->products},
+      {"RAGGED", plan->ragged},
+      {"GATHER", plan->gather},
+      {"INDEX_DTYPE", args->indices.dtype},
+      {"WHOLE_VECTORS", plan->gather && kiln_gemm_gather(call).columns % (16 / plan->operand_bytes) == 0},
+      {"BLOCK_SCALE_A", kiln_tensor_present(&args->block_scale_a)},
+      {"BLOCK_SCALE_B", kiln_tensor_present(&args->block_scale_b)},
+      {"PIECE", pieces.columns},
+      {"BATCH", pieces.batch},
+      {"STORES", program->store_count},
+      {"TMA_STORES", k->tma_stores},
+      {"WHOLE_TILES", program->load_count > 0 && plan->whole_columns},
+      {"FAST_MATH", true}};
   kiln_define *unused = kernel->defines;
   while (unused->name) unused++;
   memcpy(unused, defines, sizeof defines);
@@ -93,6 +96,6 @@ kiln_status kiln_gemm_prepare(kiln_job *job, const gemm_plan *plan, kiln_kernel_
   KILN_TRY(kiln_program_build(&program, args));
   kiln_program_bind(&program, plan->block.swap, kernel, &params->epilogue);
   gemm_pieces pieces = kiln_gemm_pieces(plan, kernel);
-  add_defines(kernel, plan, args, &program, pieces);
+  add_defines(kernel, plan, call, &program, pieces);
   return map_stores(job, plan, &program, pieces.columns, kernel, params->stores);
 }

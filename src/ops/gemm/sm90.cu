@@ -203,10 +203,10 @@ KERNEL(gemm_sm90, gemm_params) {
   await_previous_kernel();
 
   if (warp >= WARPS) {
-    if (CONSUMERS > 1) registers_release(CONSUMERS == 3 ? 32 : GATHER ? 40 : 24);
+    if (CONSUMERS > 1) registers_release(CONSUMERS == 3 ? 32 : RAGGED ? 40 : 24);
     produce(&params, shared, producer);
   } else {
-    if (CONSUMERS > 1) registers_claim(CONSUMERS == 3 ? 160 : GATHER ? 232 : 240);
+    if (CONSUMERS > 1) registers_claim(CONSUMERS == 3 ? 160 : RAGGED ? 232 : 240);
     consume(&params, shared, warp);
   }
   if (SHARERS > 1) cluster_meet(); /* the other blocks may still arrive at this one's barriers */

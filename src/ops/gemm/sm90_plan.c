@@ -22,7 +22,7 @@ static int fp8_steps(const kiln_gemm_args *args, const gemm_knobs *k) {
 }
 
 static int spare_registers(const gemm_knobs *k, const gemm_plan *plan) {
-  int registers = k->schedule == GEMM_LIGHT ? 168 : k->consumers == 3 ? 160 : plan->gather ? 232 : 240;
+  int registers = k->schedule == GEMM_LIGHT ? 168 : k->consumers == 3 ? 160 : plan->ragged ? 232 : 240;
   return registers - WORKING_REGISTERS - (plan->ragged ? LIST_REGISTERS : 0) - slabs_of(k) * k->tile_n / 2;
 }
 

@@ -73,6 +73,6 @@ gemm_gather kiln_gemm_gather(const kiln_call *call) {
   const kiln_gemm_args *args = kiln_call_args(call);
   kiln_tensor a = kiln_gemm_ragged(call) == GEMM_RAGGED_K ? kiln_tensor_transpose(args->a, 1, 2) : args->a;
   int size = kiln_dtype_size(a.dtype);
-  return (gemm_gather){a.data, a.shape[1] > 1 ? a.strides[1] * size : 0, (int)a.shape[1], (int)a.shape[2],
+  return (gemm_gather){a.data, a.shape[1] > 1 ? (int)(a.strides[1] * size) : 0, (int)a.shape[1], (int)a.shape[2],
                        kiln_gemm_integers(&args->indices)};
 }

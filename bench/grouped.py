@@ -1,0 +1,75 @@
+"""Ragged GEMM against torch._grouped_mm: a layer of experts, and both of its gradients."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+
+import kiln
+from bench import timing
+from bench.gemm import error
+from bench.part import Figure, Part, Row, Setup, last_operators
+
+LAYERS = {8: (16384, 14336, 4096), 128: (65536, 1536, 2048)}  # by experts: rows, N and K
+FLOORS = {8: 0.97, 128: 1.08}
+ROUTINGS = ("equal", "uniform", "skewed")
+
+
+def offsets_for(routing: str, experts: int, rows: int) -> torch.Tensor:
+    """Every expert gets as many rows; or each row draws one, uniformly or by Zipf's law."""
+    counts = torch.full((experts,), rows // experts)
+    if routing != "equal":
+        shares = torch.ones(experts) if routing == "uniform" else 1 / (1 + torch.randperm(experts))
+        counts = torch.multinomial(shares, rows, replacement=True).bincount(minlength=experts)
+    return torch.cat([torch.zeros(1), counts.cumsum(0)]).int()
+
+
+def measure(setup: Setup, a: torch.Tensor, b: torch.Tensor, offsets: torch.Tensor) -> Row:
+    along_m, bounds, offsets = b.ndim == 3, offsets.tolist(), offsets.to(setup.device)
+    ours = partial(kiln.gemm, a, b, cu_seqlens_m=offsets) if along_m else partial(kiln.gemm, a, b, cu_seqlens_k=offsets)
+    peer = partial(torch._grouped_mm, a, b, offsets[1:].clone())
+    results = {"error": ours(), "peer_error": peer()}
+    row = last_operators() | dict.fromkeys(results, 0.0)
+    for expert in range(0, len(bounds) - 1, max(len(bounds) // 4, 1)):
+        own = slice(bounds[expert], bounds[expert + 1])
+        if own.start < own.stop:
+            exact = a[own].double() @ b[expert].double() if along_m else a[:, own].double() @ b[own].double()
+            for key, out in results.items():
+                row[key] = max(row[key], error(out[own if along_m else expert], exact))
+    if not (row["error"] <= 2 * row["peer_error"] and results["error"].isfinite().all()):
+        return {**row, "failed": f"its error is {row['error']:.3g}, and the peer's {row['peer_error']:.3g}"}
+    times = timing.compare(setup.device, *(timing.graphed(setup.device, [call] * 2) for call in (ours, peer)))
+    flops = 2 * a.numel() * b.shape[-1]
+    return {**row, **times, "operator": row["operators"][0], "tflop_per_s": flops / times["kiln_us"] / 1e6}
+
+
+def job(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
+    await_turn()
+    for experts, sizes in LAYERS.items():
+        rows, n, k = (math.isqrt(size) // 8 * 8 for size in sizes) if setup.rehearsal else sizes
+        x, weights, grad = (
+            setup.normal(*shape, dtype=torch.bfloat16) for shape in ((rows, k), (experts, n, k), (rows, n))
+        )
+        products = {"forward": (x, weights.mT), "input's gradient": (grad, weights), "weights' gradient": (grad.T, x)}
+        for routing in ROUTINGS:
+            offsets = offsets_for(routing, experts, rows)
+            for name, (a, b) in products.items():
+                yield {"name": name, "experts": experts, "routing": routing} | measure(setup, a, b, offsets)
+
+
+def figures(rows: list[Row]) -> list[Figure]:
+    return [
+        Figure(f"lowest ratio, {experts} experts", min(r["ratio"] for r in rows if r["experts"] == experts), floor)
+        for experts, floor in FLOORS.items()
+    ]
+
+
+PART = Part(
+    "grouped",
+    "Ragged GEMM in bfloat16, against torch._grouped_mm",
+    {"name": "", "experts": "", "routing": "", "kiln_us": ".1f", "peer_us": ".1f", "ratio": ".3f"}
+    | {"tflop_per_s": ".0f", "operator": ""},
+    lambda setup: {"grouped": job},
+    figures,
+)
