@@ -96,6 +96,24 @@ KILN_API kiln_status kiln_copy(void *to, int32_t to_device, const void *from, in
 /* Waits for the work queued on `stream`. */
 KILN_API kiln_status kiln_synchronize(int32_t device, void *stream);
 
+/* ---- Graphs: many calls for the cost of one launch, in a program that does not use CUDA itself ---- */
+
+typedef struct kiln_graph kiln_graph;
+
+/* Queues work on `stream`, and neither waits nor copies to or from the CPU. */
+typedef kiln_status (*kiln_enqueue)(void *user, void *stream);
+
+/* Captures what `enqueue` queues, without running it. The graph keeps its addresses, shapes and scalars, so what varies
+ * between launches must be in tensors. The CPU has no graphs: there each launch calls `enqueue`, so `user` must last.
+ */
+KILN_API kiln_status kiln_graph_create(int32_t device, kiln_enqueue enqueue, void *user, kiln_graph **graph);
+
+/* Queues the work on `stream`. One thread at a time may launch a graph. */
+KILN_API kiln_status kiln_graph_launch(kiln_graph *graph, void *stream);
+
+/* Accepts NULL. */
+KILN_API void kiln_graph_destroy(kiln_graph *graph);
+
 /* ---- Contexts ---- */
 
 /* Written by the init functions, never by the caller. */

@@ -3,6 +3,7 @@
 #define KILN_KILN_H
 
 #include "kiln/attention.h"
+#include "kiln/checkpoint.h"
 #include "kiln/core.h"
 #include "kiln/gemm.h"
 #include "kiln/linear.h"

@@ -2,6 +2,8 @@
 
 #include "device/gpu.h"
 
+#include <stdlib.h>
+
 /* The capture is on a stream of its own, since the caller's may be the default one, which cannot be captured. */
 static kiln_status capture(kiln_enqueue enqueue, void *data, cu_graph *graph) {
   void *stream;
@@ -32,6 +34,50 @@ kiln_status kiln_graph_record(cu_graph_exec *exec, kiln_enqueue enqueue, void *d
   kiln_capture_restore(mode);
   return status;
 }
+
+/* ---- A user's graph ---- */
+
+struct kiln_graph {
+  int32_t device;
+  kiln_enqueue enqueue;
+  void *user;
+  cu_graph_exec exec; /* NULL on the CPU */
+};
+
+kiln_status kiln_graph_create(int32_t device, kiln_enqueue enqueue, void *user, kiln_graph **graph) {
+  if (!enqueue || !graph) return KILN_FAIL(KILN_INVALID, "graph: the function or the result is NULL");
+  kiln_visit visit;
+  kiln_graph made = {device, enqueue, user};
+  *graph = NULL;
+  KILN_TRY(kiln_device_enter(device, &visit));
+  kiln_status status = device == KILN_CPU ? KILN_OK : kiln_graph_record(&made.exec, enqueue, user);
+  kiln_device_leave(visit);
+  KILN_TRY(status);
+  *graph = malloc(sizeof made);
+  if (!*graph) {
+    discard(&made.exec);
+    return KILN_NO_MEMORY();
+  }
+  **graph = made;
+  return KILN_OK;
+}
+
+kiln_status kiln_graph_launch(kiln_graph *graph, void *stream) {
+  if (!graph) return KILN_FAIL(KILN_INVALID, "the graph is NULL");
+  if (!graph->exec) return graph->enqueue(graph->user, stream);
+  kiln_visit visit;
+  KILN_TRY(kiln_device_enter(graph->device, &visit));
+  kiln_status status = KILN_CUDA(cuGraphLaunch, graph->exec, stream);
+  kiln_device_leave(visit);
+  return status;
+}
+
+void kiln_graph_destroy(kiln_graph *graph) {
+  if (graph) discard(&graph->exec);
+  free(graph);
+}
+
+/* ---- The latest graphs of one sequence ---- */
 
 void kiln_graphs_init(kiln_graphs *graphs) { *graphs = (kiln_graphs){.mutex = KILN_MUTEX_INIT}; }
 

@@ -6,9 +6,6 @@
 #include "base/system.h"
 #include "device/driver.h"
 
-/* Queues work on `stream`. */
-typedef kiln_status (*kiln_enqueue)(void *data, void *stream);
-
 /* Records what `enqueue` queues into *exec: by updating the graph already there if it can, else by making one. */
 kiln_status kiln_graph_record(cu_graph_exec *exec, kiln_enqueue enqueue, void *data);
 

@@ -15,10 +15,11 @@ typedef struct {
 } stored_dtype;
 
 static const stored_dtype stored_dtypes[] = {
-    {"F32", 4, KILN_FLOAT32},      {"F16", 2, KILN_FLOAT16},  {"BF16", 2, KILN_BFLOAT16}, {"I32", 4, KILN_INT32},
-    {"I64", 8, KILN_INT64},        {"BOOL", 1, KILN_BOOL},    {"F64", 8, KILN_NO_DTYPE},  {"F8_E4M3", 1, KILN_NO_DTYPE},
-    {"F8_E5M2", 1, KILN_NO_DTYPE}, {"I8", 1, KILN_NO_DTYPE},  {"I16", 2, KILN_NO_DTYPE},  {"U8", 1, KILN_NO_DTYPE},
-    {"U16", 2, KILN_NO_DTYPE},     {"U32", 4, KILN_NO_DTYPE}, {"U64", 8, KILN_NO_DTYPE},
+    {"F32", 4, KILN_FLOAT32},  {"F16", 2, KILN_FLOAT16},         {"BF16", 2, KILN_BFLOAT16},
+    {"I32", 4, KILN_INT32},    {"I64", 8, KILN_INT64},           {"BOOL", 1, KILN_BOOL},
+    {"F64", 8, KILN_NO_DTYPE}, {"F8_E4M3", 1, KILN_FLOAT8_E4M3}, {"F8_E5M2", 1, KILN_FLOAT8_E5M2},
+    {"I8", 1, KILN_NO_DTYPE},  {"I16", 2, KILN_NO_DTYPE},        {"U8", 1, KILN_NO_DTYPE},
+    {"U16", 2, KILN_NO_DTYPE}, {"U32", 4, KILN_NO_DTYPE},        {"U64", 8, KILN_NO_DTYPE},
 };
 
 /* ---- Reading ---- */

@@ -312,6 +312,46 @@ static void refuses_bad_options_and_states(void **state) {
   REFUSED(kiln_model_create(NULL, NULL, 0, &good, &model), KILN_INVALID, "no tensors");
 }
 
+/* ---- A caller's own reading ---- */
+
+static void a_checkpoint_gives_tensors_by_name(void **state) {
+  (void)state;
+  float floats[] = {1, -2, 1.5F, 257, 0, 6}, wide[6];
+  int32_t ids[] = {7, 8}, read_ids[2];
+  uint16_t halves[6];
+  const kiln_tensor stored[] = {kiln_tensor_view(floats, KILN_FLOAT32, KILN_CPU, 2, (int64_t[]){2, 3}),
+                                kiln_tensor_view(ids, KILN_INT32, KILN_CPU, 1, (int64_t[]){2})};
+  kiln_checkpoint *checkpoint = NULL;
+  REFUSED(kiln_checkpoint_open(folder, &checkpoint), KILN_IO_ERROR, "holds neither");
+  assert_null(checkpoint);
+  OK(kiln_safetensors_write(WEIGHTS, (const char *[]){"floats", "ids"}, stored, 2));
+  OK(kiln_checkpoint_open(folder, &checkpoint));
+
+  kiln_tensor to;
+  OK(kiln_checkpoint_find(checkpoint, "other", &to));
+  assert_false(kiln_tensor_present(&to));
+  REFUSED(kiln_checkpoint_read(checkpoint, "other", &to, NULL), KILN_INVALID, "holds no other");
+  OK(kiln_checkpoint_find(checkpoint, "floats", &to));
+  REFUSED(kiln_checkpoint_read(checkpoint, "floats", &to, NULL), KILN_INVALID, "data is NULL");
+  to.data = wide;
+  OK(kiln_checkpoint_read(checkpoint, "floats", &to, NULL));
+  assert_memory_equal(wide, floats, sizeof floats);
+  to.data = halves, to.dtype = KILN_BFLOAT16;
+  OK(kiln_checkpoint_read(checkpoint, "floats", &to, NULL));
+  for (int i = 0; i < 6; i++) assert_true(kiln_tensor_get(&to, i) == (i == 3 ? 256 : floats[i]));
+
+  to = kiln_tensor_transpose(to, 0, 1);
+  REFUSED(kiln_checkpoint_read(checkpoint, "floats", &to, NULL), KILN_INVALID, "floats is 2 x 3, not 3 x 2");
+  to.shape[0] = 2, to.shape[1] = 3;
+  REFUSED(kiln_checkpoint_read(checkpoint, "floats", &to, NULL), KILN_INVALID, "dense");
+  to = kiln_tensor_view(read_ids, KILN_FLOAT32, KILN_CPU, 1, (int64_t[]){2});
+  REFUSED(kiln_checkpoint_read(checkpoint, "ids", &to, NULL), KILN_INVALID, "int32");
+  to.dtype = KILN_INT32;
+  OK(kiln_checkpoint_read(checkpoint, "ids", &to, NULL));
+  assert_memory_equal(read_ids, ids, sizeof ids);
+  kiln_checkpoint_close(checkpoint);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       TEST(loads_a_folder_or_a_file),
@@ -327,6 +367,7 @@ int main(void) {
       TEST(refuses_wrong_and_spare_tensors),
       TEST(refuses_bad_configs),
       TEST(refuses_bad_options_and_states),
+      TEST(a_checkpoint_gives_tensors_by_name),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -98,6 +98,38 @@ static void captured_scratch_memory_is_neither_freed_nor_shared(void **state) {
   kiln_device_leave(visit);
 }
 
+static kiln_status enqueue_sample(void *user, void *stream) {
+  kiln_sample *sample = user;
+  sample->call.options.stream = stream;
+  return kiln_run(context, &sample->call.args.header, &sample->call.options);
+}
+
+static void a_graph_runs_only_when_launched_and_follows_new_inputs(void **state) {
+  (void)state;
+  kiln_sample *sample = product(8, 1);
+  kiln_graph *graph = NULL;
+  assert_ok(kiln_graph_create(device, enqueue_sample, sample, &graph));
+  EXPECT(tensor_of(sample, "out"), 0, NAN);
+  for (int value = 2; value < 4; value++) {
+    SET(tensor_of(sample, "a"), value);
+    assert_ok(kiln_graph_launch(graph, NULL));
+    EXPECT(tensor_of(sample, "out"), 0, 64 * value);
+  }
+  kiln_graph_destroy(graph);
+}
+
+static void a_failed_capture_gives_its_cause_and_no_graph(void **state) {
+  (void)state;
+  kiln_sample *sample = product(8, 1);
+  kiln_graph *graph = NULL;
+  tensor_of(sample, "a")->data = NULL;
+  assert_int_equal(kiln_graph_create(device, enqueue_sample, sample, &graph), KILN_INVALID);
+  assert_non_null(strstr(kiln_last_error(), "a's data is NULL"));
+  assert_int_equal(kiln_graph_launch(graph, NULL), KILN_INVALID);
+  assert_int_not_equal(kiln_graph_create(99, enqueue_sample, sample, &graph), KILN_OK);
+  kiln_graph_destroy(graph);
+}
+
 /* Gives the sample back if all went well, and the thread is left with no CUDA context, as it began. */
 static void *run_in_thread(void *data) {
   kiln_sample *sample = data;
@@ -153,6 +185,9 @@ int main(void) {
       ON_A_GPU(a_first_call_can_be_captured),
       ON_A_GPU(a_replay_follows_new_inputs_after_warming_up_on_another_stream),
       ON_A_GPU(captured_scratch_memory_is_neither_freed_nor_shared),
+      ON_THE_CPU(a_graph_runs_only_when_launched_and_follows_new_inputs),
+      ON_A_GPU(a_graph_runs_only_when_launched_and_follows_new_inputs),
+      ON_A_GPU(a_failed_capture_gives_its_cause_and_no_graph),
       ON_A_GPU(a_new_thread_can_make_the_first_call),
       ON_A_GPU(tensors_may_be_on_a_gpu_that_is_not_current),
       ON_A_GPU(the_cpu_and_a_gpu_do_not_mix),
