@@ -15,7 +15,7 @@ TEST_OPTIONS := -DKILN_TESTS=ON $(CMAKE_OPTIONS)
 build:
 	@scripts/setup build
 	cmake -S . -B build $(CMAKE_OPTIONS)
-	cmake --build build -j $(JOBS) --target kiln_command example_transformer
+	cmake --build build -j $(JOBS) --target kiln_command example_transformer example_llama
 
 run: build
 	$(WITH_NVRTC) build/examples/transformer

@@ -10,6 +10,7 @@ import torch
 from kiln import _native
 
 ROOT = Path(__file__).parents[2]
+BUILD = Path(_native.__file__).parents[2]  # if the package has not been installed
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 
 # Two units in the last place for a half; for float32, room for the rounding in a long sum.
@@ -41,7 +42,21 @@ def assert_ran(operation, device, gpu="general", hopper=None):
     assert families()[0] == f"{operation}_{family}"
 
 
-def run_python(*arguments, **options):
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+def run_program(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def run_python(*arguments, **options):
+    return run_program(sys.executable, *arguments, **options)
+
+
+def download(name):
+    """The folder of a model from the Hub. It skips the test if there is none to be had."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        return snapshot_download(name, allow_patterns=["*.json", "model.safetensors", "vocab.txt"])
+    except Exception as error:  # each release of the client has network errors of its own
+        pytest.skip(f"{name} cannot be downloaded: {type(error).__name__}")

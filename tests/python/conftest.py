@@ -2,7 +2,7 @@ import os
 
 import pytest
 import torch
-from checks import needs_gpu
+from checks import download, needs_gpu
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -40,11 +40,6 @@ def folder(tiny_gpt2, tmp_path_factory):
 @pytest.fixture(scope="session")
 def distilgpt2():
     """The model's name on the Hub, once it has been downloaded."""
-    from huggingface_hub import snapshot_download
-
     name = "distilbert/distilgpt2"
-    try:
-        snapshot_download(name, allow_patterns=["config.json", "model.safetensors", "tokenizer*.json"])
-    except Exception as error:  # each release of the client has network errors of its own
-        pytest.skip(f"{name} cannot be downloaded: {type(error).__name__}")
+    download(name)
     return name

@@ -1,6 +1,5 @@
 """Encoders and their inputs, for the tests on a real device and for those on the simulator."""
 
-import pytest
 import torch
 import transformers
 from torch import nn
@@ -57,12 +56,3 @@ def tiny_bert():
     mask = (torch.arange(11) < torch.tensor([[11], [4]])).long()
     inputs = torch.randint(99, (2, 11)), mask, (torch.arange(11) > 2).long().repeat(2, 1)
     return perturbed(transformers.BertForSequenceClassification(config)), inputs
-
-
-def download(name):
-    from huggingface_hub import snapshot_download
-
-    try:
-        return snapshot_download(name, allow_patterns=["*.json", "model.safetensors", "vocab.txt"])
-    except Exception as error:  # each release of the client has network errors of its own
-        pytest.skip(f"{name} cannot be downloaded: {type(error).__name__}")

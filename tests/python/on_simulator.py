@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from checks import assert_close, families
-from encoders import ENCODERS, SENTENCES, download, encoder_and_input, tiny_bert
+from checks import assert_close, download, families
+from encoders import ENCODERS, SENTENCES, encoder_and_input, tiny_bert
 from test_operators import test_cuda_family_is_checked_benchmarked_and_tuned, test_cuda_sm_budget  # noqa: F401
 
 import kiln

@@ -5,8 +5,8 @@ import json
 import pytest
 import torch
 import transformers
-from checks import assert_close
-from encoders import ENCODERS, PAIRS, SENTENCES, download, encoder_and_input, tiny_bert
+from checks import assert_close, download
+from encoders import ENCODERS, PAIRS, SENTENCES, encoder_and_input, tiny_bert
 from safetensors.torch import load_file, save_file
 from torch import nn
 
