@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(kiln VERSION 0.1.0 LANGUAGES C)
+project(kiln VERSION 0.1.0 LANGUAGES C DESCRIPTION "GPU kernels for Transformers, compiled at run time")
 
 option(KILN_TESTS "Build the tests" OFF)
 option(KILN_PYTHON "Build the Python package, in python/ under the build folder" OFF)
@@ -43,10 +43,11 @@ target_link_libraries(kiln_objects PUBLIC kiln_dependencies)
 
 include(cmake/exports.cmake)
 add_library(kiln SHARED)
-target_include_directories(kiln PUBLIC include)
+add_library(kiln::kiln ALIAS kiln)
+target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(kiln PRIVATE kiln_objects)
 target_link_options(kiln PRIVATE LINKER:--version-script=${version_script} LINKER:--no-undefined)
-set_target_properties(kiln PROPERTIES SOVERSION 0 LINK_DEPENDS ${version_script})
+set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${version_script})
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(kiln_command ${command_sources})
@@ -61,6 +62,10 @@ foreach(source IN LISTS example_sources)
   target_link_libraries(example_${name} PRIVATE kiln m)
   set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY examples)
 endforeach()
+
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()
 
 if(KILN_PYTHON)
   add_subdirectory(python)

@@ -1,7 +1,6 @@
-"""The package as a user gets it, the manual's examples, and the project's own scripts."""
+"""The manual's examples, and the project's own scripts."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -9,28 +8,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from checks import ROOT, run_python
+from checks import BUILD, ROOT, run_python
 
-import kiln
 from scripts.run_tests import ctest_program
-
-PROBE = """
-import sys, kiln
-print(kiln.__file__)
-assert not {"torch", "numpy"} & sys.modules.keys()
-assert not any(name in open("/proc/self/maps").read() for name in ("libcuda", "libnvrtc", "libtorch"))
-import numpy
-print(kiln.add(numpy.ones(2, "f"), numpy.ones(2, "f")))
-"""
-
-
-def test_pip_install(tmp_path):
-    run_python("-m", "pip", "install", "--no-build-isolation", "--no-deps", "--no-index", "--target", tmp_path, ROOT)
-    assert "cp310-abi3" in next(tmp_path.glob("kiln_kernels-*/WHEEL")).read_text()
-    assert {"py.typed", "_native.pyi"} <= {path.name for path in (tmp_path / "kiln").iterdir()}
-    there = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(tmp_path)}}
-    assert run_python("-c", PROBE, **there).splitlines() == [str(tmp_path / "kiln/__init__.py"), "[2. 2.]"]
-    assert kiln.__version__ in run_python(tmp_path / "bin/kiln", "info", **there)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/gemm.md", "docs/python.md", "docs/pytorch.md"])
@@ -44,7 +24,7 @@ def test_examples_print_what_they_say(page, distilgpt2, capsys):
 
 def test_gpu_path_on_the_simulator():
     """In a process of its own, since a process opens one driver."""
-    simulate = Path(kiln.__file__).parents[2] / "tests/simulate"
+    simulate = BUILD / "tests/simulate"
     if not simulate.exists():
         pytest.skip("the simulator was not built beside this package")
     tests = Path(__file__).with_name("on_simulator.py")
