@@ -60,6 +60,27 @@ DEVICE source source_b(const gemm_params *p, place at, int i) {
                    p->order.n);
 }
 
+/* All that TMA loads for a tile, and the bytes of each step. */
+typedef struct {
+  source a, b[2];
+  int bytes;
+} tile_sources;
+
+DEVICE tile_sources sources_of(const gemm_params *p, place at) {
+  tile_sources from = {source_a(p, at), {source_b(p, at, 0), source_b(p, at, PRODUCTS - 1)}, 0};
+  from.bytes =
+      (GATHER == GEMM_GATHER_A ? 0 : from.a.bytes) + (GATHER == GEMM_GATHER_B ? 0 : PRODUCTS * from.b[0].bytes);
+  return from;
+}
+
+/* Arrives at `full`, and starts the loads that it then waits for. */
+DEVICE void load_step(u8 *a, u8 *b, const tile_sources *from, int k, mbarrier *full) {
+  barrier_expect(full, from->bytes);
+  if (GATHER != GEMM_GATHER_A) load_operand(a, from->a, k, full);
+  UNROLL for (int i = 0; i < PRODUCTS && GATHER != GEMM_GATHER_B; i++)
+      load_operand(b + i * COLUMNS * STEP_BYTES, from->b[i], k, full);
+}
+
 DEVICE void prefetch_operand_maps(const gemm_params *p) {
   place at = {0, 0, 0, 0, 0}; /* a ragged call's list is not yet written */
   if (!RAGGED) {

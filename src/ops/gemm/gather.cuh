@@ -4,8 +4,9 @@
 #ifndef KILN_OPS_GEMM_GATHER_CUH
 #define KILN_OPS_GEMM_GATHER_CUH
 
-#include "ops/gemm/params.cuh"
+#include "ops/gemm/tiles.cuh"
 #include "ptx/copy.cuh"
+#include "ptx/reduce.cuh"
 #include "ptx/tile.cuh"
 
 enum { LINE_THREADS = GEMM_WIDTH / 16, LINES_AT_ONCE = THREADS_GATHERING / LINE_THREADS };
@@ -29,6 +30,44 @@ DEVICE void gather_line(u8 *box, int turn, const gemm_gather *from, int row, int
   copy_async_padded(box + swizzle(own_line() * GEMM_WIDTH + piece, GEMM_WIDTH) + turn * LINES_AT_ONCE * GEMM_WIDTH,
                     (const char *)from->data + (i64)column * OPERAND_BYTES + (i64)row * from->pitch,
                     row >= 0 && column < from->columns ? present : 0);
+}
+
+/* ---- A step ---- */
+
+enum { GATHER_TURNS = (RAGGED == GEMM_RAGGED_M ? TILE_M : TILE_K) / LINES_AT_ONCE };
+STATIC_ASSERT(!GATHER || GATHER_TURNS <= (int)LINE_THREADS, "a line has a thread for each turn");
+
+/* What the `which`-th thread of this one's line holds. */
+DEVICE int from_line_thread(int value, int which) {
+  return shuffle_xor_int(value, (thread_index() ^ which) & (LINE_THREADS - 1));
+}
+
+/* A tile's rows serve all its steps, and each of a line's threads looks up one. Along K every step has rows of its own,
+ * so each looks up those of another step, and the wait for them comes only once in LINE_THREADS steps. */
+DEVICE void look_up_rows(const gemm_params *p, place at, int step, int rows[GATHER_TURNS]) {
+  int which = thread_index() % LINE_THREADS;
+  if (RAGGED == GEMM_RAGGED_M && step == 0) {
+    int row = source_row(&p->gather, at.row + which * LINES_AT_ONCE + own_line(), at.begin, at.end);
+    UNROLL for (int turn = 0; turn < GATHER_TURNS; turn++) rows[turn] = from_line_thread(row, turn);
+  }
+  if (RAGGED == GEMM_RAGGED_K && step % LINE_THREADS == 0) {
+    int first = step_start(&p->order, at, step + which) + own_line();
+    UNROLL for (int turn = 0; turn < GATHER_TURNS; turn++) rows[turn] =
+        source_row(&p->gather, first + turn * LINES_AT_ONCE, at.begin, at.end);
+  }
+}
+
+/* Starts the copies of one step into a tile that has `extent` rows or columns of the result, from `first` on. */
+DEVICE void gather_step(const gemm_params *p, u8 *tile, int first, int extent, int step, const int rows[GATHER_TURNS]) {
+  UNROLL for (int turn = 0; turn < GATHER_TURNS; turn++) {
+    if (RAGGED == GEMM_RAGGED_M) {
+      gather_line(tile, turn, &p->gather, rows[turn], step * TILE_K);
+      continue;
+    }
+    int row = from_line_thread(rows[turn], step);
+    UNROLL for (int across = 0; across < extent; across += GEMM_SLAB)
+        gather_line(tile + across * GEMM_WIDTH, turn, &p->gather, row, first + across);
+  }
 }
 
 #endif

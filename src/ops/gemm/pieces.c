@@ -1,6 +1,8 @@
-/* Cutting an epilogue into pieces that fit in a thread's spare registers. */
+/* Cutting an epilogue into pieces that fit in a thread's spare registers, and how long they take. */
 #include "base/integer.h"
 #include "ops/gemm/plan.h"
+
+#include <math.h>
 
 /* What a thread needs for 16 columns of an epilogue: to hold what it fetched, and to work, given that the compiler
  * interleaves all their arithmetic. The weights are those that keep it from spilling. */
@@ -55,4 +57,30 @@ gemm_pieces kiln_gemm_pieces_for(const gemm_plan *plan, const kiln_call *call) {
   kiln_program_build(&program, kiln_call_args(call));
   kiln_program_bind(&program, plan->block.swap, &kernel, &unused);
   return kiln_gemm_pieces(plan, &kernel);
+}
+
+double kiln_gemm_epilogue_cycles(const gemm_plan *plan, const kiln_call *call) {
+  const gemm_block *k = &plan->block;
+  kiln_program program;
+  kiln_program_build(&program, kiln_call_args(call));
+  double columns = (double)k->tile_n / plan->products, per_element = 0, scattered = 0;
+  bool loads_matrices = false;
+  for (int step = 0; step < program.step_count; step++) {
+    uint32_t word = program.steps[step];
+    int operation = STEP_OPERATION(word);
+    if (operation > STEP_STORE && operation < STEP_ADD) per_element += 0.062;
+    if (operation == STEP_LOAD && program.loads[STEP_A(word)].row && program.loads[STEP_A(word)].column) {
+      per_element += 0.017 * kiln_dtype_size(STEP_B(word));
+      loads_matrices = true;
+    }
+    if (operation == STEP_STORE) {
+      kiln_tensor out = kiln_gemm_as_stored(program.stores[STEP_B(word)], k->swap);
+      per_element += 0.07 * kiln_dtype_size(out.dtype);
+      if (!kiln_tensor_storable(&out))
+        scattered += 0.245 * fmin(k->tile_m, (double)plan->tiles.m) * fmin(columns, (double)plan->tiles.n);
+    }
+  }
+  double waits = loads_matrices ? 1700.0 * (kiln_gemm_pieces_for(plan, call).batches - 1) : 0;
+  double exchange = k->split_k > 1 ? 663 + 0.372 * k->tile_m * k->tile_n : 0;
+  return 367 + (k->tile_m * columns * per_element + scattered) / k->split_k + waits + exchange;
 }

@@ -59,7 +59,7 @@ static const char *declines_operands(const gemm_plan *plan, const kiln_call *cal
   if (!plan->readable)
     return "it needs operands that are aligned to 16 bytes, dense along K unless 16-bit, not dense along a ragged "
            "dimension, and TF32 if float32";
-  if (plan->gather && (plan->gather == GEMM_GATHER_A ? k->cluster_n : k->cluster_m) > 1)
+  if (plan->gather && !k->pair && (plan->gather == GEMM_GATHER_A ? k->cluster_n : k->cluster_m) > 1)
     return "a gathered operand cannot be multicast";
   int columns = k->warp_n / plan->products;
   if (plan->products == 2) {

@@ -13,6 +13,7 @@ typedef struct {
   int blocks_per_sm;
   int slabs, warp_n; /* a warp has this many times 16 rows of the tile, and this much of tile_n */
   bool swap;         /* it computes the transpose, so that tile_n counts the caller's rows */
+  bool pair;         /* the two blocks along M each hold half of b, and so multicast nothing */
   bool tma_loads, tma_stores;
 } gemm_block;
 
@@ -56,6 +57,9 @@ typedef struct {
 /* For a kernel that has been bound to its program, or for a call. */
 gemm_pieces kiln_gemm_pieces(const gemm_plan *plan, const kiln_kernel_spec *kernel);
 gemm_pieces kiln_gemm_pieces_for(const gemm_plan *plan, const kiln_call *call);
+
+/* How long a block takes to finish a tile, by a model that was fitted on an H100. */
+double kiln_gemm_epilogue_cycles(const gemm_plan *plan, const kiln_call *call);
 
 /* Fills in the parameters, and adds the program and the plan's defines to the kernel's own, of which there may be 8.
  * For a ragged call it also launches the kernel that lists the tiles. */

@@ -24,8 +24,8 @@ static kiln_status map_operands(kiln_job *job, const gemm_plan *plan, gemm_param
     KILN_TRY(map_operand(job, plan, &params->a, &plan->a, plan->a_transposed, k->tile_m, k->cluster_n));
   for (int i = 0; i < plan->products && plan->gather != GEMM_GATHER_B; i++) {
     params->b_batch_step[i] = kiln_tensor_map_step(&plan->b[i], 0);
-    KILN_TRY(map_operand(job, plan, &params->b[i], &plan->b[i], plan->b_transposed, k->tile_n / plan->products,
-                         k->cluster_m));
+    KILN_TRY(map_operand(job, plan, &params->b[i], &plan->b[i], plan->b_transposed,
+                         k->tile_n / (k->pair ? 2 : plan->products), k->pair ? 1 : k->cluster_m));
   }
   return KILN_OK;
 }

@@ -37,31 +37,6 @@ static double step_cycles(const gemm_knobs *k, const gemm_plan *plan, double bus
   return soft_max(soft_max(products, loads, 6), latency, 6);
 }
 
-static double epilogue_cycles(const kiln_call *call, const gemm_knobs *k, const gemm_plan *plan) {
-  kiln_program program;
-  kiln_program_build(&program, kiln_call_args(call));
-  double columns = (double)k->tile_n / plan->products, per_element = 0, scattered = 0;
-  bool loads_matrices = false;
-  for (int step = 0; step < program.step_count; step++) {
-    uint32_t word = program.steps[step];
-    int operation = STEP_OPERATION(word);
-    if (operation > STEP_STORE && operation < STEP_ADD) per_element += 0.062;
-    if (operation == STEP_LOAD && program.loads[STEP_A(word)].row && program.loads[STEP_A(word)].column) {
-      per_element += 0.017 * kiln_dtype_size(STEP_B(word));
-      loads_matrices = true;
-    }
-    if (operation == STEP_STORE) {
-      kiln_tensor out = kiln_gemm_as_stored(program.stores[STEP_B(word)], k->swap);
-      per_element += 0.07 * kiln_dtype_size(out.dtype);
-      if (!kiln_tensor_storable(&out))
-        scattered += 0.245 * fmin(k->tile_m, (double)plan->tiles.m) * fmin(columns, (double)plan->tiles.n);
-    }
-  }
-  double waits = loads_matrices ? 1700.0 * (kiln_gemm_pieces_for(plan, call).batches - 1) : 0;
-  double exchange = k->split_k > 1 ? 663 + 0.372 * k->tile_m * k->tile_n : 0;
-  return 367 + (k->tile_m * columns * per_element + scattered) / k->split_k + waits + exchange;
-}
-
 double kiln_gemm_sm90_estimate(const kiln_call *call, const void *config) {
   const gemm_knobs *k = config;
   gemm_plan plan;
@@ -72,7 +47,7 @@ double kiln_gemm_sm90_estimate(const kiln_call *call, const void *config) {
 
   double products =
       ceil(plan.tiles.steps / k->split_k) * step_cycles(k, &plan, busy, fmin(waves, plan.block.blocks_per_sm));
-  double alone = products + epilogue_cycles(call, k, &plan);
+  double alone = products + kiln_gemm_epilogue_cycles(&plan, call);
   double each_further = k->schedule == GEMM_TOGETHER ? alone : soft_max(products, 0.634 * alone, 4);
   double start = 2.76 * (k->tile_m + k->tile_n) + (plan.cluster > 1 ? 458 : 0);
   double cycles = start + alone + (waves - 1) * each_further;
