@@ -42,6 +42,12 @@ DEVICE u32 warp_ballot(bool vote) { return __ballot_sync(~0U, vote); }
 /* Lane 0's value. It shows the compiler that what follows from it belongs in uniform registers. */
 DEVICE int warp_uniform(int value) { return __shfl_sync(~0U, value, 0); }
 
+/* The same value. The compiler cannot tell, so it works out nothing that follows from it beforehand. */
+DEVICE u32 opaque(u32 value) {
+  asm volatile("" : "+r"(value)::"memory");
+  return value;
+}
+
 DEVICE void prefetch_to_l2(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 /* A whole warpgroup shrinks or grows to `count` registers a thread: a constant multiple of 8. */

@@ -1,4 +1,6 @@
 target_link_libraries(test_attention PRIVATE ops_fixture)
+kiln_simulated_test(test_attention_sm86 COMMAND test_attention "*(gpu)" ENVIRONMENT KILN_SIMULATOR_GPU=sm_86,2
+                    KILN_SIMULATOR_SEED=1)
 
 # Every configuration, forced alone on a call that fills no tile and wraps every ring.
 kiln_simulated_test(check_every_attention_backward COMMAND kiln_command check attention_backward B=1 S=329 T=300 H=2 G=1

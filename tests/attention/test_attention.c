@@ -3,6 +3,7 @@
 #include "ops/fixture.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 typedef void (*edit)(kiln_sample *sample);
@@ -194,6 +195,7 @@ static void empty_calls_give_zero_gradients(void **state) {
 static void a_batch_of_65536_matches(void **state) {
   (void)state;
   if (strstr(target()->name, "Simulated")) skip();
+  run_edited("attention B=65536 S=2 T=2 H=1 G=1 D=16", NULL);
   run_edited("attention_backward B=65536 S=2 T=2 H=1 G=1 D=16", NULL);
   run_edited("attention_decode B=65536 T=2 H=1 G=1 D=16", NULL);
 }
@@ -268,6 +270,65 @@ static void new_keys_are_rotated_into_their_slots(void **state) {
   }
 }
 
+static void caches_of_any_layout_match(void **state) {
+  (void)state;
+  run_edited("attention_decode B=2 P=20 T=16 W=10 H=2 G=1 D=37 page_table=int32 k_new=dense v_new=dense", NULL);
+  assert_string_equal(kiln_last_artifact()->op.family->name, "attention_decode_sm80");
+}
+
+/* ---- Choices ---- */
+
+/* By the cost model, and without compiling. */
+static void expect_family(const char *family, const char *generation, const char *call, const char *change) {
+  static const char *const targets[][2] = {
+      {"sm_80", "sm80"}, {"sm_86", "sm80"}, {"sm_90", "sm90"}, {"sm_100", "sm80"}, {"sm_120", "sm80"}};
+  for (int i = 0; i < KILN_COUNT(targets); i++) {
+    char words[160], wanted[48];
+    snprintf(words, sizeof words, "%s %s", call, change);
+    snprintf(wanted, sizeof wanted, "%s_%s", family, generation ? generation : targets[i][1]);
+    kiln_recipe recipe = recipe_of(words);
+    const kiln_target *gpu = NULL;
+    kiln_call bound;
+    kiln_choice choice;
+    assert_ok(kiln_target_named(targets[i][0], &gpu));
+    assert_ok(kiln_recipe_bind(&recipe, 0, NULL, gpu, &bound));
+    assert_ok(kiln_choose(&(kiln_chooser){context, .mode = KILN_TUNE_STATIC}, &bound, &choice));
+    const char *found = choice.op.family->name;
+    if (strcmp(found, wanted) != 0) fail_msg("%s runs on %s for %s, not %s", words, found, gpu->name, wanted);
+  }
+}
+
+static void every_option_has_a_tuned_family_from_sm_80_on(void **state) {
+  (void)state;
+  static const char *const options[] = {"causal=1",
+                                        "dtype=fp16 G=1",
+                                        "T=96",
+                                        "S=80 T=80",
+                                        "window_left=16",
+                                        "softcap=30",
+                                        "mask=bool",
+                                        "score_mask=bool",
+                                        "score_mask=fp32 mask=bool softcap=30",
+                                        "B=1 cu_seqlens_q=int32"};
+  static const char *const caches[] = {"", "S=12 k_new=dense v_new=dense", "B=1 P=1 T=200",
+                                       "P=4096 T=16 W=256 page_table=int32", "window_left=16 softcap=30"};
+  for (int head = 8; head <= 256; head += 8) {
+    char forward[32], backward[32], decode[32];
+    snprintf(forward, sizeof forward, "attention D=%d", head);
+    snprintf(backward, sizeof backward, "attention_backward D=%d", head);
+    snprintf(decode, sizeof decode, "attention_decode D=%d", head);
+    for (int i = 0; i < KILN_COUNT(options); i++) {
+      expect_family("attention", NULL, forward, options[i]);
+      expect_family("attention_backward", NULL, backward, options[i]);
+    }
+    for (int i = 0; i < KILN_COUNT(caches); i++) expect_family("attention_decode", NULL, decode, caches[i]);
+    expect_family("attention_split", NULL, forward, "B=1 S=1 T=30000");
+    expect_family("attention", "repack", forward, "q=misaligned");
+    expect_family("attention_backward", "repack", backward, "grad_out=broadcast");
+    expect_family("attention_decode", "sm80", decode, "k_cache=misaligned");
+  }
+}
+
 static void bad_calls_are_refused_by_name(void **state) {
   (void)state;
   static const char *const calls[][2] = {
@@ -291,7 +352,9 @@ static void bad_calls_are_refused_by_name(void **state) {
   }
 }
 
-int main(void) {
+/* An argument is a pattern that picks tests. */
+int main(int argc, char **argv) {
+  if (argc > 1) cmocka_set_test_filter(argv[1]);
   const struct CMUnitTest tests[] = {
       ON_EVERY_TIER(keys_with_no_query_get_zero_gradients),
       ON_EVERY_TIER(tokens_outside_the_offsets_get_zero),
@@ -308,6 +371,8 @@ int main(void) {
       ON_EVERY_TIER(wild_pages_read_as_zeros_and_take_no_writes),
       ON_A_GPU(pages_of_any_size_match),
       ON_EVERY_TIER(new_keys_are_rotated_into_their_slots),
+      ON_A_GPU(caches_of_any_layout_match),
+      ON_THE_CPU(every_option_has_a_tuned_family_from_sm_80_on),
       ON_THE_CPU(bad_calls_are_refused_by_name),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -14,7 +14,8 @@ extern const char *const kiln_attention_variants[];
 enum { ATTENTION_MAX_HEAD_SIZE = 256 };
 
 extern const kiln_operation kiln_attention_operation;
-extern const kiln_family kiln_attention_cpu, kiln_attention_general, kiln_attention_sm90, kiln_attention_repack;
+extern const kiln_family kiln_attention_cpu, kiln_attention_general, kiln_attention_sm80, kiln_attention_sm90,
+    kiln_attention_repack;
 
 /* The rules beyond the field table's. It settles the default `scale`, which may be the one in `args`. */
 kiln_status kiln_attention_check(const kiln_attention_args *args, double *scale);
@@ -38,7 +39,7 @@ int64_t kiln_attention_slots(const attention_problem *problem, int tokens, int t
 kiln_status kiln_attention_compute(const attention_problem *problem);
 kiln_status kiln_attention_launch_general(kiln_job *job, const kiln_call *call, const attention_problem *problem);
 
-/* Replaces an input by a copy in `dtype`, unless the Hopper families can read it as it is. */
+/* Replaces an input by a copy in `dtype`, unless the tuned families can read it as it is. */
 kiln_status kiln_attention_repack_input(kiln_job *job, kiln_tensor *input, kiln_dtype dtype);
 
 /* Why no such copies would help with these inputs, the first of which is q; or NULL. */

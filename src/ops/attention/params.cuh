@@ -59,11 +59,12 @@ typedef struct {
 
 enum { ATTENTION_GENERAL_QUERIES = 16, ATTENTION_GENERAL_KEYS = WARP };
 
+/* Of the forward kernels on tensor cores. */
 typedef struct {
-  tensor_map q, k, v;
+  tensor_map q, k, v; /* for Hopper's */
   attention_problem problem;
   attention_schedule schedule;
   attention_survey survey;
-} attention_sm90_params;
+} attention_params;
 
 #endif

@@ -7,7 +7,8 @@
 attention_tensor kiln_attention_tensor(kiln_tensor tensor) {
   const int64_t *strides = tensor.strides;
   bool in_pieces = tensor.rank == 4 && tensor.shape[3] % 8 == 0 && kiln_tensor_vectorizable(&tensor, 3);
-  return (attention_tensor){tensor.data, strides[0], strides[1], strides[2], strides[3], tensor.dtype, in_pieces};
+  int64_t token = tensor.shape[1] == 1 ? 0 : strides[1]; /* so that the rest of its tile is aligned as it is */
+  return (attention_tensor){tensor.data, strides[0], token, strides[2], strides[3], tensor.dtype, in_pieces};
 }
 
 static int reach(int64_t side) { return (int)(side < 0 ? ATTENTION_MAX_LENGTH : kiln_min(side, ATTENTION_MAX_LENGTH)); }

@@ -1,11 +1,11 @@
-/* Brings attention to the tensor cores by way of copies: of inputs that TMA cannot address, and of fp32 inputs that
+/* Brings attention to the tensor cores by way of copies: of inputs that are not aligned, and of fp32 inputs that
  * the caller lets Kiln round. */
 #include "ops/repack.h"
 #include "base/integer.h"
-#include "ops/attention/hopper.h"
+#include "ops/attention/tiled.h"
 
 kiln_status kiln_attention_repack_input(kiln_job *job, kiln_tensor *input, kiln_dtype dtype) {
-  if (kiln_hopper_reads(input)) return KILN_OK;
+  if (kiln_tiled_reads(input)) return KILN_OK;
   kiln_tensor original = *input;
   *input = kiln_mappable_scratch(job, &original, dtype);
   return kiln_job_convert(job, original, *input);
@@ -17,8 +17,8 @@ const char *kiln_attention_declines_repacking(const kiln_call *call, const kiln_
   bool needed = false;
   for (int i = 0; i < count; i++) {
     if (kiln_tensor_elements(inputs[i]) == 0 || inputs[i]->shape[0] > KILN_MAX_MAPPED_SIZE)
-      return "a size is 0, or too large for TMA";
-    needed |= !kiln_hopper_reads(inputs[i]);
+      return "a size is 0, or too large to copy";
+    needed |= !kiln_tiled_reads(inputs[i]);
   }
   return needed ? NULL : "the tensors need no repacking";
 }
@@ -44,8 +44,7 @@ const kiln_family kiln_attention_repack = {
     .name = "attention_repack",
     .operation = &kiln_attention_operation,
     .tier = KILN_TIER_TUNED,
-    .min_arch = 90,
-    .max_arch = 90,
+    .min_arch = 80,
     .composite = true,
     .declines = declines,
     .estimate = kiln_estimate_repacking,

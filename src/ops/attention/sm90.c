@@ -11,17 +11,16 @@ typedef struct {
 
 static const knobs configs[] = {{2, 128}, {2, 176}, {2, 96}, {2, 64}, {3, 128}, {3, 96}, {1, 128}, {1, 64}, {1, 32}};
 
-enum { STAGES = 2, SM_REGISTERS = 65536 };
+enum { STAGES = 2 };
 
 /* What follows from the knobs and the call. */
 typedef struct {
   int head, width, out_width;
   int query_stages, shared_bytes, registers, blocks_per_sm;
-  int64_t query_tiles;
 } shape;
 
 static shape shape_of(const attention_problem *p, const kiln_target *target, const knobs *k) {
-  shape s = {.head = kiln_hopper_head(p), .query_tiles = kiln_attention_slots(p, p->queries, 64 * k->consumers)};
+  shape s = {.head = kiln_tiled_head(p)};
   s.width = BOX_WIDTH(2 * s.head);
   s.out_width = BOX_WIDTH(kiln_dtype_size(p->out.dtype) * s.head);
   int query_bytes = 64 * k->consumers * 2 * s.head;
@@ -38,24 +37,18 @@ static shape shape_of(const attention_problem *p, const kiln_target *target, con
   s.blocks_per_sm = 1;
   while (k->consumers == 1 && s.blocks_per_sm < 4 &&
          kiln_round_up(5LL * (s.blocks_per_sm + 1), 4) * WARP * kiln_round_up(s.registers, 8) <= SM_REGISTERS &&
-         (s.blocks_per_sm + 1) * (s.shared_bytes + HOPPER_RESERVED_BYTES) <= target->shared_bytes)
+         (s.blocks_per_sm + 1) * (s.shared_bytes + TILED_RESERVED_BYTES) <= target->shared_bytes)
     s.blocks_per_sm++;
   return s;
 }
 
 static const char *declines(const kiln_call *call, const void *config) {
   const knobs *k = config;
-  const kiln_attention_args *args = kiln_call_args(call);
-  if (!kiln_hopper_reads(&args->q) || !kiln_hopper_reads(&args->k) || !kiln_hopper_reads(&args->v))
-    return HOPPER_UNREADABLE;
-  attention_problem p = kiln_attention_problem(args);
+  attention_problem p = kiln_attention_problem(kiln_call_args(call));
   shape s = shape_of(&p, call->target, k);
-  if (s.registers > (k->consumers == 3 ? 160 : 232)) return "its tile would not fit in registers at this head size";
-  if (s.shared_bytes > call->target->shared_bytes) return "its tiles would not fit in shared memory at this head size";
-  return (double)p.batches * p.heads * (double)s.query_tiles > INT32_MAX / 2.0 ? "there are too many tiles" : NULL;
+  const char *reason = kiln_tiled_declines(call, 64 * k->consumers, s.shared_bytes);
+  return reason ? reason : s.registers > (k->consumers == 3 ? 160 : 232) ? TILED_TOO_MANY_REGISTERS : NULL;
 }
-
-static bool windowed(const attention_problem *p) { return p->left < p->keys || p->right < p->queries; }
 
 /* Fitted to an H100, in microseconds for a warpgroup's step. Products and softmax overlap better, the more warpgroups
  * there are to take turns. */
@@ -63,22 +56,13 @@ static double estimate(const kiln_call *call, const void *config) {
   const knobs *k = config;
   attention_problem p = kiln_attention_problem(kiln_call_args(call));
   shape s = shape_of(&p, call->target, k);
-  double sequences = fmax(p.spans - 2, 1), rows = 64 * k->consumers, heads = (double)p.batches * p.heads;
-  double seen = kiln_attention_pairs(&p) / heads / p.queries, steps = ceil(p.keys / sequences / k->tile_keys);
-  if (windowed(&p)) {
-    double edges = (p.left < p.keys) + (p.right < p.queries), misfit = k->tile_keys > rows            ? 1
-                                                                       : fmod(rows, k->tile_keys) > 0 ? 0.5
-                                                                                                      : 0;
-    steps = fmin(steps, fmax((seen + edges * rows / 2) / k->tile_keys + misfit, 1));
-  }
-
-  double items = heads * (p.spans ? p.queries / rows + sequences / 2 : (double)s.query_tiles);
-  double items_per_sm = items / call->target->sm_count;
-  items_per_sm = windowed(&p) ? fmax(items_per_sm, 1.5) : ceil(items_per_sm);
-  double warpgroups = k->consumers * fmin(ceil(items / call->target->sm_count), s.blocks_per_sm);
+  tiled_work work = kiln_tiled_work(&p, 64 * k->consumers, k->tile_keys);
+  double share = work.tasks / call->target->sm_count;
+  double tasks_per_sm = kiln_tiled_windowed(&p) ? fmax(share, 1.5) : ceil(share);
+  double warpgroups = k->consumers * fmin(ceil(share), s.blocks_per_sm);
   double step = 0.12 + 0.0011 * s.head + k->tile_keys * (0.0026 + 0.000019 * s.head);
   double overlap = warpgroups == 1 ? 1.45 : warpgroups == 2 ? 1 : 0.84;
-  double busy = items_per_sm * k->consumers * (steps * step + 0.2) * overlap;
+  double busy = tasks_per_sm * k->consumers * (work.steps * step + 0.2) * overlap;
   return hypot(busy, kiln_streaming_time(kiln_call_bytes(call)) / 2) + 2;
 }
 
@@ -90,21 +74,18 @@ static int64_t tile(const void *config, int dimension) {
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
   const knobs *k = config;
   const kiln_attention_args *args = kiln_call_args(call);
-  attention_sm90_params params = {.problem = kiln_attention_problem(args)};
+  attention_params params = {.problem = kiln_attention_problem(args)};
   const attention_problem *p = &params.problem;
   shape s = shape_of(p, call->target, k);
   KILN_TRY(kiln_hopper_map(job, &params.q, p, args->q, (kiln_box){64 * k->consumers, s.width / 2}));
   KILN_TRY(kiln_hopper_map(job, &params.k, p, args->k, (kiln_box){k->tile_keys, s.width / 2}));
   KILN_TRY(kiln_hopper_map(job, &params.v, p, args->v, (kiln_box){k->tile_keys, s.width / 2}));
-  KILN_TRY(kiln_hopper_survey(job, call, p, 64 * k->consumers, k->tile_keys, &params.survey));
+  KILN_TRY(kiln_tiled_plan(job, call, 64 * k->consumers, k->tile_keys, &params));
 
-  /* Even tasks go head by head, so that many blocks read the same keys at once. A few rounds of
-   * uneven ones are dealt well enough without tickets. */
-  bool uneven = s.query_tiles > 1 && (windowed(p) || p->spans || p->mask.dtype || p->score_mask.dtype);
-  double head_bytes = uneven ? 4.0 * p->keys / fmax(p->spans - 2, 1) * p->head_size / p->group : INFINITY;
-  params.schedule = kiln_hopper_schedule(p->batches * p->heads, s.query_tiles, head_bytes);
+  /* A few rounds of uneven tasks are dealt well enough without tickets. */
   int64_t blocks = kiln_min(params.schedule.items, kiln_resident_blocks(call, s.blocks_per_sm));
-  if (uneven && params.schedule.items > 4 * blocks) params.schedule.tickets = kiln_job_zeroed(job, sizeof(u32));
+  if (kiln_tiled_uneven(p, 64 * k->consumers) && params.schedule.items > 4 * blocks)
+    params.schedule.tickets = kiln_job_zeroed(job, sizeof(u32));
 
   kiln_kernel_spec kernel = {.file = "ops/attention/sm90.cu",
                              .entry = "attention_sm90",
@@ -112,21 +93,16 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
                              .blocks_per_sm = s.blocks_per_sm,
                              .shared_bytes = s.shared_bytes,
                              .starts_early = true,
-                             .defines = {{"CONSUMERS", k->consumers},
+                             .defines = {TILE_DEFINES(p, s.head, s.width),
+                                         MASK_DEFINES(p),
+                                         {"CONSUMERS", k->consumers},
+                                         {"TILE_QUERIES", 64 * k->consumers},
                                          {"TILE_KEYS", k->tile_keys},
                                          {"STAGES", STAGES},
                                          {"QUERY_STAGES", s.query_stages},
-                                         {"HEAD", s.head},
-                                         {"WIDTH", s.width},
                                          {"BOXES", 2 * s.head / s.width},
                                          {"OUT_WIDTH", s.out_width},
-                                         {"DTYPE", p->q.dtype},
-                                         {"OUT_DTYPE", p->out.dtype},
-                                         {"PACKED", p->spans > 0},
-                                         {"KEY_MASK", p->mask.dtype != ABSENT},
-                                         {"SCORE_MASK", p->score_mask.dtype},
-                                         {"SOFTCAP", p->softcap > 0},
-                                         {"FOLDED", kiln_hopper_folds_scale(p)}}};
+                                         {"OUT_DTYPE", p->out.dtype}}};
   return kiln_job_launch(job, &kernel, blocks, &params);
 }
 

@@ -7,31 +7,16 @@
  *
  * Long tasks come first, and a block takes the next when it is ready. The order of every sum is fixed all the same, so
  * results repeat exactly. */
+#include "ops/attention/forward.cuh"
 #include "ops/attention/hopper.cuh"
 #include "ptx/atomic.cuh"
 
 enum {
-  TILE_QUERIES = 64 * CONSUMERS,
-  SCORES = TILE_KEYS / 2, /* for each thread */
-  MIXED = HEAD / 2,
-  MASK_WORDS = (TILE_KEYS + WARP - 1) / WARP,
-  MASKED = KEY_MASK || SCORE_MASK,
-
   /* A long product with the values is awaited after the exponentials. A short one is awaited before them, so that they
    * hide the rounding and the rescaling. */
   LONG_PRODUCTS = TILE_KEYS * HEAD >= 128 * 128,
   TASKS = 4 /* a task is read until the next has begun, by when the producer can be two further on */
 };
-
-/* One tile of queries. A negative head means that there are no more. */
-typedef struct {
-  int batch, head, query;
-  int position; /* the key that its first query is level with */
-  int start;    /* of a packed sequence's queries */
-} task;
-
-/* A step is the first key of its tile, times 8, plus these. */
-enum { LAST = 1, ALTERED = ATTENTION_SOME_ALTERED, AT_AN_EDGE = 4 /* of the window, or of the sequence */ };
 
 typedef struct {
   u8 q[QUERY_STAGES][BOXES * TILE_QUERIES * WIDTH];
@@ -39,7 +24,7 @@ typedef struct {
   u8 v[STAGES][BOXES * TILE_KEYS * WIDTH];
   u8 out[CONSUMERS * WARPGROUP / WARP][WARP_ROWS * OUT_WIDTH];
   stage_barriers q_ring[QUERY_STAGES], k_ring[STAGES], v_ring[STAGES];
-  task tasks[TASKS]; /* they come with the queries */
+  task tasks[TASKS]; /* they come with the queries; a negative head means that there are no more */
   int steps[STAGES]; /* and these with the keys */
 } storage;
 STATIC_ASSERT(sizeof(storage) <= SHARED_BYTES, "shared memory");
@@ -56,23 +41,23 @@ typedef struct {
 } key_tile;
 
 /* Values are loaded a step after their keys, as the consumers need them. */
-DEVICE void load_values(const attention_sm90_params *params, storage *shared, u32 steps, key_tile tile) {
+DEVICE void load_values(const attention_params *params, storage *shared, u32 steps, key_tile tile) {
   if (steps == 0) return;
   ring_position at = nth_use(steps - 1, STAGES);
   mbarrier *full = ring_acquire(shared->v_ring, at, sizeof shared->v[0]);
   load_tile(shared->v[at.stage], TILE_KEYS, &params->v, full, tile.batch, tile.head, tile.key);
 }
 
-DEVICE void load_keys(const attention_sm90_params *params, storage *shared, u32 steps, key_tile tile, int flags) {
+DEVICE void load_keys(const attention_params *params, storage *shared, u32 steps, key_tile tile, int flags) {
   ring_position at = nth_use(steps, STAGES);
   ring_wait_empty(shared->k_ring, at);
-  shared->steps[at.stage] = tile.key * 8 + flags;
+  shared->steps[at.stage] = step_of(tile.key, flags);
   barrier_expect(&shared->k_ring[at.stage].full, sizeof shared->k[0]);
   load_tile(shared->k[at.stage], TILE_KEYS, &params->k, &shared->k_ring[at.stage].full, tile.batch, tile.head,
             tile.key);
 }
 
-DEVICE void load_queries(const attention_sm90_params *params, storage *shared, u32 tasks, task t) {
+DEVICE void load_queries(const attention_params *params, storage *shared, u32 tasks, task t) {
   ring_position at = nth_use(tasks, QUERY_STAGES);
   ring_wait_empty(shared->q_ring, at);
   shared->tasks[tasks % TASKS] = t;
@@ -85,38 +70,17 @@ DEVICE void load_queries(const attention_sm90_params *params, storage *shared, u
   load_tile(shared->q[at.stage], TILE_QUERIES, &params->q, full, PACKED ? t.start : t.batch, t.head, t.query);
 }
 
-/* Moves tiles->first to the next tile that the masks leave something of, and gives its notes. */
-DEVICE int skip_hidden(const attention_survey *survey, const task *t, int query_tile, range *tiles) {
-  ROLLED for (; MASKED && tiles->first < tiles->end; tiles->first++) {
-    int notes = survey_notes(survey, t->batch, t->head, query_tile, tiles->first);
-    if (notes & ATTENTION_SOME_SEEN) return notes;
-  }
-  return 0;
-}
-
-DEVICE void load_task(const attention_sm90_params *params, storage *shared, progress *done, key_tile *previous,
-                      int item) {
+DEVICE void load_task(const attention_params *params, storage *shared, progress *done, key_tile *previous, int item) {
   const attention_problem *p = &params->problem;
-  work_item work = item_at(&params->schedule, item);
-  tile_place place = place_tile(p, PACKED ? p->spans : 0, false, TILE_QUERIES, work.tile);
-  int keys = length_of(place.other), before_end = (place.nth + 1) * TILE_QUERIES;
-  task t = {(int)((u32)work.head / (u32)p->heads), (int)((u32)work.head % (u32)p->heads),
-            length_of(place.own) - before_end, keys - before_end, place.own.first};
-  if (PACKED && t.query <= -TILE_QUERIES) return;
-
-  /* A task that sees nothing still has one step, whose keys all lie before the sequence. */
-  range tiles = tiles_over(keys_seen(p, t.position, TILE_QUERIES, keys), keys, TILE_KEYS);
-  int notes = skip_hidden(&params->survey, &t, place.nth, &tiles);
-  key_tile tile = {PACKED ? place.other.first : t.batch, (int)((u32)t.head / (u32)p->group), 0};
+  tile_place place;
+  task t = task_at(params, item, &place);
+  if (is_empty(&t)) return;
+  key_walk walk = start_walk(params, &t, &place);
+  key_tile tile = {PACKED ? place.other.first : t.batch, key_head_of(p, &t), 0};
   bool first = true;
   ROLLED do {
-    tile.key = tiles.first < tiles.end ? keys - (tiles.first + 1) * TILE_KEYS : -TILE_KEYS;
-    bool inside = tile.key + TILE_KEYS <= t.position + p->right + 1 &&
-                  tile.key >= max_int(t.position + TILE_QUERIES - 1 - p->left, 0);
-    int flags = (notes & ALTERED) | (inside ? 0 : AT_AN_EDGE);
-    tiles.first++;
-    notes = skip_hidden(&params->survey, &t, place.nth, &tiles);
-    load_keys(params, shared, done->steps, tile, tiles.first < tiles.end ? flags : flags | LAST);
+    int flags = walk_on(params, &t, &walk, &tile.key);
+    load_keys(params, shared, done->steps, tile, flags);
 
     /* A single stage of queries is not free until the previous task has had all its values. */
     if (first && QUERY_STAGES > 1) load_queries(params, shared, done->tasks++, t);
@@ -125,11 +89,11 @@ DEVICE void load_task(const attention_sm90_params *params, storage *shared, prog
     *previous = tile;
     first = false;
   }
-  while (tiles.first < tiles.end)
+  while (walk.tiles.first < walk.tiles.end)
     ;
 }
 
-DEVICE void produce(const attention_sm90_params *params, storage *shared) {
+DEVICE void produce(const attention_params *params, storage *shared) {
   const attention_schedule *schedule = &params->schedule;
   progress done = {0, 0};
   key_tile previous = {0, 0, 0};
@@ -185,43 +149,7 @@ DEVICE void multiply_values(const consumer *c, u32 *weights, float *mixed) {
   start_mixing(HEAD, mixed, weights, c->shared->v[(c->begun.steps - 1) % STAGES], TILE_KEYS);
 }
 
-/* A lane fetches one of the key mask's flags in every 32. It does so early, so that the product hides the wait. */
-DEVICE int read_step(const consumer *c, u32 shown[MASK_WORDS]) {
-  int step = c->shared->steps[c->begun.steps % STAGES];
-  UNROLL for (int word = 0; word < MASK_WORDS && KEY_MASK; word++) {
-    int key = clamp_int((step >> 3) + word * WARP + thread_index() % WARP, 0, c->p->keys - 1);
-    shown[word] = key_shown(c->p, latest_task(c, 0)->batch, key);
-  }
-  return step;
-}
-
-DEVICE void apply_key_mask(const u32 shown[MASK_WORDS], float *scores) {
-  u32 hidden[MASK_WORDS], any = 0;
-  UNROLL for (int word = 0; word < MASK_WORDS; word++) any |= hidden[word] = warp_ballot(!shown[word]);
-  if (!any) return;
-  UNROLL for (int i = 0; i < SCORES; i++) {
-    if (hidden[sum_column(i) / WARP] >> lane_column() & 1U << sum_column(i) % WARP) scores[i] = -infinity();
-  }
-}
-
-DEVICE void apply_score_mask(const consumer *c, int key, float *scores) {
-  const task *t = latest_task(c, 0);
-  const attention_tensor *mask = &c->p->score_mask;
-  int query = t->query + c->warp * WARP_ROWS + lane_row();
-  i64 rows[2] = {offset_of(mask, t->batch, max_int(query, 0), t->head),
-                 offset_of(mask, t->batch, max_int(query + 8, 0), t->head)};
-  add_biases(c->p, SCORE_MASK, scores, SCORES, rows, mask->channel, key);
-}
-
-DEVICE void apply_window(const consumer *c, int key, float *scores) {
-  const attention_problem *p = c->p;
-  int level = latest_task(c, 0)->position + c->warp * WARP_ROWS - key, own = level + lane_row();
-  if (level + p->right + 1 < TILE_KEYS) hide_from(scores, SCORES, own + p->right + 1, own + p->right + 9);
-  if (max_int(level + WARP_ROWS - 1 - p->left, -key) > 0)
-    hide_before(scores, SCORES, max_int(own - p->left, -key), max_int(own + 8 - p->left, -key));
-}
-
-/* Follows the wait for a step's scores, and turns them into weights. Most tiles hide nothing. */
+/* Follows the wait for a step's scores, and turns them into weights. */
 DEVICE void weigh(consumer *c, int step, const u32 shown[MASK_WORDS], float *scores) {
   const attention_problem *p = c->p;
   wgmma_pin(scores, SCORES);
@@ -229,9 +157,10 @@ DEVICE void weigh(consumer *c, int step, const u32 shown[MASK_WORDS], float *sco
   if (step & LAST) ring_release(c->shared->q_ring, query_stage(c), 1);
 
   scale_scores(p, scores, SCORES);
-  if (__builtin_expect(step & (AT_AN_EDGE | (SCORE_MASK ? ALTERED : 0)), 0)) {
-    if (SCORE_MASK && step & ALTERED) apply_score_mask(c, step >> 3, scores);
-    apply_window(c, step >> 3, scores);
+  if (__builtin_expect(step & HIDES, 0)) {
+    const task *t = latest_task(c, 0);
+    if (SCORE_MASK && step & ALTERED) apply_score_mask(p, t, t->query + c->warp * WARP_ROWS, key_of(step), scores);
+    apply_window(p, t->position - key_of(step) + c->warp * WARP_ROWS, key_of(step), scores);
   }
   if (KEY_MASK) apply_key_mask(shown, scores);
   softmax_weigh(p, &c->state, scores, SCORES);
@@ -253,7 +182,8 @@ DEVICE int take_step(consumer *c, bool mixes, u32 *weights, float *mixed) {
   float scores[SCORES];
   u32 shown[MASK_WORDS];
   ring_wait(c->shared->k_ring, nth_use(c->begun.steps, STAGES));
-  int step = read_step(c, shown);
+  int step = c->shared->steps[c->begun.steps % STAGES];
+  fetch_key_mask(c->p, latest_task(c, 0), step, shown);
   if (mixes && !LONG_PRODUCTS) ring_wait(c->shared->v_ring, nth_use(c->begun.steps - 1, STAGES));
   await_turn(c->warp / 4);
   multiply_keys(c, scores);
@@ -273,23 +203,13 @@ DEVICE int take_step(consumer *c, bool mixes, u32 *weights, float *mixed) {
 
 /* Ends the softmax of the task before the latest. It leaves what that task's mixed values must be multiplied by. */
 DEVICE void close_softmax(consumer *c, float factors[2]) {
-  const attention_problem *p = c->p;
   softmax_finish(&c->state, factors);
-  if (p->lse.dtype) {
-    task t = *latest_task(c, 1);
-    int half = thread_index() % 2, query = t.query + c->warp * WARP_ROWS + lane_row() + 8 * half;
-    float lse = softmax_log_sum(&c->state, half);
-    if (thread_index() % 4 < 2 && query >= 0)
-      store_float(p->lse.data, F32, offset_of(&p->lse, t.batch, t.start + query, t.head), lse);
-  }
+  if (c->p->lse.dtype) store_log_sums(c->p, *latest_task(c, 1), c->warp, &c->state);
   c->state = softmax_start();
 }
 
 DEVICE void store_results(const consumer *c, const float *mixed) {
-  const attention_problem *p = c->p;
-  task t = *latest_task(c, 1);
-  int query = t.query + c->warp * WARP_ROWS;
-  destination to = {&p->out, offset_of(&p->out, t.batch, t.start + query, t.head), -query, p->head_size};
+  destination to = results_of(c->p, *latest_task(c, 1), c->warp);
   store_rows(to, OUT_DTYPE, c->shared->out[c->warp], OUT_WIDTH, mixed, HEAD);
 }
 
@@ -323,7 +243,7 @@ DEVICE void consume(const attention_problem *p, storage *shared, int warp) {
   if (warp / 4 == 0) await_turn(0); /* leaves no barrier half open */
 }
 
-KERNEL(attention_sm90, attention_sm90_params) {
+KERNEL(attention_sm90, attention_params) {
   storage *shared = (storage *)shared_memory();
   int warp = warp_uniform(thread_index() / WARP);
   bool producer = thread_index() == CONSUMERS * WARPGROUP;

@@ -36,6 +36,8 @@ DEVICE float weight_of(const attention_problem *p, float score, float base) {
   return fast_exp2(FOLDED ? score * p->gain - base : (score - base) * LOG2_E);
 }
 
+DEVICE float fade_of(float before, float base) { return fast_exp2((before - base) * (FOLDED ? 1 : LOG2_E)); }
+
 typedef struct {
   float base[2];  /* of the largest score so far */
   float total[2]; /* of this lane's weights */
@@ -55,12 +57,23 @@ DEVICE void softmax_weigh(const attention_problem *p, softmax *state, float *sco
     float peak = lanes_max(fmaxf(peaks[2 * row], peaks[2 * row + 1]), 4), before = state->base[row];
     state->base[row] = fmaxf(before, FOLDED ? peak * p->gain : peak);
     base[row] = state->base[row] == -infinity() ? 0 : state->base[row]; /* a row may have seen no key yet */
-    state->fade[row] = fast_exp2((before - base[row]) * (FOLDED ? 1 : LOG2_E));
+    state->fade[row] = fade_of(before, base[row]);
     state->total[row] *= state->fade[row];
   }
   UNROLL for (int i = 0; i < count; i++) {
     scores[i] = weight_of(p, scores[i], base[sum_half(i)]);
     state->total[sum_half(i)] += scores[i];
+  }
+}
+
+/* Takes in the softmax of other keys. Each one's `fade` is left as what its mixed values must be multiplied by. */
+DEVICE void softmax_merge(softmax *state, softmax *other) {
+  UNROLL for (int row = 0; row < 2; row++) {
+    float peak = fmaxf(state->base[row], other->base[row]), base = peak == -infinity() ? 0 : peak;
+    state->fade[row] = fade_of(state->base[row], base);
+    other->fade[row] = fade_of(other->base[row], base);
+    state->total[row] = state->total[row] * state->fade[row] + other->total[row] * other->fade[row];
+    state->base[row] = peak;
   }
 }
 

@@ -1,18 +1,28 @@
-/* What comes before and after sm90.cu, with a block for each tile of queries of each head.
+/* What comes before and after sm80.cu or sm90.cu, with a block for each tile of queries of each head.
  * Before, it leaves the queries' bases and deltas, and clears the counters and, with CLEARS, the sums of grad_q.
- * After, with FINISHES, it scales those sums and rounds them into grad_q. A thread takes 8 channels at a time. */
+ * After, with FINISHES, it scales those sums and rounds them into grad_q. A thread takes 8 channels at a time.
+ *
+ * The sums lie in pieces of up to 64 queries by PIECE channels. A piece goes by 8 channels, and then by 16 queries, for
+ * which a warp has four sums in each lane. Those go lane by lane or, with INTERLEAVED, sum by sum. */
 #include "ops/attention/sequence.cuh"
 #include "ops/attention_backward/params.cuh"
 #include "ptx/reduce.cuh"
 
-enum { ROW_LANES = 8, PIECE_FLOATS = 64 * PIECE, TILE_FLOATS = TILE_QUERIES * COLUMN_PIECES * PIECE };
+enum {
+  ROW_LANES = 8,
+  PIECE_ROWS = TILE_QUERIES / ((TILE_QUERIES + 63) / 64),
+  PIECE_FLOATS = PIECE_ROWS * PIECE,
+  TILE_FLOATS = TILE_QUERIES * COLUMN_PIECES * PIECE
+};
+
+STATIC_ASSERT(TILE_FLOATS % (4 * THREADS) == 0, "the block clears the sums in whole passes");
 
 typedef struct {
   i64 batch, entry;
   int head, query, start; /* the tile's first query, and its sequence's first token */
 } task;
 
-DEVICE void prepare(const backward_sm90_params *params, task t) {
+DEVICE void prepare(const backward_params *params, task t) {
   const attention_problem *p = &params->problem;
   if (thread_index() < BACKWARD_CONSUMERS) params->turns[t.entry * BACKWARD_CONSUMERS + thread_index()] = 0;
   if (thread_index() == 0 && t.entry == 0) *params->schedule.tickets = 0;
@@ -48,21 +58,27 @@ DEVICE void prepare(const backward_sm90_params *params, task t) {
 }
 
 /* Four neighbouring lanes' sums are 8 channels of two rows, 8 apart. */
-DEVICE void finish(const backward_sm90_params *params, task t) {
+DEVICE void finish(const backward_params *params, task t) {
   const attention_problem *p = &params->problem;
   const attention_tensor *grad_q = &params->grad.q;
-  if (t.query <= -TILE_QUERIES || thread_index() >= WARP * PIECE / 8) return;
+  if (t.query <= -TILE_QUERIES || thread_index() >= PIECE_FLOATS / 16) return;
   bool summed = CLEARS || params->turns[t.entry * BACKWARD_CONSUMERS];
   int octet = thread_index() % (PIECE / 8), quad = thread_index() / (PIECE / 8);
   float sums[TILE_FLOATS / PIECE_FLOATS][16] = {{0}};
   UNROLL for (int piece = 0; piece < TILE_FLOATS / PIECE_FLOATS; piece++) {
-    i64 at = t.entry * TILE_FLOATS + piece * PIECE_FLOATS + (octet * WARPGROUP + 4 * quad) * 4;
-    UNROLL for (int i = 0; i < 16 && summed; i += 8) load_floats(sums[piece] + i, params->sums, F32, at + i, 8);
+    int lane = INTERLEAVED ? quad / 8 * 4 * WARP + quad % 8 * 4 : 16 * quad;
+    i64 at = t.entry * TILE_FLOATS + piece * PIECE_FLOATS + (octet * 8 * PIECE_ROWS + lane);
+    UNROLL for (int i = 0; i < 4 && summed; i++) {
+      load_floats(sums[piece] + 4 * i, params->sums, F32, at + i * (INTERLEAVED ? WARP : 4), 4);
+    }
   }
   UNROLL for (int piece = 0; piece < TILE_FLOATS / PIECE_FLOATS; piece++) {
     UNROLL for (int half = 0; half < 2; half++) {
       float values[8];
-      UNROLL for (int i = 0; i < 8; i++) values[i] = p->scale * sums[piece][i / 2 * 4 + 2 * half + i % 2];
+      UNROLL for (int i = 0; i < 8; i++) {
+        int lane = i / 2, sum = 2 * half + i % 2;
+        values[i] = p->scale * sums[piece][INTERLEAVED ? 4 * sum + lane : 4 * lane + sum];
+      }
       int query = t.query + piece / COLUMN_PIECES * 64 + quad / 8 * 16 + quad % 8 + 8 * half;
       if (query >= 0)
         store_channels(grad_q, OUT_DTYPE, offset_of(grad_q, t.batch, t.start + query, t.head),
@@ -73,7 +89,7 @@ DEVICE void finish(const backward_sm90_params *params, task t) {
 
 /* Neighbouring blocks take neighbouring heads. They go backwards: L2 holds the end of what the previous kernel touched.
  */
-KERNEL(attention_backward_ends, backward_sm90_params) {
+KERNEL(attention_backward_ends, backward_params) {
   await_previous_kernel();
   const attention_problem *p = &params.problem;
   u32 block = (u32)(block_count() - 1 - block_index()), tile = block / (u32)p->heads;

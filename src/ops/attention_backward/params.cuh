@@ -17,19 +17,20 @@ typedef struct {
   attention_tensor deltas;
 } backward_general_params;
 
-/* The Hopper family's three kernels meet in scratch memory, which has an entry for each batch, head and query slot. */
+/* A tuned family's three kernels meet in scratch memory, which has an entry for each batch, head and query slot. On
+ * Hopper, each of two consumers keeps its own order in an entry; elsewhere only the first counter is used. */
 enum { BACKWARD_CONSUMERS = 2 };
 
 typedef struct {
-  tensor_map q, k, v, grad_out;
+  tensor_map q, k, v, grad_out; /* for Hopper */
   attention_problem problem;
   attention_gradients grad;
   attention_schedule schedule;
   attention_survey survey;
   float *statistics; /* the queries' bases, then their deltas */
-  float *sums;       /* of grad_q, in pieces of 64 queries, laid out as a warpgroup holds them */
-  u32 *turns;        /* for each consumer's pieces, how many tiles of keys are past adding to them */
+  float *sums;       /* of grad_q, laid out as ends.cu says */
+  u32 *turns;        /* how many tiles of keys are past adding to those sums */
   int query_slots;
-} backward_sm90_params;
+} backward_params;
 
 #endif

@@ -11,31 +11,26 @@
  * the tensor cores work through their exponentials. Its results are added to global memory, in a fixed order if
  * ORDERED. */
 #include "ops/attention_backward/sm90_tasks.cuh"
+#include "ops/attention_backward/weights.cuh"
 
 enum {
-  SCORES = TILE_QUERIES / 2, /* for each thread */
   SHARES_KEYS = TILE_KEYS == 64,
-  MASKS_FIRST = SCORE_MASK && !SOFTCAP,     /* applying it takes the registers that the second product would */
   DRAINS = STAGES == 1 || TILE_QUERIES > 64 /* a step needs the stage, or the registers, of the one before */
 };
 
 typedef struct {
-  const backward_sm90_params *params;
+  const backward_params *params;
   storage *shared;
   int warp;
   u32 tasks;               /* that are done */
   u32 weighed, multiplied; /* steps whose slopes have been formed, and used for grad_q */
-  int key, position;       /* the warp's first key, and the last tile's column that it is level with */
+  key_strip strip;
 } consumer;
 
 /* The operands of a step's last products. */
 typedef struct {
   u32 weights[SCORES / 2], slopes[SCORES / 2];
 } step_words;
-
-typedef struct {
-  float k[HELD / 2], v[HELD / 2];
-} key_sums;
 
 DEVICE const task *task_of(const consumer *c) { return &c->shared->tasks[c->tasks % 2]; }
 DEVICE int first_row(const consumer *c) { return SHARES_KEYS ? 0 : c->warp / 4 * 64; }
@@ -46,48 +41,10 @@ DEVICE u8 *own_slopes(const consumer *c) {
   return c->shared->slopes[c->weighed % SLOPE_STAGES][0] + c->warp * WARP_ROWS * WIDTH;
 }
 
-DEVICE void apply_masks(const consumer *c, int step, float *scores) {
-  const attention_problem *p = &c->params->problem;
-  const task *t = task_of(c);
-  u32 key = (u32)(c->key + lane_row());
-  wgmma_pin_words(&key, 1); /* or the compiler keeps the addresses in registers from step to step, and spills */
-  int keys[2] = {max_int((int)key, 0), max_int((int)key + 8, 0)};
-  if (SCORE_MASK) {
-    i64 start = offset_of(&p->score_mask, t->batch, 0, step_head(t, step));
-    i64 rows[2] = {start + keys[0] * p->score_mask.channel, start + keys[1] * p->score_mask.channel};
-    add_biases(p, SCORE_MASK, scores, SCORES, rows, p->score_mask.token, step_query(t, step));
-  }
-  if (KEY_MASK) {
-    bool shown[2] = {key_shown(p, t->batch, keys[0]), key_shown(p, t->batch, keys[1])};
-    UNROLL for (int i = 0; i < SCORES; i++) scores[i] = shown[sum_half(i)] ? scores[i] : -infinity();
-  }
-}
-
-/* Rows are keys here, and columns queries. Most tiles hide nothing from a warp. With MASKS_FIRST the scale is
- * applied here too, in each branch, because scaling beforehand makes ptxas spill. */
-DEVICE void hide_scores(const consumer *c, int step, float *scores) {
-  const attention_problem *p = &c->params->problem;
-  if (MASKED && step_notes(c->params, task_of(c), step) & ATTENTION_SOME_ALTERED) {
-    if (MASKS_FIRST) scale_scores(p, scores, SCORES);
-    apply_masks(c, step, scores);
-  } else if (MASKS_FIRST) {
-    scale_scores(p, scores, SCORES);
-  }
-  int level = c->position + step_tile(step) * TILE_QUERIES, own = level + lane_row(), key = c->key + lane_row();
-  if (level + WARP_ROWS - 1 - p->right > 0) hide_before(scores, SCORES, own - p->right, own + 8 - p->right);
-  if (level + p->left + 1 < TILE_QUERIES || c->key < 0)
-    hide_from(scores, SCORES, key < 0 ? 0 : own + p->left + 1, key + 8 < 0 ? 0 : own + p->left + 9);
-}
-
-/* Takes each query's delta from the gradients of its weights. */
-DEVICE void subtract_deltas(const float *deltas, float *slopes) {
+DEVICE void await_slopes(const float *deltas, float *slopes) {
   wgmma_wait(0);
   wgmma_pin(slopes, SCORES);
-  UNROLL for (int i = 0; i < SCORES; i += 4) {
-    float pair[2];
-    load_floats(pair, deltas, F32, lane_column() + sum_column(i), 2);
-    UNROLL for (int j = 0; j < 4; j++) slopes[i + j] -= pair[j % 2];
-  }
+  subtract_deltas(deltas, slopes);
 }
 
 DEVICE void multiply_values(const consumer *c, const storage *tiles, float *slopes) {
@@ -102,22 +59,17 @@ DEVICE void weigh(consumer *c, int step, float *scores, float *slopes, step_word
   wgmma_pin(scores, SCORES);
   if (!MASKS_FIRST) scale_scores(p, scores, SCORES);
   if (SOFTCAP) {
-    subtract_deltas(deltas, slopes);
-    float inverse = fast_reciprocal(p->softcap);
-    UNROLL for (int i = 0; i < SCORES; i++) slopes[i] *= 1 - (scores[i] * inverse) * (scores[i] * inverse);
+    await_slopes(deltas, slopes);
+    pass_through_cap(p, scores, slopes);
   }
-  hide_scores(c, step, scores);
-  UNROLL for (int i = 0; i < SCORES; i += 4) {
-    float pair[2];
-    load_floats(pair, bases, F32, lane_column() + sum_column(i), 2);
-    UNROLL for (int j = 0; j < 4; j++) scores[i + j] = weight_of(p, scores[i + j], pair[j % 2]);
-  }
+  hide_scores(c->params, task_of(c), c->strip, step, scores);
+  weigh_scores(p, bases, scores);
   wgmma_pin(scores, SCORES);
 
   /* Waiting here also stops ptxas from moving the next wgmma_wait() above the exponentials. */
   ring_wait_empty(c->shared->slope_ring, nth_use(c->weighed, SLOPE_STAGES));
   if (MASKS_FIRST) multiply_values(c, c->shared, slopes);
-  if (!SOFTCAP) subtract_deltas(deltas, slopes);
+  if (!SOFTCAP) await_slopes(deltas, slopes);
   UNROLL for (int i = 0; i < SCORES; i++) slopes[i] *= scores[i];
   pack_sums(words->weights, scores, SCORES, DTYPE);
   pack_sums(words->slopes, slopes, SCORES, DTYPE);
@@ -238,12 +190,9 @@ DEVICE void take_steps(consumer *c, int step, int end, key_sums *sums) {
 
 /* The results pass through the warp's rows in the next stage of slopes. */
 DEVICE void store_key_sums(const consumer *c, key_sums *sums) {
-  int batch = task_of(c)->batch, head = task_of(c)->head, start = task_of(c)->keys.first;
   const attention_problem *p = &c->params->problem;
-  const attention_tensor *k = &c->params->grad.k, *v = &c->params->grad.v;
-  int channel = first_channel(c), channels = p->head_size - channel;
-  destination to_k = {k, offset_of(k, batch, start + c->key, head) + channel * k->channel, -c->key, channels};
-  destination to_v = {v, offset_of(v, batch, start + c->key, head) + channel * v->channel, -c->key, channels};
+  destination to_k = results_of(p, &c->params->grad.k, task_of(c), c->strip, first_channel(c));
+  destination to_v = results_of(p, &c->params->grad.v, task_of(c), c->strip, first_channel(c));
   UNROLL for (int i = 0; i < HELD / 2; i++) sums->k[i] *= p->scale;
   ring_wait_empty(c->shared->slope_ring, nth_use(c->weighed, SLOPE_STAGES));
   store_rows(to_v, V_DTYPE, own_slopes(c), BOX_WIDTH(SIZE_OF(V_DTYPE) * HELD), sums->v, HELD);
@@ -251,14 +200,14 @@ DEVICE void store_key_sums(const consumer *c, key_sums *sums) {
   warp_sync();
 }
 
-DEVICE void consume(const backward_sm90_params *params, storage *shared, int warp) {
-  consumer c = {params, shared, warp, 0, 0, 0, 0, 0};
+DEVICE void consume(const backward_params *params, storage *shared, int warp) {
+  consumer c = {params, shared, warp, 0, 0, 0, {0, 0}};
   ROLLED for (;; c.tasks++) {
     ring_wait(shared->key_ring, nth_use(c.tasks, 1));
     const task *t = task_of(&c);
     if (warp_uniform(t->head) < 0) break;
-    c.key = warp_uniform(t->key) + first_row(&c) + warp % 4 * WARP_ROWS;
-    c.position = c.key - warp_uniform(length_of(t->keys)) + TILE_QUERIES;
+    c.strip.key = warp_uniform(t->key) + first_row(&c) + warp % 4 * WARP_ROWS;
+    c.strip.position = c.strip.key - warp_uniform(length_of(t->keys)) + TILE_QUERIES;
     int step = next_step(&c, warp_uniform(t->steps.first)), end = warp_uniform(t->steps.end);
     c.weighed = c.multiplied = warp_uniform(c.weighed); /* so that they stay in uniform registers */
     key_sums sums = {{0}, {0}};
@@ -277,7 +226,7 @@ DEVICE void init_warp_ring(stage_barriers *ring, int stages, int writers, int re
   }
 }
 
-KERNEL(attention_backward_sm90, backward_sm90_params) {
+KERNEL(attention_backward_sm90, backward_params) {
   storage *shared = (storage *)shared_memory();
   int warp = warp_uniform(thread_index() / WARP), helper = warp - CONSUMERS * 4;
   if (thread_index() == 0) {

@@ -11,7 +11,7 @@ typedef struct {
   int first, size, count; /* of the chunks; there is always one */
 } chunking;
 
-DEVICE chunking chunk_keys(const decode_sm90_params *params, i64 batch) {
+DEVICE chunking chunk_keys(const decode_params *params, i64 batch) {
   const attention_problem *p = &params->problem;
   range keys = cached_keys(p, batch);
   chunking c = {{max_int(keys.first, keys.end - p->queries - p->left), keys.end}, 0, 0, 0};

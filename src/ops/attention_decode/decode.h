@@ -20,8 +20,8 @@ enum {
 };
 
 extern const kiln_operation kiln_attention_decode_operation;
-extern const kiln_family kiln_attention_decode_cpu, kiln_attention_decode_general, kiln_attention_decode_sm90,
-    kiln_attention_split;
+extern const kiln_family kiln_attention_decode_cpu, kiln_attention_decode_general, kiln_attention_decode_sm80,
+    kiln_attention_decode_sm90, kiln_attention_split_sm80, kiln_attention_split_sm90;
 
 /* It is right once the new keys have been appended, but its q is not rotated. */
 attention_problem kiln_decode_problem(const kiln_call *call);

@@ -5,7 +5,7 @@
 
 enum { WARPS = THREADS / WARP };
 
-KERNEL(attention_decode_merge, decode_sm90_params) {
+KERNEL(attention_decode_merge, decode_params) {
   await_previous_kernel();
   const attention_problem *p = &params.problem;
   int head = block_index() % p->heads, query = block_index() / p->heads % p->queries;

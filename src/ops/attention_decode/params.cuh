@@ -17,13 +17,13 @@ enum { DECODE_MAX_CHUNKS = 128, DECODE_CHUNK_MULTIPLE = 128 };
 
 /* A sequence's keys are cut into chunks by its length: as many as are `wanted`, but of no more than `longest` keys. */
 typedef struct {
-  tensor_map k, v;
+  tensor_map k, v; /* for Hopper */
   attention_problem problem;
   float *partial_out; /* [B, S, H, chunks, HEAD] */
   float *partial_lse; /* [B, S, H, chunks] */
   int chunks, wanted, longest;
-  int row_tiles; /* of 64 pairs of a query and a head, for each key head */
-  int box_keys;  /* that one copy brings: they never straddle pages */
-} decode_sm90_params;
+  int row_tiles; /* of pairs of a query and a head, for each key head */
+  int box_keys;  /* that one of Hopper's copies brings: they never straddle pages */
+} decode_params;
 
 #endif

@@ -38,6 +38,7 @@ SIMULATED void warp_sync(void);
 SIMULATED void block_sync(void);
 SIMULATED void cluster_sync(void);
 DEVICE void cluster_meet(void) { cluster_sync(); }
+DEVICE u32 opaque(u32 value) { return value; }
 DEVICE void prefetch_to_l2(const void *address) { (void)*(const volatile char *)address; }
 SIMULATED void named_sync(int id, int threads);
 SIMULATED void named_arrive(int id, int threads);

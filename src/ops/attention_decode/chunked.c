@@ -1,0 +1,102 @@
+#include "ops/attention_decode/chunked.h"
+
+#include "base/integer.h"
+#include "ops/layout.h"
+
+#include <math.h>
+
+enum { MERGE_WARPS = 8 };
+
+typedef struct {
+  int row_tiles, chunks, wanted, longest;
+  double blocks; /* for each chunk */
+} cut;
+
+static bool decodes(const kiln_call *call) { return call->operation == &kiln_attention_decode_operation; }
+
+attention_problem kiln_chunked_problem(const kiln_call *call) {
+  return decodes(call) ? kiln_decode_problem(call) : kiln_attention_problem(kiln_call_args(call));
+}
+
+const kiln_tensor *kiln_chunked_cache(const kiln_call *call, int which) {
+  const kiln_attention_decode_args *decode = kiln_call_args(call);
+  const kiln_attention_args *plain = kiln_call_args(call);
+  if (decodes(call)) return which ? &decode->v_cache : &decode->k_cache;
+  return which ? &plain->v : &plain->k;
+}
+
+bool kiln_chunked_aligned(const kiln_call *call) {
+  return kiln_tiled_reads(kiln_chunked_cache(call, 0)) && kiln_tiled_reads(kiln_chunked_cache(call, 1));
+}
+
+static cut cut_of(const kiln_call *call, const attention_problem *p, decode_block block) {
+  int64_t rows = kiln_min((int64_t)p->queries * p->group, INT32_MAX);
+  cut c = {.row_tiles = (int)kiln_ceil_div(rows, block.rows)};
+  c.blocks = (double)p->batches * p->key_heads * c.row_tiles;
+
+  /* Chunks fill the GPU once. A long sequence among short ones gets more, while their results stay small beside it. */
+  int64_t reach = kiln_min(p->keys, (int64_t)p->queries + p->left + DECODE_CHUNK_MULTIPLE);
+  int64_t most = kiln_min(DECODE_MAX_CHUNKS, kiln_ceil_div(reach, DECODE_CHUNK_MULTIPLE));
+  int64_t longest = kiln_max(kiln_max(4096, 256 * rows), kiln_ceil_div(reach, DECODE_MAX_CHUNKS));
+  c.wanted = (int)fmin(fmax(call->target->sm_count * block.blocks_per_sm / c.blocks, 1), (double)most);
+  if (call->options.determinism == KILN_BATCH_INVARIANT) c.wanted = 16, longest = ATTENTION_MAX_LENGTH;
+  c.longest = (int)kiln_round_up(kiln_min(longest, ATTENTION_MAX_LENGTH), DECODE_CHUNK_MULTIPLE);
+  c.chunks = (int)kiln_max(c.wanted, kiln_ceil_div(reach, c.longest));
+  return c;
+}
+
+const char *kiln_chunked_declines(const kiln_call *call, decode_block block) {
+  attention_problem p = kiln_chunked_problem(call);
+  if (p.keys == 0 || p.queries == 0 || p.batches == 0) return "a size is 0";
+  if (p.spans || p.mask.dtype || p.score_mask.dtype) return "it takes neither offsets nor masks";
+  bool few = (int64_t)p.queries * p.group <= DECODE_MOST_ROWS;
+  if (!decodes(call) && (!few || call->options.determinism == KILN_BATCH_INVARIANT))
+    return "it is for few queries, in a call that need not be batch-invariant";
+  if (block.shared_bytes > call->target->shared_bytes) return TILED_TOO_LARGE;
+  cut c = cut_of(call, &p, block);
+  return c.blocks * fmax(c.chunks, block.rows) > INT32_MAX / 2.0 ? "there are too many tiles" : NULL;
+}
+
+double kiln_chunked_estimate(const kiln_call *call, decode_block block, double step) {
+  attention_problem p = kiln_chunked_problem(call);
+  cut c = cut_of(call, &p, block);
+  double waves = ceil(c.blocks * c.chunks / (call->target->sm_count * block.blocks_per_sm));
+  double steps = ceil(fmin(p.keys, (double)p.left + p.queries) / c.chunks / DECODE_TILE_KEYS);
+  double pace = waves * (2 + steps * step);
+  return fmax(kiln_streaming_time(kiln_call_bytes(call)), pace) + pace / 50 + 2 * (c.chunks > 1) + !decodes(call);
+}
+
+int64_t kiln_chunked_cache_tile(const void *config, int dimension) {
+  (void)config;
+  return dimension == DECODE_T ? DECODE_TILE_KEYS : 0;
+}
+
+int64_t kiln_chunked_plain_tile(const void *config, int dimension) {
+  (void)config;
+  return dimension == ATTENTION_T ? DECODE_TILE_KEYS : 0;
+}
+
+static kiln_status merge(kiln_job *job, const decode_params *params, int head) {
+  const attention_problem *p = &params->problem;
+  kiln_kernel_spec kernel = {.file = "ops/attention_decode/merge.cu",
+                             .entry = "attention_decode_merge",
+                             .threads = MERGE_WARPS * WARP,
+                             .blocks_per_sm = 2,
+                             .shared_bytes = MERGE_WARPS * (head + 2) * (int)sizeof(float),
+                             .starts_early = true,
+                             .defines = {{"HEAD", head}}};
+  return kiln_job_launch(job, &kernel, params->chunks > 1 ? p->batches * p->queries * p->heads : 0, params);
+}
+
+kiln_status kiln_chunked_launch(kiln_job *job, const kiln_call *call, decode_block block,
+                                const kiln_kernel_spec *kernel, decode_params *params) {
+  const attention_problem *p = &params->problem;
+  if (decodes(call)) KILN_TRY(kiln_decode_append(job, call, &params->problem));
+  cut c = cut_of(call, p, block);
+  params->chunks = c.chunks, params->wanted = c.wanted, params->longest = c.longest, params->row_tiles = c.row_tiles;
+  int64_t partial[] = {p->batches * p->queries * p->heads, c.chunks > 1 ? c.chunks : 0, block.head};
+  params->partial_out = kiln_job_scratch(job, KILN_FLOAT32, 3, partial).data;
+  params->partial_lse = kiln_job_scratch(job, KILN_FLOAT32, 2, partial).data;
+  KILN_TRY(kiln_job_launch(job, kernel, (int64_t)c.blocks * c.chunks, params));
+  return merge(job, params, block.head);
+}
