@@ -1,7 +1,9 @@
 """Attention, its gradients and its drop-in wrappers, against float64."""
 
+import importlib
 import inspect
 import math
+import os
 from itertools import pairwise
 
 import pytest
@@ -64,12 +66,17 @@ def assert_attends(inputs, **settings):
     assert_same_function(lambda *x: kiln.attention(*x, **settings), lambda *x: exact(*x, **settings), inputs)
 
 
+def assert_tuned(operation, device):
+    """The latest call ran on the tensor cores of this GPU, or of the one that it stands in for."""
+    assert_ran(operation, device, gpu="sm80", hopper=None if "KILN_FORCE_ARCH" in os.environ else "sm90")
+
+
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_every_dtype(device, dtype):
     inputs = qkv(device, dtype=dtype)
     assert_attends(inputs, causal=True)
     kiln.attention(*inputs)
-    assert_ran("attention", device, hopper=None if dtype == torch.float32 else "sm90")
+    (assert_ran if dtype == torch.float32 else assert_tuned)("attention", device)
 
 
 @pytest.mark.parametrize("width", [8, 96, 128, 256])
@@ -96,11 +103,99 @@ def test_masks(device):
 def test_a_packed_qkv_is_read_in_place_and_a_sum_passes_back(device):
     packed = normal(device, 2, 140, 3, 2, 64).requires_grad_()
     out = kiln.attention(*packed.unbind(2), causal=True)
-    assert_ran("attention", device, hopper="sm90")
+    assert_tuned("attention", device)
     wide = packed.detach().double().requires_grad_()
     out.sum().backward()
     exact(*wide.unbind(2), causal=True).sum().backward()
     assert_near(packed.grad, wide.grad)
+
+
+def test_slices_and_inputs_that_start_one_element_into_a_buffer(device):
+    heads = normal(device, 1, 5, 24, 64)
+    inputs = [heads[:, :, first : first + 8] for first in (0, 8, 16)]
+    assert_attends(inputs)
+    assert_attends([normal(device, x.numel() + 1)[1:].view(x.shape) for x in inputs])
+    assert_attends([x.mT.contiguous().mT for x in inputs])
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(0, 5), (5, 0)])
+def test_empty_sequences(device, queries, keys):
+    inputs = [x.requires_grad_() for x in qkv(device, queries, keys)]
+    out = kiln.attention(*inputs)
+    assert out.shape == inputs[0].shape
+    for result in (out, *torch.autograd.grad(out.sum(), inputs)):
+        assert (result == 0).all()
+
+
+@needs_gpu
+def test_float32_takes_linear_memory():
+    q, k, v = (x.requires_grad_() for x in normal("cuda", 3, 1, 8192, 1, 16, dtype=torch.float32))
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    kiln.attention(q, k, v).sum().backward()
+    assert torch.cuda.max_memory_allocated() - before < 16 * q.nbytes  # the scores would take 512 times
+
+
+@needs_gpu
+@pytest.mark.parametrize("dtype", FLOATS[1:], ids=str)
+@pytest.mark.parametrize("spread", [1, 8, 64])
+def test_the_error_is_at_most_twice_that_of_pytorch(dtype, spread):
+    q, k, v, grad = normal("cuda", 4, 1, 1000, 2, 64, dtype=dtype)
+
+    def results(attend, dtype):
+        inputs = [x.to(dtype).detach().requires_grad_() for x in (q * spread, k, v)]
+        out = attend(*(x.transpose(1, 2) for x in inputs), is_causal=True).transpose(1, 2)
+        return out, *torch.autograd.grad(out, inputs, grad.to(dtype))
+
+    ours, theirs = results(kiln.scaled_dot_product_attention, dtype), results(F.scaled_dot_product_attention, dtype)
+    for own, other, want in zip(ours, theirs, results(F.scaled_dot_product_attention, torch.float64), strict=True):
+        assert (own - want).norm() <= 2 * (other - want).norm()
+
+
+def large(*shape, copies):
+    """A tensor of more than 2^31 elements, if the GPU has room for so many of them."""
+    assert math.prod(shape) > 2**31
+    torch.cuda.empty_cache()
+    if torch.cuda.mem_get_info()[0] < 2 * copies * math.prod(shape):
+        pytest.skip("the GPU has too little free memory")
+    return torch.randn(shape, device="cuda", dtype=torch.float16)
+
+
+@needs_gpu
+def test_gradients_past_2_to_the_31_elements():
+    tokens = large(65540, 128, 4, 64, copies=8)
+    q, k, v, grad = (tokens[first : first + 65537] for first in range(4))
+    inputs = [x.requires_grad_() for x in (q, k, v)]
+    out = kiln.attention(*inputs, causal=True)
+    assert_tuned("attention", "cuda")
+    found = [out, *torch.autograd.grad(out, inputs, grad)]
+    for batches in (slice(2), slice(-2, None)):
+        wide = [x[batches].detach().double().requires_grad_() for x in inputs]
+        want = exact(*wide, causal=True)
+        for got, wanted in zip(found, [want, *torch.autograd.grad(want, wide, grad[batches].double())], strict=True):
+            assert_near(got[batches], wanted)
+
+
+@needs_gpu
+@pytest.mark.parametrize("paged", [False, True])
+def test_decoding_past_2_to_the_31_elements(paged):
+    k = large(4100, 4096, 2, 64, copies=3)
+    v, (q, k_new, v_new) = torch.randn_like(k), (normal("cuda", 4100, 1, heads, 64) for heads in (4, 2, 2))
+    caches = [x.view(-1, 16, 2, 64) if paged else x for x in (k, v)]
+    table = torch.arange(4100 * 256, dtype=torch.int32, device="cuda").view(4100, -1) if paged else None
+    out = kiln.attention_decode(q, *caches, integers("cuda", [4095] * 4100), k_new=k_new, v_new=v_new, page_table=table)
+    assert_tuned("attention_decode", "cuda")
+    assert torch.equal(k[:, -1:], k_new)
+    assert torch.equal(v[:, -1:], v_new)
+    assert_near(out[-2:], exact(q[-2:], k[-2:], v[-2:]))
+
+
+@needs_gpu
+def test_a_stride_of_2_to_the_31():
+    dense = normal("cuda", 1, 2, 2, 64)
+    apart = large(2**31 + 128, copies=2).as_strided(dense.shape, (0, 2**31, 64, 1)).copy_(dense)
+    assert_attends([apart] * 3)
+    assert_near(kiln.attention_decode(apart, apart, apart, integers("cuda", [2])), exact(*[dense] * 3, causal=True))
 
 
 def exact_packed(q, k, v, query_offsets, key_offsets, **settings):
@@ -170,7 +265,7 @@ def test_kvcache_appends_rotates_and_skips_padding(device, causal, interleaved):
 def test_kvcache_conventions(device):
     q, k, v = qkv(device, 1, 300)
     assert_near(kiln.flash_attn_with_kvcache(q, k, v, num_splits=1), exact(q, k, v))
-    assert_ran("attention_decode", device, hopper="sm90")
+    assert_tuned("attention_decode", device)
     assert_near(kiln.flash_attn_with_kvcache(q, k, v, cache_seqlens=7), exact(q, k[:, :7], v[:, :7]))
     assert (kiln.flash_attn_with_kvcache(q, k, v, cache_seqlens=0, return_softmax_lse=True)[1] == math.inf).all()
 
@@ -183,6 +278,14 @@ def test_decode_with_pages_and_a_window(device):
     out = kiln.attention_decode(q, *pages, integers(device, [320, 35]), page_table=table, window=(200, None))
     for b, length in enumerate([320, 35]):
         assert_near(out[b], exact(q[b], k[b, :length], v[b, :length], causal=True, window=(200, -1)))
+
+
+@pytest.mark.parametrize("width", [9, 100])
+def test_decode_with_heads_that_are_not_aligned(device, width):
+    q, k, v = qkv(device, 1, 300, width)
+    out = kiln.attention_decode(q, k, v, integers(device, [300, 300]))
+    assert_ran("attention_decode", device, gpu="sm80")
+    assert_near(out, exact(q, k, v))
 
 
 @needs_gpu
@@ -226,6 +329,22 @@ def test_a_mask_of_the_lowest_float_acts_as_in_pytorch(device):
     assert_near(kiln.scaled_dot_product_attention(q, k, v, mask), want)
 
 
+def test_the_wrappers_take_their_owners_arguments_in_order():
+    options = "softmax_scale causal window_size softcap"
+    plain = f"dropout_p {options} alibi_slopes deterministic return_attn_probs"
+    cache = "rotary_cos rotary_sin cache_seqlens cache_batch_idx cache_leftpad block_table"
+    for wrapper, names in {
+        kiln.flash_attn_func: f"q k v {plain}",
+        kiln.flash_attn_varlen_func: f"q k v cu_seqlens_q cu_seqlens_k max_seqlen_q max_seqlen_k {plain} block_table",
+        kiln.flash_attn_with_kvcache: f"q k_cache v_cache k v {cache} {options} rotary_interleaved alibi_slopes"
+        " num_splits return_softmax_lse",
+    }.items():
+        assert list(inspect.signature(wrapper).parameters) == names.split()
+    schema = torch.ops.aten.scaled_dot_product_attention.default._schema
+    ours = inspect.signature(kiln.scaled_dot_product_attention).parameters.values()
+    assert [(x.name, x.kind == x.KEYWORD_ONLY) for x in ours] == [(x.name, x.kwarg_only) for x in schema.arguments]
+
+
 def test_what_is_refused_is_named():
     q = torch.randn(1, 2, 2, 8)
     for name, value in [("dropout_p", 0.1), ("alibi_slopes", q), ("return_attn_probs", True)]:
@@ -245,6 +364,18 @@ def test_what_is_refused_is_named():
         kiln.attention(q, q, q, window=4)
     with pytest.raises(ValueError, match="enable_gqa"):
         kiln.scaled_dot_product_attention(q.repeat(1, 2, 1, 1), q, q)
+
+
+def test_opcheck(device):
+    importlib.import_module("kiln.torch_ops")
+    operators, (q, k, v) = torch.ops.kiln, qkv(device, 3, 20)
+    wanted = {"causal": True, "lse_dtype": torch.float32}
+    out, lse = operators.attention(q, k, v, **wanted)
+    torch.library.opcheck(operators.attention.default, tuple(x.detach().requires_grad_() for x in (q, k, v)), wanted)
+    given = {"out": out, "lse": lse, "grad_out": torch.randn_like(out), "causal": True}
+    torch.library.opcheck(operators.attention_backward.default, (q, k, v), given)
+    new = {"k_new": normal(device, 2, 3, 2, 64), "v_new": normal(device, 2, 3, 2, 64)}
+    torch.library.opcheck(operators.attention_decode.default, (q, k, v, integers(device, [17, 4])), new)
 
 
 def test_compiled_calls_have_no_graph_break(device):
