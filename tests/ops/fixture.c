@@ -142,3 +142,14 @@ void expect_correct(const kiln_sample *sample, const char *words) {
   if (verdict.fault[0]) fail_msg("%s: %s", words, verdict.fault);
   assert_ok(kiln_sample_verify(sample, UINT64_MAX));
 }
+
+void expect_families(const char *expected, const char *change) {
+  const kiln_artifact *artifact = kiln_last_artifact();
+  char found[256];
+  int length = snprintf(found, sizeof found, "%s", artifact->op.family->name);
+  for (int i = 0; i < artifact->child_count; i++) {
+    const char *name = artifact->children[i].op.family->name;
+    if (!strstr(found, name)) length += snprintf(found + length, sizeof found - length, " %s", name);
+  }
+  if (strcmp(found, expected) != 0) fail_msg("%s ran on %s, not %s", change, found, expected);
+}

@@ -60,4 +60,7 @@ void run(kiln_sample *sample);
 /* Fails unless the outputs of a sample made from `words` are right, and nothing else of it has changed. */
 void expect_correct(const kiln_sample *sample, const char *words);
 
+/* Fails unless the latest call's own family and its children's, without repeats, are these. */
+void expect_families(const char *expected, const char *change);
+
 #endif

@@ -14,18 +14,6 @@ static void run_correctly(const char *call, const char *change) {
   expect_correct(sample, words);
 }
 
-/* The latest call's own family and its children's, without repeats. */
-static void expect_families(const char *expected, const char *change) {
-  const kiln_artifact *artifact = kiln_last_artifact();
-  char found[256];
-  int length = snprintf(found, sizeof found, "%s", artifact->op.family->name);
-  for (int i = 0; i < artifact->child_count; i++) {
-    const char *name = artifact->children[i].op.family->name;
-    if (!strstr(found, name)) length += snprintf(found + length, sizeof found - length, " %s", name);
-  }
-  if (strcmp(found, expected) != 0) fail_msg("%s ran on %s, not %s", change, found, expected);
-}
-
 static void each_option_takes_its_fast_path(void **state) {
   (void)state;
   static const char direct[] = "gemm_sm90", copied[] = "gemm_repack convert_tiled gemm_sm90";
