@@ -33,6 +33,7 @@ typedef struct kiln_gemm_args {
   /* Optional float32 factors for the elements of a, and of b and b_up alike. One of size 1 is per-tensor. */
   kiln_tensor scale_a;       /* [(B), M]: for each row */
   kiln_tensor scale_b;       /* [(B), N]: for each column */
+  kiln_tensor scale_b_up;    /* as scale_b, and in its place for b_up */
   kiln_tensor block_scale_a; /* [M, ceil(K / 128)]; for fp8 only */
   kiln_tensor block_scale_b; /* [ceil(K / 128), ceil(N / 128)]; for fp8 only */
 

@@ -57,8 +57,11 @@ def _split_gates(fields: dict[str, Any]) -> None:
     half = b.shape[-1] // 2
     if b.shape[-1] % 2:
         raise ValueError(f"{fields['activation']} is gated, so b needs an even number of columns, not {b.shape[-1]}")
-    if fields["scale_b"] is not None and any(size != 1 for size in fields["scale_b"].shape):
-        raise NotImplementedError("under a gated activation, scale_b must be one number")
+    if "block_scale_b" in fields:
+        raise NotImplementedError("under a gated activation, scale_b must be one number, or one for each column")
+    scale = fields.get("scale_b")
+    if scale is not None and scale.shape and scale.shape[-1] > 1:
+        fields |= {"scale_b": scale[..., :half], "scale_b_up": scale[..., half:]}
     fields |= {"b": b[..., :half], "b_up": b[..., half:]}
     if bias is not None:
         fields |= {"bias": bias[..., :half], "bias_up": bias[..., half:]}
@@ -81,11 +84,11 @@ def _gemm(operation: str, fields: dict[str, Any], operands: Mapping[str, Any] | 
     for name in ("scale_a", "scale_b"):
         if fields[name] is not None and not hasattr(fields[name], "shape"):
             raise TypeError(f"{name} must be a float32 tensor, not {type(fields[name]).__name__}")
-    if fields["activation"] in GATED:
-        _split_gates(fields)
     scale_a, scale_b = fields.pop("scale_a"), fields.pop("scale_b")
     if scale_a is not None or scale_b is not None:
         fields |= _scale_fields(fields["b"], scale_a, scale_b)
+    if fields["activation"] in GATED:
+        _split_gates(fields)
     if operands:
         fields |= _epilogue_fields(fields["epilogue"], operands)
     return run(operation, fields["a"], fields, options)["out"]
@@ -171,7 +174,7 @@ class _Gemm(Rule):
     inputs, outputs = ("a", "b", "b_up", "bias", "bias_up", "c"), ("out",)
 
     def keep(self, fields: Fields) -> None:
-        for name in ("epilogue", "scale_a", "scale_b", "block_scale_a", "block_scale_b"):
+        for name in ("epilogue", "scale_a", "scale_b", "scale_b_up", "block_scale_a", "block_scale_b"):
             if fields.get(name) is not None:
                 raise NotImplementedError(f"gemm has no gradient with {name}; call it under torch.no_grad()")
         if fields["a"].element_size() == 1:

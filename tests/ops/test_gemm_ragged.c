@@ -55,7 +55,8 @@ static void nan_in_a_neighbour_has_no_effect(void **state) {
 
 static void wild_offsets_and_indices_stay_inside(void **state) {
   (void)state;
-  kiln_sample *rows = sample_of_ones("gemm_ragged_m B=4 M=6 T=3 N=8 K=8 offsets=int64 indices=int64 bias=fp32 out=fp32");
+  kiln_sample *rows =
+      sample_of_ones("gemm_ragged_m B=4 M=6 T=3 N=8 K=8 offsets=int64 indices=int64 bias=fp32 out=fp32");
   SET(tensor_of(rows, "bias"), 0.5);
   SET(tensor_of(rows, "offsets"), 1, -7, 4, 2, 0x1p40);
   SET(tensor_of(rows, "indices"), 0, 2, -1, 3, 0x1p32, 1);

@@ -95,6 +95,15 @@ def test_an_epilogue_on_numpy_arrays():
     ]
 
 
+def test_gates_and_ups_have_their_own_scales(device):
+    a, scale_a = kiln.quantize(normal(device, 40, 64), E4M3, granularity="row")
+    spread = torch.logspace(-1, 0, 144, device=device)[:, None]
+    weight, scale_b = kiln.quantize(normal(device, 144, 64) * spread, E4M3, granularity="row")
+    out = kiln.gemm(a, weight.T, scale_a=scale_a, scale_b=scale_b.T, activation="swiglu")
+    assert_ran("gemm", device, hopper="sm90")
+    assert_close(out, activate("swiglu", restore(a, scale_a, "row") @ restore(weight, scale_b, "row").T))
+
+
 X = torch.ones(4, 4)
 MISTAKES = [
     (ValueError, "epilogue, column 12: expected a number", {"epilogue": "D = accum +"}),

@@ -3,6 +3,7 @@
 #include "ops/gemm/table.h"
 
 enum { K_BLOCKS = K + 1, N_BLOCKS };
+_Static_assert(sizeof(kiln_gemm_args) <= KILN_MAX_ARGS_SIZE, "a call has room for the largest arguments");
 
 static int64_t k_blocks(const kiln_header *args, const int64_t *size) {
   (void)args;
@@ -32,6 +33,7 @@ static const kiln_field fields[] = {
     {INPUT(bias_up), .shape = {N}, FLOATS},
     {INPUT(scale_a), BATCHED(B, M), SCALES, .broadcasts = true},
     {INPUT(scale_b), BATCHED(B, N), SCALES, .broadcasts = true},
+    {INPUT(scale_b_up), BATCHED(B, N), SCALES, .broadcasts = true},
     {INPUT(block_scale_a), .shape = {M, K_BLOCKS}, SCALES},
     {INPUT(block_scale_b), .shape = {K_BLOCKS, N_BLOCKS}, SCALES},
     EPILOGUE_FIELDS(B),
@@ -83,8 +85,9 @@ kiln_status kiln_gemm_check(kiln_call *call) {
       !(kiln_dtype_in(args->a.dtype, KILN_FP8S) && kiln_dtype_in(args->b.dtype, KILN_FP8S)))
     return KILN_FAIL(KILN_INVALID, "a is %s but b is %s; their dtypes must agree", kiln_dtype_name(args->a.dtype),
                      kiln_dtype_name(args->b.dtype));
-  if (kiln_tensor_present(&args->bias_up) && !kiln_tensor_present(&args->b_up))
-    return KILN_FAIL(KILN_INVALID, "bias_up needs b_up");
+  if ((kiln_tensor_present(&args->bias_up) || kiln_tensor_present(&args->scale_b_up)) &&
+      !kiln_tensor_present(&args->b_up))
+    return KILN_FAIL(KILN_INVALID, "bias_up and scale_b_up need b_up");
   if (args->beta == 0) args->c = (kiln_tensor){0}; /* it may hold NaN, so no family is shown it */
   if ((kiln_tensor_present(&args->block_scale_a) || kiln_tensor_present(&args->block_scale_b)) &&
       !kiln_dtype_in(args->a.dtype, KILN_FP8S))

@@ -57,9 +57,11 @@ kiln_status kiln_program_build(kiln_program *program, const kiln_gemm_args *args
   program->step_count = program->load_count = program->store_count = program->scalar_count = 0;
   program->full = false;
   int factor = kiln_program_scalar(program, args->alpha);
-  factor = with_vector(program, STEP_MULTIPLY, factor, &args->scale_a, true);
-  factor = with_vector(program, STEP_MULTIPLY, factor, &args->scale_b, false);
+  int of_rows = with_vector(program, STEP_MULTIPLY, factor, &args->scale_a, true);
+  factor = with_vector(program, STEP_MULTIPLY, of_rows, &args->scale_b, false);
   int value = scaled_product(program, 0, factor, &args->bias);
+  if (kiln_tensor_present(&args->scale_b_up))
+    factor = with_vector(program, STEP_MULTIPLY, of_rows, &args->scale_b_up, false);
   int up = kiln_tensor_present(&args->b_up) ? scaled_product(program, 1, factor, &args->bias_up) : -1;
 
   kiln_activation activation = (kiln_activation)args->activation;

@@ -54,6 +54,7 @@ static const kiln_field fields_m[] = {
     {INPUT(bias_up), BATCHED(B, N), FLOATS},
     {INPUT(scale_a), BATCHED(ONE, M), SCALES, .broadcasts = true},
     {INPUT(scale_b), BATCHED(B, N), SCALES, .broadcasts = true},
+    {INPUT(scale_b_up), BATCHED(B, N), SCALES, .broadcasts = true},
     EPILOGUE_FIELDS(ONE),
 };
 
@@ -68,6 +69,7 @@ static const kiln_field fields_k[] = {
     {INPUT(bias_up), BATCHED(B, N), FLOATS},
     {INPUT(scale_a), BATCHED(B, M), SCALES, .broadcasts = true},
     {INPUT(scale_b), BATCHED(B, N), SCALES, .broadcasts = true},
+    {INPUT(scale_b_up), BATCHED(B, N), SCALES, .broadcasts = true},
     EPILOGUE_FIELDS(B),
 };
 
