@@ -1,7 +1,7 @@
 /* Blackwell's matrix instruction (sm_100 and sm_103), whose sums are in tensor memory: 128 lanes of 512 columns of
  * fp32 in each block. tensor_memory.cuh has the addresses and the descriptors. None of this has run on hardware.
  *
- * `blocks` is a constant, the same throughout a kernel. With 2, ranks 2i and 2i + 1 of a cluster work as a pair: each
+ * `blocks` is a constant, the same throughout a kernel. With 2, a cluster of two works as a pair: each
  * holds half the rows of a and of the sums, and half the columns of b, and the first issues the products for both.
  *
  * Threads hand tensor memory to each other by tcgen05_fence_before(), a barrier, and tcgen05_fence_after(). A commit
@@ -62,7 +62,7 @@ DEVICE void tcgen05_commit(int blocks, mbarrier *barrier) {
   else
     asm volatile("tcgen05.commit.cta_group::2.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64 [%0], %1;"
                  :
-                 : "r"(shared_address(barrier)), "h"((u16)(3 << (cluster_rank() & ~1)))
+                 : "r"(shared_address(barrier)), "h"((u16)3)
                  : "memory");
 }
 
@@ -82,13 +82,12 @@ DEVICE void tcgen05_load_wait(void) { asm volatile("tcgen05.wait::ld.sync.aligne
 DEVICE void tcgen05_fence_before(void) { asm volatile("tcgen05.fence::before_thread_sync;" ::: "memory"); }
 DEVICE void tcgen05_fence_after(void) { asm volatile("tcgen05.fence::after_thread_sync;" ::: "memory"); }
 
-/* As tma_load_3d(), but the bytes count towards the barrier in the first block of this one's pair. */
+/* As tma_load_3d(), but the bytes count towards the barrier in the first block of the pair. */
 DEVICE void tma_pair_load_3d(void *to, const tensor_map *map, mbarrier *barrier, int x, int y, int z) {
   asm volatile("cp.async.bulk.tensor.3d.cta_group::2.shared::cluster.global.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%3, %4, %5}], [%2];"
                :
-               : "r"(shared_address(to)), "l"(map), "r"(cluster_address(barrier, cluster_rank() & ~1)), "r"(x), "r"(y),
-                 "r"(z)
+               : "r"(shared_address(to)), "l"(map), "r"(cluster_address(barrier, 0)), "r"(x), "r"(y), "r"(z)
                : "memory");
 }
 

@@ -15,6 +15,7 @@ extern const kiln_family kiln_gemm_ragged_m_cpu, kiln_gemm_ragged_m_general, kil
     kiln_gemm_ragged_m_repack;
 extern const kiln_family kiln_gemm_ragged_k_cpu, kiln_gemm_ragged_k_general, kiln_gemm_ragged_k_sm90,
     kiln_gemm_ragged_k_repack;
+extern const kiln_family kiln_gemm_sm100, kiln_gemm_ragged_m_sm100, kiln_gemm_ragged_k_sm100;
 
 /* Defines the family kiln_OPERATION_SUFFIX; and one for each of the three operations. */
 #define KILN_GEMM_FAMILY(owner, suffix, ...)    \

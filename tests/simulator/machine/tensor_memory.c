@@ -22,7 +22,7 @@ gpu_tensor_memory *own_tensor_memory(int blocks, const char *what) {
 }
 
 gpu_block *group_member(int blocks, int half, const char *what) {
-  return cluster_peer(gpu.thread->block->rank / blocks * blocks + half, what);
+  return blocks == 1 ? gpu.thread->block : cluster_peer(half, what);
 }
 
 static void check_allocated(const gpu_block *block, int column, int count, const char *what) {
@@ -83,7 +83,7 @@ static void meet_peer(bool (*has_come)(const gpu_block *block)) {
 }
 
 static void check_pair(int columns) {
-  if (gpu.launch->cluster % 2) fault("a pair needs a cluster of an even size, not %d", gpu.launch->cluster);
+  if (gpu.launch->cluster != 2) fault("a pair is a cluster of 2, not %d", gpu.launch->cluster);
   if (!gpu.thread->block->cluster->phase)
     fault("a pair allocates tensor memory before a cluster barrier shows that both have started");
   const gpu_tensor_memory *other = pair_peer()->tensor;

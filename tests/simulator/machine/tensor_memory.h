@@ -36,7 +36,7 @@ u64 tensor_clock(void);
 /* The running block's, for an instruction of this cta_group. */
 gpu_tensor_memory *own_tensor_memory(int blocks, const char *what);
 
-/* The running block if `half` is its place in the group, and otherwise its peer. */
+/* Either half of the running pair; or the running block, if it works alone. */
 gpu_block *group_member(int blocks, int half, const char *what);
 
 /* It faults unless these columns are allocated, and every load of them has been handed over to the running thread. */

@@ -90,9 +90,8 @@ void tma_multicast_3d(void *to, const tensor_map *map, mbarrier *barrier, int x,
 }
 
 void tma_pair_load_3d(void *to, const tensor_map *map, mbarrier *barrier, int x, int y, int z) {
-  gpu_block *block = gpu.thread->block;
-  if (gpu.launch->cluster % 2) fault("a pair needs a cluster of an even size, not %d", gpu.launch->cluster);
-  load(block, cluster_peer(block->rank & ~1, "a pair's load"), to, map, barrier, (int[]){x, y, z}, 3);
+  if (gpu.launch->cluster != 2) fault("a pair is a cluster of 2, not %d", gpu.launch->cluster);
+  load(gpu.thread->block, cluster_peer(0, "a pair's load"), to, map, barrier, (int[]){x, y, z}, 3);
 }
 
 void async_proxy_fence(void) { gpu.thread->proxy_fences++; }
