@@ -24,15 +24,14 @@ typedef struct kiln_moe_experts_args {
   kiln_tensor down_weight;    /* [E, D, I], x's dtype */
   kiln_tensor out;            /* [..., D], float */
   kiln_tensor pre;            /* optional output: [R, H], x's dtype; the activation's input */
-  kiln_tensor hidden;         /* optional output: [R, I], x's dtype; its output, times the row's weight */
   int32_t activation;         /* kiln_activation; KILN_SWIGLU */
   int32_t reserved;
 } kiln_moe_experts_args;
 
 typedef struct kiln_moe_experts_backward_args {
   kiln_header header;
-  kiln_tensor x, expert_ids, expert_weights, gate_up_weight, down_weight, pre, hidden; /* as in the forward call */
-  kiln_tensor grad_out;                                                                /* [..., D], x's dtype */
+  kiln_tensor x, expert_ids, expert_weights, gate_up_weight, down_weight, pre; /* as in the forward call */
+  kiln_tensor grad_out;                                                        /* [..., D], x's dtype */
 
   /* Each is optional, float, and of the shape of what it is named after. */
   kiln_tensor grad_x, grad_expert_weights, grad_gate_up_weight, grad_down_weight;
@@ -43,18 +42,18 @@ typedef struct kiln_moe_experts_backward_args {
 /* moe_route, and then moe_experts. */
 typedef struct kiln_moe_args {
   kiln_header header;
-  kiln_tensor x;                                             /* [..., D], float */
-  kiln_tensor router_logits;                                 /* [..., E], float */
-  kiln_tensor gate_up_weight, down_weight, out, pre, hidden; /* as for moe_experts */
-  int64_t top_k;                                             /* K, from 1 to E; 1 */
-  int32_t normalize;                                         /* 1 */
-  int32_t activation;                                        /* kiln_activation; KILN_SWIGLU */
+  kiln_tensor x;                                     /* [..., D], float */
+  kiln_tensor router_logits;                         /* [..., E], float */
+  kiln_tensor gate_up_weight, down_weight, out, pre; /* as for moe_experts */
+  int64_t top_k;                                     /* K, from 1 to E; 1 */
+  int32_t normalize;                                 /* 1 */
+  int32_t activation;                                /* kiln_activation; KILN_SWIGLU */
 } kiln_moe_args;
 
 typedef struct kiln_moe_backward_args {
   kiln_header header;
-  kiln_tensor x, router_logits, gate_up_weight, down_weight, pre, hidden; /* as in the forward call */
-  kiln_tensor grad_out;                                                   /* [..., D], x's dtype */
+  kiln_tensor x, router_logits, gate_up_weight, down_weight, pre; /* as in the forward call */
+  kiln_tensor grad_out;                                           /* [..., D], x's dtype */
 
   /* Each is optional, float, and of the shape of what it is named after. */
   kiln_tensor grad_x, grad_router_logits, grad_gate_up_weight, grad_down_weight;
@@ -91,15 +90,15 @@ typedef struct kiln_group_mlp_args {
   kiln_tensor gate_up_weight, down_weight; /* as for moe_experts */
   kiln_tensor counts;                      /* [E], index */
   kiln_tensor out;                         /* [R, D], float */
-  kiln_tensor pre, hidden;                 /* as for moe_experts */
+  kiln_tensor pre;                         /* as for moe_experts */
   int32_t activation;                      /* kiln_activation; KILN_SWIGLU */
   int32_t reserved;
 } kiln_group_mlp_args;
 
 typedef struct kiln_group_mlp_backward_args {
   kiln_header header;
-  kiln_tensor x, gate_up_weight, down_weight, counts, pre, hidden; /* as in the forward call */
-  kiln_tensor grad_out;                                            /* [R, D], x's dtype */
+  kiln_tensor x, gate_up_weight, down_weight, counts, pre; /* as in the forward call */
+  kiln_tensor grad_out;                                    /* [R, D], x's dtype */
 
   /* Each is optional, float, and of the shape of what it is named after. */
   kiln_tensor grad_x, grad_gate_up_weight, grad_down_weight;
@@ -107,7 +106,7 @@ typedef struct kiln_group_mlp_backward_args {
   int32_t reserved;
 } kiln_group_mlp_backward_args;
 
-/* ---- Fused projections, for a layer of one's own ----
+/* ---- Projections with their activation, for a layer of one's own ----
  *
  * Offsets and token indices are taken as kiln/gemm.h takes a ragged product's. Without token indices, row r is token r.
  * A gated preact is interleaved: gate 0, up 0, gate 1, up 1 and so on. */
@@ -189,20 +188,45 @@ typedef struct kiln_moe_offsets_args {
   kiln_tensor expert_offsets; /* output: [E + 1], int32 */
 } kiln_moe_offsets_args;
 
-/* out = the sum over k of x[rows[k]], in float32 and in that order. A row outside [0, R) is skipped. */
+/* out = values[rows]. A row outside [0, R) gives 0. */
+typedef struct kiln_moe_unsort_args {
+  kiln_header header;
+  kiln_tensor values; /* [R], float32 */
+  kiln_tensor rows;   /* [...], int32 */
+  kiln_tensor out;    /* [...], float */
+} kiln_moe_unsort_args;
+
+/* out = the sum over k of (router_weights * x)[rows[k]], in float32 and in order. A row outside [0, R) is skipped. */
 typedef struct kiln_moe_combine_args {
   kiln_header header;
-  kiln_tensor x;    /* [R, N], float */
-  kiln_tensor rows; /* [..., K], int32 */
-  kiln_tensor out;  /* [..., N], float */
+  kiln_tensor x;              /* [R, N], float */
+  kiln_tensor rows;           /* [..., K], int32 */
+  kiln_tensor router_weights; /* optional: [R], float32 */
+  kiln_tensor out;            /* [..., N], float */
 } kiln_moe_combine_args;
 
-/* out = the sum over n of x[rows, n], in float32 and in a fixed order. A row outside [0, R) gives 0. */
-typedef struct kiln_row_sum_args {
+/* postact = activation(pre). */
+typedef struct kiln_moe_activation_args {
   kiln_header header;
-  kiln_tensor x;    /* [R, N], float */
-  kiln_tensor rows; /* optional: [...], int32; by default, all R */
-  kiln_tensor out;  /* [...], float */
-} kiln_row_sum_args;
+  kiln_tensor pre;         /* [R, H], float */
+  kiln_tensor postact;     /* [R, I], float */
+  kiln_tensor interleaved; /* optional output: [R, H], float; a copy of pre with that layout */
+  int32_t activation;      /* kiln_activation; KILN_SWIGLU */
+  int32_t gate_up_layout;  /* kiln_gate_up_layout: pre's */
+} kiln_moe_activation_args;
+
+/* weighted_postact = router_weights * activation(pre), and the gradients that its own gives the two. */
+typedef struct kiln_moe_activation_backward_args {
+  kiln_header header;
+  kiln_tensor pre;                 /* [R, H], float */
+  kiln_tensor grad_out;            /* [R, I], float */
+  kiln_tensor router_weights;      /* optional: [R], float */
+  kiln_tensor expert_offsets;      /* optional: [E + 1], index; rows outside every group give zeros */
+  kiln_tensor grad_pre;            /* [R, H], float */
+  kiln_tensor weighted_postact;    /* optional output: [R, I], float */
+  kiln_tensor grad_router_weights; /* optional: [R], float32 */
+  int32_t activation;              /* kiln_activation; KILN_SWIGLU */
+  int32_t gate_up_layout;          /* kiln_gate_up_layout: pre's, and its gradient's */
+} kiln_moe_activation_backward_args;
 
 #endif

@@ -52,7 +52,9 @@ typedef enum kiln_op {
   KILN_OP_MOE_SORT = 72,
   KILN_OP_MOE_OFFSETS = 73,
   KILN_OP_MOE_COMBINE = 74,
-  KILN_OP_ROW_SUM = 75
+  KILN_OP_MOE_UNSORT = 75,
+  KILN_OP_MOE_ACTIVATION = 76,
+  KILN_OP_MOE_ACTIVATION_BACKWARD = 77
 } kiln_op;
 
 typedef enum kiln_activation {

@@ -122,7 +122,7 @@ def moe_down_proj_dact(
     compute_router_weight_grad: bool = False,
     **options: Unpack[Options],
 ) -> tuple[Array, Array, Array | None]:
-    """The backward pass through the down projection and the activation, in one product.
+    """The backward pass through the down projection and the activation.
 
     With G = grad_output[token_indices] @ down_weight[e], a = activation(gate_up_preact) and s the row's router weight,
     it gives the gradient that s * G gives the preact; s * a; and sum(a * G) in float32, or None.

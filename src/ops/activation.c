@@ -15,6 +15,27 @@ kiln_activation kiln_activation_of_gate(kiln_activation activation) {
   }
 }
 
+int64_t kiln_activated_width(int32_t activation, int64_t width) {
+  return kiln_activation_gated((kiln_activation)activation) ? width / 2 : width;
+}
+
+kiln_status kiln_check_halves(int32_t activation, int64_t width) {
+  if (!kiln_activation_gated((kiln_activation)activation) || width % 2 == 0) return KILN_OK;
+  return KILN_FAIL(KILN_INVALID, "%s is gated, so the weight before it needs an even number of rows, not %lld",
+                   kiln_activation_and_gate_names[activation], (long long)width);
+}
+
+kiln_halves kiln_halves_of(kiln_tensor tensor, int32_t activation, bool interleaved) {
+  if (!kiln_activation_gated((kiln_activation)activation) || !kiln_tensor_present(&tensor))
+    return (kiln_halves){.gate = tensor};
+  int last = tensor.rank - 1;
+  int64_t width = tensor.shape[last] / 2;
+  kiln_halves halves = {kiln_tensor_slice(tensor, last, 0, width),
+                        kiln_tensor_slice(tensor, last, interleaved && width ? 1 : width, width)};
+  if (interleaved) halves.gate.strides[last] *= 2, halves.up.strides[last] *= 2;
+  return halves;
+}
+
 static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 static double normal_below(double x) { return 0.5 * erfc(-x / sqrt(2)); }
 

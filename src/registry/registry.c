@@ -14,6 +14,7 @@
 #include "ops/cross_entropy/cross_entropy.h"
 #include "ops/embedding/embedding.h"
 #include "ops/gemm/gemm.h"
+#include "ops/moe_activation/activation.h"
 #include "ops/moe_combine/combine.h"
 #include "ops/moe_route/route.h"
 #include "ops/moe_sort/sort.h"
@@ -54,7 +55,9 @@ static const kiln_operation *const operations[] = {
     &kiln_moe_sort_operation,
     &kiln_moe_offsets_operation,
     &kiln_moe_combine_operation,
-    &kiln_row_sum_operation,
+    &kiln_moe_unsort_operation,
+    &kiln_moe_activation_operation,
+    &kiln_moe_activation_backward_operation,
     &kiln_attention_operation,
     &kiln_attention_backward_operation,
     &kiln_attention_decode_operation,
@@ -111,7 +114,9 @@ static const kiln_family *const families[] = {
     &kiln_moe_sort_cpu, &kiln_moe_sort_general, &kiln_moe_sort_warps,
     &kiln_moe_offsets_cpu, &kiln_moe_offsets_general, &kiln_moe_offsets_warps,
     &kiln_moe_combine_cpu, &kiln_moe_combine_general, &kiln_moe_combine_vector,
-    &kiln_row_sum_cpu, &kiln_row_sum_general, &kiln_row_sum_vector,
+    &kiln_moe_unsort_cpu, &kiln_moe_unsort_general, &kiln_moe_unsort_warps,
+    &kiln_moe_activation_cpu, &kiln_moe_activation_general, &kiln_moe_activation_vector,
+    &kiln_moe_activation_backward_cpu, &kiln_moe_activation_backward_general, &kiln_moe_activation_backward_vector,
     &kiln_moe_cpu, &kiln_moe_products,
     &kiln_moe_backward_cpu, &kiln_moe_backward_products,
     &kiln_moe_experts_cpu, &kiln_moe_experts_products,

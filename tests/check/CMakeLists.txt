@@ -4,6 +4,12 @@ foreach(operation add convert embedding pool gemm quantize column_sum linear lin
   kiln_simulated_test(check_${operation} COMMAND kiln_command check --family ${operation} --rounds 2)
 endforeach()
 
+# The small kernels around a mixture's products. Their general families run below, and test_moe_layers has the layers.
+foreach(family moe_route_held moe_route_backward_held moe_sort_warps moe_offsets_warps moe_unsort_warps
+               moe_combine_vector moe_activation_vector moe_activation_backward_vector)
+  kiln_simulated_test(check_${family} COMMAND kiln_command check --family ${family} --rounds 1)
+endforeach()
+
 # An older GPU, other values, and another order of the simulator's threads.
 foreach(family general softmax_vector gemm_fp32)
   kiln_simulated_test(check_${family}_on_sm_75 COMMAND kiln_command check --family ${family} --rounds 1 --seed 1

@@ -1,6 +1,8 @@
 /* Routing, sorting and combining, on inputs whose results are known. */
 #include "ops/fixture.h"
 
+#include "ops/activation.h"
+
 #include <math.h>
 
 static void expect_correct_run(const char *words) {
@@ -64,19 +66,42 @@ static void counts_may_be_negative_or_huge(void **state) {
 
 static void rows_out_of_range_add_nothing(void **state) {
   (void)state;
-  kiln_sample *combine = sample_of("moe_combine R=3 N=8 T=2 K=3"), *sum = sample_of("row_sum R=3 N=8 T=4 rows=int32");
+  kiln_sample *combine = sample_of("moe_combine R=3 N=8 T=2 K=3 router_weights=fp32"),
+              *unsort = sample_of("moe_unsort R=3 P=4");
   double x[3 * 8];
   for (int i = 0; i < KILN_COUNT(x); i++) x[i] = i < 8 ? NAN : i < 16 ? 1 : 2; /* no pair names the first row */
   set_values(tensor_of(combine, "x"), x, KILN_COUNT(x));
-  set_values(tensor_of(sum, "x"), x, KILN_COUNT(x));
+  SET(tensor_of(combine, "router_weights"), NAN, 2, 0.5);
   SET(tensor_of(combine, "rows"), 1, -1, 2, 3, INT32_MIN, INT32_MAX);
-  SET(tensor_of(sum, "rows"), 2, -1, 3, 1);
   run(combine);
-  run(sum);
   EXPECT(tensor_of(combine, "out"), 0, 3, 3, 3, 3, 3, 3, 3, 3, 0, 0, 0, 0, 0, 0, 0, 0);
-  EXPECT(tensor_of(sum, "out"), 0, 16, 0, 0, 8);
-  expect_correct_run("moe_combine R=0 N=8 T=2 K=3");
-  expect_correct_run("row_sum R=0 N=8 T=2 rows=int32");
+  expect_correct_run("moe_combine R=0 N=8 T=2 K=3 router_weights=fp32");
+
+  SET(tensor_of(unsort, "values"), NAN, 8, 16);
+  SET(tensor_of(unsort, "rows"), 2, -1, 3, 1);
+  run(unsort);
+  EXPECT(tensor_of(unsort, "out"), 0, 16, 0, 0, 8);
+}
+
+static void rows_outside_every_group_give_zeros_whatever_they_hold(void **state) {
+  (void)state;
+  kiln_sample *sample =
+      sample_of("moe_activation_backward R=3 H=16 B=3 activation=reglu router_weights=fp32 expert_offsets=int32 "
+                "weighted_postact=dense grad_router_weights=fp32");
+  double pre[3 * 16];
+  for (int i = 0; i < KILN_COUNT(pre); i++) pre[i] = i / 16 != 1 ? NAN : i % 16 < 8 ? 2 : 3;
+  set_values(tensor_of(sample, "pre"), pre, KILN_COUNT(pre));
+  SET(tensor_of(sample, "grad_out"), 1);
+  SET(tensor_of(sample, "router_weights"), NAN, 0.5, NAN);
+  SET(tensor_of(sample, "expert_offsets"), 1, 2, 0);
+  run(sample);
+  EXPECT(tensor_of(sample, "grad_router_weights"), 0, 0, 48, 0);
+  kiln_tensor postact = kiln_tensor_transpose(*tensor_of(sample, "weighted_postact"), 0, 1);
+  kiln_halves grads = kiln_halves_of(*tensor_of(sample, "grad_pre"), KILN_REGLU, false);
+  kiln_tensor gates = kiln_tensor_transpose(grads.gate, 0, 1), ups = kiln_tensor_transpose(grads.up, 0, 1);
+  EXPECT(&postact, 0, 0, 3, 0);
+  EXPECT(&gates, 0, 0, 1.5, 0);
+  EXPECT(&ups, 0, 0, 1, 0);
 }
 
 int main(void) {
@@ -88,6 +113,7 @@ int main(void) {
       ON_EVERY_TIER(sorting_takes_many_chunks_and_many_experts),
       ON_EVERY_TIER(counts_may_be_negative_or_huge),
       ON_EVERY_TIER(rows_out_of_range_add_nothing),
+      ON_EVERY_TIER(rows_outside_every_group_give_zeros_whatever_they_hold),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -27,8 +27,7 @@ static kiln_status apply(kiln_job *job, kiln_tensor x, layer own, int32_t activa
   kiln_halves bias = kiln_halves_of(own.bias, activation, false);
   kiln_gemm_args gemm = kiln_product_of(x, weight.gate, out);
   gemm.b_up = weight.up, gemm.bias = bias.gate, gemm.bias_up = bias.up;
-  kiln_epilogue_texts texts;
-  kiln_fuse_activation(&gemm, &texts, activation, kiln_halves_of(pre, activation, false), (kiln_tensor){0});
+  kiln_fuse_activation(&gemm, activation, kiln_halves_of(pre, activation, false));
   return kiln_job_multiply(job, &gemm);
 }
 
@@ -111,10 +110,9 @@ static kiln_status run_mlp_backward(kiln_job *job, const kiln_call *call, const 
   KILN_TRY(kiln_tokens_gather(job, &args->x, &x));
   KILN_TRY(kiln_tokens_gather(job, &args->pre, &pre));
   kiln_tensor grad_pre = scratch_tokens(job, call, x.dtype, LINEAR_H);
-  kiln_slope slope = {kiln_halves_of(pre, args->activation, false), kiln_halves_of(grad_pre, args->activation, false)};
-  kiln_gemm_args gemm = kiln_product_of(grad_out, args->weight2, slope.grad_pre.gate);
-  kiln_epilogue_texts texts;
-  kiln_fuse_slope(&gemm, &texts, args->activation, &slope);
+  kiln_gemm_args gemm = kiln_product_of(grad_out, args->weight2, grad_pre);
+  kiln_fuse_slope(&gemm, args->activation, kiln_halves_of(pre, args->activation, false),
+                  kiln_halves_of(grad_pre, args->activation, false));
   KILN_TRY(kiln_job_multiply(job, &gemm));
   KILN_TRY(differentiate_layer(job, x, grad_pre, (layer){args->grad_weight1, args->grad_bias1}));
   return differentiate_input(job, grad_pre, args->weight1, &args->grad_x);

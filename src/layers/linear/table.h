@@ -2,7 +2,6 @@
 #ifndef KILN_LAYERS_LINEAR_TABLE_H
 #define KILN_LAYERS_LINEAR_TABLE_H
 
-#include "layers/gates.h"
 #include "layers/linear/linear.h"
 #include "ops/activation.h"
 #include "ops/rows/table.h"

@@ -1,7 +1,9 @@
 #include "layers/moe/experts.h"
 
+#include "layers/gates.h"
 #include "layers/tokens.h"
 #include "ops/gemm/gemm.h"
+#include "ops/moe_activation/activation.h"
 #include "ops/repack.h"
 
 kiln_tensor kiln_rows_scratch(kiln_job *job, const kiln_sorted_rows *rows, int dtype, int64_t width) {
@@ -45,55 +47,47 @@ kiln_status kiln_project_up(kiln_job *job, const kiln_sorted_rows *rows, kiln_te
                             kiln_tensor out) {
   kiln_gemm_args gemm = ragged_product(&kiln_gemm_ragged_m_operation, rows, x, up->weights.gate, out);
   gemm.indices = rows->tokens, gemm.b_up = up->weights.up, gemm.bias = up->bias.gate, gemm.bias_up = up->bias.up;
-  kiln_epilogue_texts texts;
-  kiln_fuse_activation(&gemm, &texts, up->activation, up->pre, rows->weights);
+  kiln_fuse_activation(&gemm, up->activation, up->pre);
   return kiln_job_call(job, &kiln_gemm_ragged_m_operation, &gemm.header);
 }
 
-kiln_status kiln_project_slope(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor grad_out,
-                               const kiln_experts *experts, kiln_slope slope) {
-  kiln_gemm_args gemm =
-      ragged_product(&kiln_gemm_ragged_m_operation, rows, grad_out, experts->down, slope.grad_pre.gate);
-  gemm.indices = rows->tokens, slope.scales = rows->weights;
-  kiln_epilogue_texts texts;
-  kiln_fuse_slope(&gemm, &texts, experts->activation, &slope);
-  return kiln_job_call(job, &kiln_gemm_ragged_m_operation, &gemm.header);
-}
-
-/* ---- The MLP. A row's weight goes into `hidden`, so a token's result, and its gradient, is a plain sum of rows. ----
- */
+/* ---- The MLP ---- */
 
 kiln_status kiln_experts_forward(kiln_job *job, const kiln_sorted_rows *rows, const kiln_experts *experts,
-                                 kiln_tensor x, kiln_kept kept, kiln_tensor out) {
-  if (!kiln_tensor_present(&kept.hidden)) kept.hidden = kiln_rows_scratch(job, rows, x.dtype, experts->down.shape[2]);
+                                 kiln_tensor x, kiln_tensor pre, kiln_tensor out) {
+  kiln_tensor hidden = kiln_rows_scratch(job, rows, x.dtype, experts->down.shape[2]);
   kiln_up_projection up = {.weights =
                                kiln_halves_of(kiln_each_transposed(experts->gate_up), experts->activation, false),
-                           .pre = kiln_halves_of(kept.pre, experts->activation, false),
+                           .pre = kiln_halves_of(pre, experts->activation, false),
                            .activation = experts->activation};
   KILN_TRY(kiln_readable_matrix(job, &x, &x));
-  KILN_TRY(kiln_project_up(job, rows, x, &up, kept.hidden));
-  return kiln_project(job, rows, kept.hidden, kiln_each_transposed(experts->down), out);
+  KILN_TRY(kiln_project_up(job, rows, x, &up, hidden));
+  return kiln_project(job, rows, hidden, kiln_each_transposed(experts->down), out);
 }
 
+/* The derivative has a kernel of its own. In an epilogue, its two loads and four stores would hold up the tensor cores
+ * for longer than that takes. */
 kiln_status kiln_experts_backward(kiln_job *job, const kiln_sorted_rows *rows, const kiln_experts *experts,
                                   const kiln_experts_gradients *pass) {
   kiln_tensor grad_out, x;
   KILN_TRY(kiln_readable_matrix(job, &pass->grad_out, &grad_out));
-  KILN_TRY(kiln_project_across(job, rows, grad_out, pass->kept.hidden, pass->grad_down));
-  if (!kiln_tensor_present(&pass->grad_gate_up) && !kiln_tensor_present(&pass->grad_rows) &&
-      !kiln_tensor_present(&pass->products))
-    return KILN_OK;
+  kiln_moe_activation_backward_args slope;
+  kiln_operation_init(&kiln_moe_activation_backward_operation, &slope.header, sizeof slope);
+  slope.pre = pass->pre, slope.activation = experts->activation;
+  slope.router_weights = rows->weights, slope.grad_router_weights = pass->grad_weights;
+  slope.grad_out = kiln_rows_scratch(job, rows, grad_out.dtype, experts->down.shape[2]);
+  slope.grad_pre = kiln_rows_scratch(job, rows, grad_out.dtype, experts->gate_up.shape[1]);
+  if (kiln_tensor_present(&pass->grad_down))
+    slope.weighted_postact = kiln_rows_scratch(job, rows, grad_out.dtype, experts->down.shape[2]);
+  KILN_TRY(kiln_project_up(job, rows, grad_out, &(kiln_up_projection){.weights = {experts->down}}, slope.grad_out));
+  KILN_TRY(kiln_job_call(job, &kiln_moe_activation_backward_operation, &slope.header));
+  KILN_TRY(kiln_project_across(job, rows, grad_out, slope.weighted_postact, pass->grad_down));
 
-  kiln_tensor grad_pre = kiln_rows_scratch(job, rows, grad_out.dtype, experts->gate_up.shape[1]);
-  kiln_slope slope = {.pre = kiln_halves_of(pass->kept.pre, experts->activation, false),
-                      .grad_pre = kiln_halves_of(grad_pre, experts->activation, false),
-                      .products = pass->products};
-  KILN_TRY(kiln_project_slope(job, rows, grad_out, experts, slope));
   KILN_TRY(kiln_readable_matrix(job, &pass->x, &x));
   /* Only the first operand can be gathered; otherwise it is the one that leaves the result untransposed. */
   if (kiln_tensor_present(&rows->tokens))
-    KILN_TRY(kiln_project_across(job, rows, x, grad_pre, kiln_each_transposed(pass->grad_gate_up)));
+    KILN_TRY(kiln_project_across(job, rows, x, slope.grad_pre, kiln_each_transposed(pass->grad_gate_up)));
   else
-    KILN_TRY(kiln_project_across(job, rows, grad_pre, x, pass->grad_gate_up));
-  return kiln_project(job, rows, grad_pre, experts->gate_up, pass->grad_rows);
+    KILN_TRY(kiln_project_across(job, rows, slope.grad_pre, x, pass->grad_gate_up));
+  return kiln_project(job, rows, slope.grad_pre, experts->gate_up, pass->grad_rows);
 }

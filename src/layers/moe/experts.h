@@ -2,8 +2,8 @@
 #ifndef KILN_LAYERS_MOE_EXPERTS_H
 #define KILN_LAYERS_MOE_EXPERTS_H
 
-#include "layers/gates.h"
 #include "operator/job.h"
+#include "ops/activation.h"
 
 typedef struct {
   int64_t count;
@@ -17,11 +17,6 @@ typedef struct {
   kiln_tensor gate_up, down;
   int32_t activation;
 } kiln_experts;
-
-/* What the forward pass keeps for the backward one. */
-typedef struct {
-  kiln_tensor pre, hidden;
-} kiln_kept;
 
 /* A matrix with a row for each sorted row, in scratch memory. Rows are padded to 16 bytes. */
 kiln_tensor kiln_rows_scratch(kiln_job *job, const kiln_sorted_rows *rows, int dtype, int64_t width);
@@ -39,28 +34,25 @@ kiln_status kiln_project_across(kiln_job *job, const kiln_sorted_rows *rows, kil
 
 typedef struct {
   kiln_halves weights, bias; /* [E, D, I] and [E, I] */
-  kiln_halves pre;
+  kiln_halves pre;           /* optional: receives the activation's input */
   int32_t activation;
 } kiln_up_projection;
 
-/* out = the row's weight * activation(x @ weights[e] + bias[e]), with x by token. */
+/* out = activation(x @ weights[e] + bias[e]), with x by token. */
 kiln_status kiln_project_up(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor x, const kiln_up_projection *up,
                             kiln_tensor out);
 
-/* The slope of G = grad_out @ down[e], with grad_out by token and the rows' weights as its scales. */
-kiln_status kiln_project_slope(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor grad_out,
-                               const kiln_experts *experts, kiln_slope slope);
-
-/* Both projections, from x by token to `out` by row. */
+/* Both projections, from x by token to `out` by row, which is not weighted. `pre` may be absent. */
 kiln_status kiln_experts_forward(kiln_job *job, const kiln_sorted_rows *rows, const kiln_experts *experts,
-                                 kiln_tensor x, kiln_kept kept, kiln_tensor out);
+                                 kiln_tensor x, kiln_tensor pre, kiln_tensor out);
 
+/* For the weighted rows of that pass. */
 typedef struct {
   kiln_tensor x, grad_out; /* by token */
-  kiln_kept kept;
+  kiln_tensor pre;
   kiln_tensor grad_gate_up, grad_down;
-  kiln_tensor grad_rows; /* x's gradient, by row */
-  kiln_tensor products;  /* as in kiln_slope */
+  kiln_tensor grad_rows;    /* x's gradient, by row */
+  kiln_tensor grad_weights; /* the rows' weights' */
 } kiln_experts_gradients;
 
 kiln_status kiln_experts_backward(kiln_job *job, const kiln_sorted_rows *rows, const kiln_experts *experts,

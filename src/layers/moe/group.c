@@ -105,10 +105,11 @@ ACTIVATED_WIDTH(width)
 static const kiln_dimension mlp_dimensions[] = {GIVEN_ROWS, SIZES, [I] = {"I", .derive = width}};
 static const kiln_field mlp_fields[] = {
     {INPUT(x), .shape = {R, D}, ANY_FLOAT},
-    EXPERT_WEIGHTS,
+    {GATE_UP_WEIGHT},
+    {DOWN_WEIGHT},
     {COUNTS},
     {OUTPUT(out), .shape = {R, D}, ANY_FLOAT, .like = AT(x)},
-    KEPT_OUTPUTS,
+    {OUTPUT(pre), .optional = true, PRE},
     {ACTIVATION},
 };
 
@@ -118,7 +119,7 @@ static kiln_status run_group_mlp(kiln_job *job, const kiln_call *call, const voi
   kiln_sorted_rows rows;
   KILN_TRY(count_rows(job, call, args->counts, &rows));
   kiln_experts experts = {args->gate_up_weight, args->down_weight, args->activation};
-  return kiln_experts_forward(job, &rows, &experts, args->x, (kiln_kept){args->pre, args->hidden}, args->out);
+  return kiln_experts_forward(job, &rows, &experts, args->x, args->pre, args->out);
 }
 
 static kiln_status check_mlp(kiln_call *call) {
@@ -142,12 +143,14 @@ ACTIVATED_WIDTH(backward_width)
 static const kiln_dimension mlp_backward_dimensions[] = {GIVEN_ROWS, SIZES, [I] = {"I", .derive = backward_width}};
 static const kiln_field mlp_backward_fields[] = {
     {INPUT(x), .shape = {R, D}, ANY_FLOAT},
-    EXPERT_WEIGHTS,
+    {GATE_UP_WEIGHT},
+    {DOWN_WEIGHT},
     {COUNTS},
-    KEPT_INPUTS,
+    {INPUT(pre), PRE},
     {INPUT(grad_out), .shape = {R, D}, .like = AT(x)},
     {GRADIENT(x), .shape = {R, D}},
-    WEIGHT_GRADIENTS,
+    {GRADIENT(gate_up_weight), .shape = {E, H, D}},
+    {GRADIENT(down_weight), .shape = {E, D, I}},
     {ACTIVATION},
 };
 
@@ -158,8 +161,7 @@ static kiln_status run_group_mlp_backward(kiln_job *job, const kiln_call *call, 
   KILN_TRY(count_rows(job, call, args->counts, &rows));
   kiln_experts experts = {args->gate_up_weight, args->down_weight, args->activation};
   kiln_experts_gradients pass = {
-      args->x,     args->grad_out, {args->pre, args->hidden}, args->grad_gate_up_weight, args->grad_down_weight,
-      args->grad_x};
+      args->x, args->grad_out, args->pre, args->grad_gate_up_weight, args->grad_down_weight, args->grad_x};
   return kiln_experts_backward(job, &rows, &experts, &pass);
 }
 
@@ -169,8 +171,7 @@ static kiln_status check_mlp_backward(kiln_call *call) {
 
 static double mlp_backward_flops(const kiln_call *call) {
   const ARGS *args = kiln_call_args(call);
-  return kiln_backward_flops(call, &args->grad_x, &(kiln_tensor){0}, &args->grad_gate_up_weight,
-                             &args->grad_down_weight);
+  return kiln_backward_flops(call, &args->grad_x, &args->grad_gate_up_weight, &args->grad_down_weight);
 }
 
 static const char *const mlp_backward_variants[] = {"grad_x=dense grad_gate_up_weight=dense grad_down_weight=dense",

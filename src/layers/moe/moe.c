@@ -12,8 +12,8 @@
     return kiln_routed_rows(size[T], kiln_min(kiln_max(((const ARGS *)args)->top_k, 0), size[E])); \
   }
 #define LOGITS INPUT(router_logits), TOKENS(E), ANY_FLOAT, .any_layout = true
-#define SETTINGS \
-  {SCALAR(top_k, INTEGER), .initial = 1}, {SCALAR(normalize, FLAG), .initial = 1}, { ACTIVATION }
+#define TOP_K SCALAR(top_k, INTEGER), .initial = 1
+#define NORMALIZE SCALAR(normalize, FLAG), .initial = 1
 
 #define ARGS kiln_moe_args
 ROUTED_ROWS(rows)
@@ -22,10 +22,13 @@ static const kiln_dimension dimensions[] = {DIMENSIONS(rows, width)};
 static const kiln_field fields[] = {
     {INPUT(x), TOKENS(D), ANY_FLOAT},
     {LOGITS},
-    EXPERT_WEIGHTS,
+    {GATE_UP_WEIGHT},
+    {DOWN_WEIGHT},
     {OUTPUT(out), TOKENS(D), ANY_FLOAT, .like = AT(x)},
-    KEPT_OUTPUTS,
-    SETTINGS,
+    {OUTPUT(pre), .optional = true, PRE},
+    {TOP_K},
+    {NORMALIZE},
+    {ACTIVATION},
 };
 
 #undef ARGS
@@ -36,13 +39,17 @@ static const kiln_dimension backward_dimensions[] = {DIMENSIONS(backward_rows, b
 static const kiln_field backward_fields[] = {
     {INPUT(x), TOKENS(D), ANY_FLOAT},
     {LOGITS},
-    EXPERT_WEIGHTS,
-    KEPT_INPUTS,
+    {GATE_UP_WEIGHT},
+    {DOWN_WEIGHT},
+    {INPUT(pre), PRE},
     {INPUT(grad_out), TOKENS(D), .like = AT(x)},
     {GRADIENT(x), TOKENS(D)},
     {GRADIENT(router_logits), TOKENS(E), .any_layout = true},
-    WEIGHT_GRADIENTS,
-    SETTINGS,
+    {GRADIENT(gate_up_weight), .shape = {E, H, D}},
+    {GRADIENT(down_weight), .shape = {E, D, I}},
+    {TOP_K},
+    {NORMALIZE},
+    {ACTIVATION},
 };
 
 static kiln_status check(kiln_call *call) {
@@ -59,8 +66,7 @@ static kiln_status check_backward(kiln_call *call) {
 
 static double backward_flops(const kiln_call *call) {
   const ARGS *args = kiln_call_args(call);
-  return kiln_backward_flops(call, &args->grad_x, &args->grad_router_logits, &args->grad_gate_up_weight,
-                             &args->grad_down_weight);
+  return kiln_backward_flops(call, &args->grad_x, &args->grad_gate_up_weight, &args->grad_down_weight);
 }
 
 const kiln_operation kiln_moe_operation = {
@@ -110,8 +116,7 @@ static kiln_status run_moe(kiln_job *job, const kiln_call *call, const void *con
   kiln_operation_init(&kiln_moe_experts_operation, &experts.header, sizeof experts);
   KILN_TRY(route(job, args->router_logits, args->top_k, args->normalize, &experts.expert_ids, &experts.expert_weights));
   experts.x = args->x, experts.gate_up_weight = args->gate_up_weight, experts.down_weight = args->down_weight;
-  experts.out = args->out, experts.pre = args->pre, experts.hidden = args->hidden,
-  experts.activation = args->activation;
+  experts.out = args->out, experts.pre = args->pre, experts.activation = args->activation;
   return kiln_job_call(job, &kiln_moe_experts_operation, &experts.header);
 }
 
@@ -122,7 +127,7 @@ static kiln_status run_moe_backward(kiln_job *job, const kiln_call *call, const 
   kiln_operation_init(&kiln_moe_experts_backward_operation, &experts.header, sizeof experts);
   KILN_TRY(route(job, args->router_logits, args->top_k, args->normalize, &experts.expert_ids, &experts.expert_weights));
   experts.x = args->x, experts.gate_up_weight = args->gate_up_weight, experts.down_weight = args->down_weight;
-  experts.pre = args->pre, experts.hidden = args->hidden, experts.activation = args->activation;
+  experts.pre = args->pre, experts.activation = args->activation;
   experts.grad_out = args->grad_out, experts.grad_x = args->grad_x;
   experts.grad_gate_up_weight = args->grad_gate_up_weight, experts.grad_down_weight = args->grad_down_weight;
   bool for_logits = kiln_tensor_present(&args->grad_router_logits);

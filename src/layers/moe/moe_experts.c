@@ -19,20 +19,20 @@ static double make_id(const int64_t *size, int64_t index, kiln_random *random) {
 #define DIMENSIONS(width)                                                                      \
   SIZES, [R] = {"R", .run_time = true, .derive = routed_rows}, [I] = {"I", .derive = (width)}, \
          [T] = {"T", .example = 8192, .run_time = true}, [K] = {"K", .example = 8}
-#define ROUTING                                                                                             \
-  {INPUT(expert_ids), TOKENS(K), INTEGERS, .make = make_id}, {                                              \
-    INPUT(expert_weights), TOKENS(K), ANY_FLOAT, .any_layout = true, .fill = KILN_FILL_WEIGHT, .fill_by = K \
-  }
+#define IDS INPUT(expert_ids), TOKENS(K), INTEGERS, .make = make_id
+#define SCORES INPUT(expert_weights), TOKENS(K), ANY_FLOAT, .any_layout = true, .fill = KILN_FILL_WEIGHT, .fill_by = K
 
 #define ARGS kiln_moe_experts_args
 ACTIVATED_WIDTH(width)
 static const kiln_dimension dimensions[] = {DIMENSIONS(width)};
 static const kiln_field fields[] = {
     {INPUT(x), TOKENS(D), ANY_FLOAT},
-    ROUTING,
-    EXPERT_WEIGHTS,
+    {IDS},
+    {SCORES},
+    {GATE_UP_WEIGHT},
+    {DOWN_WEIGHT},
     {OUTPUT(out), TOKENS(D), ANY_FLOAT, .like = AT(x)},
-    KEPT_OUTPUTS,
+    {OUTPUT(pre), .optional = true, PRE},
     {ACTIVATION},
 };
 
@@ -42,13 +42,16 @@ ACTIVATED_WIDTH(backward_width)
 static const kiln_dimension backward_dimensions[] = {DIMENSIONS(backward_width)};
 static const kiln_field backward_fields[] = {
     {INPUT(x), TOKENS(D), ANY_FLOAT},
-    ROUTING,
-    EXPERT_WEIGHTS,
-    KEPT_INPUTS,
+    {IDS},
+    {SCORES},
+    {GATE_UP_WEIGHT},
+    {DOWN_WEIGHT},
+    {INPUT(pre), PRE},
     {INPUT(grad_out), TOKENS(D), .like = AT(x)},
     {GRADIENT(x), TOKENS(D)},
     {GRADIENT(expert_weights), TOKENS(K), .any_layout = true},
-    WEIGHT_GRADIENTS,
+    {GRADIENT(gate_up_weight), .shape = {E, H, D}},
+    {GRADIENT(down_weight), .shape = {E, D, I}},
     {ACTIVATION},
 };
 
@@ -62,8 +65,7 @@ static kiln_status check_backward(kiln_call *call) {
 
 static double backward_flops(const kiln_call *call) {
   const ARGS *args = kiln_call_args(call);
-  return kiln_backward_flops(call, &args->grad_x, &args->grad_expert_weights, &args->grad_gate_up_weight,
-                             &args->grad_down_weight);
+  return kiln_backward_flops(call, &args->grad_x, &args->grad_gate_up_weight, &args->grad_down_weight);
 }
 
 const kiln_operation kiln_moe_experts_operation = {
@@ -116,8 +118,8 @@ static kiln_status run_moe_experts(kiln_job *job, const kiln_call *call, const v
   KILN_TRY(sort(job, call, args->expert_ids, args->expert_weights, &rows, &row_of_pair));
   kiln_experts experts = {args->gate_up_weight, args->down_weight, args->activation};
   kiln_tensor results = kiln_rows_scratch(job, &rows, args->x.dtype, call->size[D]);
-  KILN_TRY(kiln_experts_forward(job, &rows, &experts, args->x, (kiln_kept){args->pre, args->hidden}, results));
-  return kiln_job_combine(job, results, row_of_pair, args->out);
+  KILN_TRY(kiln_experts_forward(job, &rows, &experts, args->x, args->pre, results));
+  return kiln_job_combine(job, results, row_of_pair, rows.weights, args->out);
 }
 
 static kiln_status run_moe_experts_backward(kiln_job *job, const kiln_call *call, const void *config) {
@@ -127,14 +129,18 @@ static kiln_status run_moe_experts_backward(kiln_job *job, const kiln_call *call
   kiln_tensor row_of_pair;
   KILN_TRY(sort(job, call, args->expert_ids, args->expert_weights, &rows, &row_of_pair));
   kiln_experts experts = {args->gate_up_weight, args->down_weight, args->activation};
-  kiln_experts_gradients pass = {
-      args->x, args->grad_out, {args->pre, args->hidden}, args->grad_gate_up_weight, args->grad_down_weight};
+  kiln_experts_gradients pass = {args->x, args->grad_out, args->pre, args->grad_gate_up_weight, args->grad_down_weight};
   bool for_x = kiln_tensor_present(&args->grad_x), for_weights = kiln_tensor_present(&args->grad_expert_weights);
   if (for_x) pass.grad_rows = kiln_rows_scratch(job, &rows, args->x.dtype, call->size[D]);
-  if (for_weights) pass.products = kiln_rows_scratch(job, &rows, args->x.dtype, call->size[I]);
+  if (for_weights) pass.grad_weights = kiln_job_scratch(job, KILN_FLOAT32, 1, &rows.count);
   KILN_TRY(kiln_experts_backward(job, &rows, &experts, &pass));
-  if (for_x) KILN_TRY(kiln_job_combine(job, pass.grad_rows, row_of_pair, args->grad_x));
-  return for_weights ? kiln_job_row_sum(job, pass.products, row_of_pair, args->grad_expert_weights) : KILN_OK;
+  if (for_x) KILN_TRY(kiln_job_combine(job, pass.grad_rows, row_of_pair, (kiln_tensor){0}, args->grad_x));
+  if (!for_weights) return KILN_OK;
+
+  kiln_moe_unsort_args back;
+  kiln_operation_init(&kiln_moe_unsort_operation, &back.header, sizeof back);
+  back.values = pass.grad_weights, back.rows = row_of_pair, back.out = args->grad_expert_weights;
+  return kiln_job_call(job, &kiln_moe_unsort_operation, &back.header);
 }
 
 KILN_PRODUCT_FAMILIES(moe_experts);

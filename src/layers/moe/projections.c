@@ -1,8 +1,8 @@
-/* The two fused projections, for callers who sort and combine by themselves. */
+/* The two projections with their activation, for callers who sort and combine by themselves. */
 #include "layers/moe/experts.h"
 #include "layers/moe/table.h"
 #include "layers/tokens.h"
-#include "ops/moe_combine/combine.h"
+#include "ops/moe_activation/activation.h"
 
 enum { BOUNDS = T + 1 };
 
@@ -15,39 +15,54 @@ static double make_offset(const int64_t *size, int64_t index, kiln_random *rando
   GIVEN_ROWS, SIZES, [I] = {"I", .derive = (width)},                                                            \
                      [T] = {"T", .example = 8192, .run_time = true, .same_as = R, .unless = AT(token_indices)}, \
                      [BOUNDS] = {"E + 1", .same_as = E, .plus = 1}
-#define SORTED_ROWS                                                                                       \
-  {INPUT(expert_offsets), .shape = {BOUNDS}, INTEGERS, .make = make_offset}, {                            \
-    INPUT(token_indices), .optional = true, .shape = {R}, INTEGERS, .fill = KILN_FILL_INDEX, .fill_by = T \
-  }
+#define OFFSETS INPUT(expert_offsets), .shape = {BOUNDS}, INTEGERS, .make = make_offset
+#define INDICES INPUT(token_indices), .optional = true, .shape = {R}, INTEGERS, .fill = KILN_FILL_INDEX, .fill_by = T
 
 /* ---- Up ---- */
-
-static const char *const layout_names[] = {"concat", "interleaved", NULL};
 
 #define ARGS kiln_moe_up_proj_act_args
 ACTIVATED_WIDTH(up_width)
 static const kiln_dimension up_dimensions[] = {DIMENSIONS(up_width)};
 static const kiln_field up_fields[] = {
     {INPUT(x), .shape = {T, D}, ANY_FLOAT},
-    {INPUT(gate_up_weight), WEIGHTS(H, D), .like = AT(x)},
-    SORTED_ROWS,
+    {GATE_UP_WEIGHT},
+    {OFFSETS},
+    {INDICES},
     {INPUT(gate_up_bias), .optional = true, .shape = {E, H}, ANY_FLOAT},
     {OUTPUT(postact), .shape = {R, I}, ANY_FLOAT, .like = AT(x)},
     {OUTPUT(preact), .optional = true, .shape = {R, H}, ANY_FLOAT, .like = AT(x)},
     {ACTIVATION},
-    {SCALAR(gate_up_layout, CHOICE), .choices = layout_names},
+    {SCALAR(gate_up_layout, CHOICE), .choices = kiln_gate_up_layout_names},
 };
+
+/* A product cannot store its two halves interleaved at any speed, so a kernel after it does that, and activates. */
+static kiln_status project_and_interleave(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor x,
+                                          const ARGS *args) {
+  kiln_moe_activation_args after;
+  kiln_operation_init(&kiln_moe_activation_operation, &after.header, sizeof after);
+  after.pre = args->preact, after.postact = args->postact;
+  after.activation = args->activation, after.gate_up_layout = args->gate_up_layout;
+  if (args->gate_up_layout == KILN_CONCAT)
+    after.interleaved = args->preact,
+    after.pre = kiln_rows_scratch(job, rows, args->preact.dtype, args->preact.shape[1]);
+  kiln_up_projection plain = {.weights = {kiln_each_transposed(args->gate_up_weight)}, .bias = {args->gate_up_bias}};
+  KILN_TRY(kiln_project_up(job, rows, x, &plain, after.pre));
+  return kiln_job_call(job, &kiln_moe_activation_operation, &after.header);
+}
 
 static kiln_status run_moe_up_proj_act(kiln_job *job, const kiln_call *call, const void *config) {
   (void)config;
   const ARGS *args = kiln_call_args(call);
-  bool interleaved = args->gate_up_layout == KILN_INTERLEAVED;
   kiln_sorted_rows rows = {call->size[R], args->expert_offsets, args->token_indices};
-  kiln_up_projection up = {kiln_halves_of(kiln_each_transposed(args->gate_up_weight), args->activation, interleaved),
-                           kiln_halves_of(args->gate_up_bias, args->activation, interleaved),
-                           kiln_halves_of(args->preact, args->activation, true), args->activation};
   kiln_tensor x;
   KILN_TRY(kiln_readable_matrix(job, &args->x, &x));
+  if (kiln_activation_gated((kiln_activation)args->activation) && kiln_tensor_present(&args->preact))
+    return project_and_interleave(job, &rows, x, args);
+  bool interleaved = args->gate_up_layout == KILN_INTERLEAVED;
+  kiln_up_projection up = {kiln_halves_of(kiln_each_transposed(args->gate_up_weight), args->activation, interleaved),
+                           kiln_halves_of(args->gate_up_bias, args->activation, interleaved),
+                           {args->preact},
+                           args->activation};
   return kiln_project_up(job, &rows, x, &up, args->postact);
 }
 
@@ -78,7 +93,8 @@ static const kiln_field down_fields[] = {
     {INPUT(grad_output), .shape = {T, D}, ANY_FLOAT},
     {INPUT(down_weight), WEIGHTS(D, I), .like = AT(grad_output)},
     {INPUT(gate_up_preact), .shape = {R, H}, ANY_FLOAT},
-    SORTED_ROWS,
+    {OFFSETS},
+    {INDICES},
     {INPUT(router_weights), .optional = true, .shape = {R}, ANY_FLOAT, .fill = KILN_FILL_POSITIVE},
     {OUTPUT(grad_preact), .shape = {R, H}, ANY_FLOAT, .like = AT(grad_output)},
     {OUTPUT(weighted_postact), .shape = {R, I}, ANY_FLOAT, .like = AT(grad_output)},
@@ -89,17 +105,20 @@ static const kiln_field down_fields[] = {
 static kiln_status run_moe_down_proj_dact(kiln_job *job, const kiln_call *call, const void *config) {
   (void)config;
   const ARGS *args = kiln_call_args(call);
-  kiln_sorted_rows rows = {call->size[R], args->expert_offsets, args->token_indices, args->router_weights};
-  kiln_experts experts = {.down = args->down_weight, .activation = args->activation};
-  kiln_slope slope = {.pre = kiln_halves_of(args->gate_up_preact, args->activation, true),
-                      .grad_pre = kiln_halves_of(args->grad_preact, args->activation, true),
-                      .postact = args->weighted_postact};
-  bool for_weights = kiln_tensor_present(&args->grad_router_weights);
-  if (for_weights) slope.products = kiln_rows_scratch(job, &rows, KILN_FLOAT32, call->size[I]);
+  kiln_sorted_rows rows = {call->size[R], args->expert_offsets, args->token_indices};
+  kiln_moe_activation_backward_args slope;
+  kiln_operation_init(&kiln_moe_activation_backward_operation, &slope.header, sizeof slope);
+  slope.pre = args->gate_up_preact, slope.grad_pre = args->grad_preact, slope.weighted_postact = args->weighted_postact;
+  slope.router_weights = args->router_weights, slope.grad_router_weights = args->grad_router_weights;
+  slope.expert_offsets = args->expert_offsets, slope.activation = args->activation,
+  slope.gate_up_layout = KILN_INTERLEAVED;
+  int dtype = kiln_tensor_present(&args->grad_router_weights) ? KILN_FLOAT32 : args->grad_output.dtype;
+  slope.grad_out = kiln_rows_scratch(job, &rows, dtype, call->size[I]);
   kiln_tensor grad_out;
   KILN_TRY(kiln_readable_matrix(job, &args->grad_output, &grad_out));
-  KILN_TRY(kiln_project_slope(job, &rows, grad_out, &experts, slope));
-  return for_weights ? kiln_job_row_sum(job, slope.products, (kiln_tensor){0}, args->grad_router_weights) : KILN_OK;
+  KILN_TRY(
+      kiln_project_up(job, &rows, grad_out, &(kiln_up_projection){.weights = {args->down_weight}}, slope.grad_out));
+  return kiln_job_call(job, &kiln_moe_activation_backward_operation, &slope.header);
 }
 
 static kiln_status check_down(kiln_call *call) {

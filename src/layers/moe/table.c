@@ -14,10 +14,9 @@ double kiln_expert_flops(const kiln_call *call, int first, int second) {
 
 double kiln_forward_flops(const kiln_call *call) { return kiln_expert_flops(call, 1, 1); }
 
-double kiln_backward_flops(const kiln_call *call, const kiln_tensor *x, const kiln_tensor *routing,
-                           const kiln_tensor *gate_up, const kiln_tensor *down) {
-  int first = kiln_tensor_present(x) + kiln_tensor_present(gate_up);
-  return kiln_expert_flops(call, first, (first || kiln_tensor_present(routing)) + kiln_tensor_present(down));
+double kiln_backward_flops(const kiln_call *call, const kiln_tensor *x, const kiln_tensor *gate_up,
+                           const kiln_tensor *down) {
+  return kiln_expert_flops(call, kiln_tensor_present(x) + kiln_tensor_present(gate_up), 1 + kiln_tensor_present(down));
 }
 
 /* Every third expert has a third of the usual rows, and the next one the rest of them. */

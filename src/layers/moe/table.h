@@ -2,7 +2,6 @@
 #ifndef KILN_LAYERS_MOE_TABLE_H
 #define KILN_LAYERS_MOE_TABLE_H
 
-#include "layers/gates.h"
 #include "layers/moe/moe.h"
 #include "ops/activation.h"
 #include "ops/rows/table.h"
@@ -19,20 +18,9 @@ enum { R = 1, D, E, H, I, T, K };
 #define INTEGERS .dtypes = KILN_INDICES, .any_layout = true
 #define ACTIVATION SCALAR(activation, CHOICE), .choices = kiln_activation_and_gate_names, .initial = KILN_SWIGLU
 #define GRADIENT(name) OUTPUT(grad_##name), .optional = true, ANY_FLOAT, .like = AT(name)
-
-/* The rows of a layer that has both projections. */
-#define EXPERT_WEIGHTS \
-  {INPUT(gate_up_weight), WEIGHTS(H, D), .like = AT(x)}, { INPUT(down_weight), WEIGHTS(D, I), .like = AT(x) }
-#define KEPT_OUTPUTS                                                 \
-  {OUTPUT(pre), .optional = true, .shape = {R, H}, .like = AT(x)}, { \
-    OUTPUT(hidden), .optional = true, .shape = {R, I}, .like = AT(x) \
-  }
-#define KEPT_INPUTS \
-  {INPUT(pre), .shape = {R, H}, .like = AT(x)}, { INPUT(hidden), .shape = {R, I}, .like = AT(x) }
-#define WEIGHT_GRADIENTS                            \
-  {GRADIENT(gate_up_weight), .shape = {E, H, D}}, { \
-    GRADIENT(down_weight), .shape = { E, D, I }     \
-  }
+#define GATE_UP_WEIGHT INPUT(gate_up_weight), WEIGHTS(H, D), .like = AT(x)
+#define DOWN_WEIGHT INPUT(down_weight), WEIGHTS(D, I), .like = AT(x)
+#define PRE .shape = {R, H}, .like = AT(x)
 
 /* Defines `name` as the `derive` of I, for the struct ARGS. */
 #define ACTIVATED_WIDTH(name)                                               \
@@ -46,10 +34,10 @@ kiln_status kiln_check_experts(const kiln_call *call, int32_t activation);
 /* Of the given numbers of products by the first weights, which are H by D, and by the second. */
 double kiln_expert_flops(const kiln_call *call, int first, int second);
 
-/* Of both projections; and of the products that give those of their gradients which are present. */
+/* Of both projections; and of the products that give their gradients, of which these three may be absent. */
 double kiln_forward_flops(const kiln_call *call);
-double kiln_backward_flops(const kiln_call *call, const kiln_tensor *x, const kiln_tensor *routing,
-                           const kiln_tensor *gate_up, const kiln_tensor *down);
+double kiln_backward_flops(const kiln_call *call, const kiln_tensor *x, const kiln_tensor *gate_up,
+                           const kiln_tensor *down);
 
 /* Made-up sorted rows: where an expert's start. A few at the end are nobody's. */
 int64_t kiln_made_up_offset(const int64_t *size, int64_t expert);

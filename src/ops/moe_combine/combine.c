@@ -16,27 +16,13 @@ static const kiln_dimension dimensions[] = {
     [K] = {"K", .example = 8},
 };
 
-static const kiln_dimension row_sum_dimensions[] = {
-    [R] = {"R", .example = 65536, .run_time = true, .same_as = T, .unless = offsetof(kiln_row_sum_args, rows)},
-    [N] = {"N", .example = 768},
-    [T] = {"T", .example = 65536, .run_time = true},
-};
-
-#define ROWS .first = KILN_FIRST_MANY, ONLY(KILN_INT32), .any_layout = true, .make = make_row
-
 #define ARGS kiln_moe_combine_args
 static const kiln_field fields[] = {
     {INPUT(x), .shape = {R, N}, .dtypes = KILN_FLOATS},
-    {INPUT(rows), .shape = {T, K}, ROWS},
+    {INPUT(rows), .first = KILN_FIRST_MANY, .shape = {T, K}, ONLY(KILN_INT32), .any_layout = true, .make = make_row},
+    {INPUT(router_weights), .optional = true, .shape = {R}, ONLY(KILN_FLOAT32), .any_layout = true,
+     .fill = KILN_FILL_POSITIVE},
     {OUTPUT(out), .first = KILN_FIRST_MANY, .shape = {T, N}, .dtypes = KILN_FLOATS, .like = AT(x)},
-};
-
-#undef ARGS
-#define ARGS kiln_row_sum_args
-static const kiln_field row_sum_fields[] = {
-    {INPUT(x), .shape = {R, N}, .dtypes = KILN_FLOATS},
-    {INPUT(rows), .optional = true, .shape = {T}, ROWS},
-    {OUTPUT(out), .first = KILN_FIRST_MANY, .shape = {T}, .dtypes = KILN_FLOATS, .like = AT(x), .any_layout = true},
 };
 
 /* Only the rows that are named are read. */
@@ -46,38 +32,17 @@ static double bytes(const kiln_call *call) {
          ((double)call->size[K] * kiln_dtype_size(args->x.dtype) + kiln_dtype_size(args->out.dtype));
 }
 
-static double row_sum_bytes(const kiln_call *call) {
-  const kiln_row_sum_args *args = kiln_call_args(call);
-  return (double)call->size[T] *
-         ((double)call->size[N] * kiln_dtype_size(args->x.dtype) + kiln_dtype_size(args->out.dtype));
-}
-
 const kiln_operation kiln_moe_combine_operation = {
     .id = KILN_OP_MOE_COMBINE,
     .name = "moe_combine",
-    .summary = "the sum of each token's rows",
+    .summary = "the weighted sum of each token's rows",
     TABLES(kiln_moe_combine_args, dimensions, fields),
     .bytes = bytes,
 };
 
-const kiln_operation kiln_row_sum_operation = {
-    .id = KILN_OP_ROW_SUM,
-    .name = "row_sum",
-    .summary = "the sum along each named row",
-    TABLES(kiln_row_sum_args, row_sum_dimensions, row_sum_fields),
-    .bytes = row_sum_bytes,
-};
-
-kiln_status kiln_job_combine(kiln_job *job, kiln_tensor x, kiln_tensor rows, kiln_tensor out) {
+kiln_status kiln_job_combine(kiln_job *job, kiln_tensor x, kiln_tensor rows, kiln_tensor weights, kiln_tensor out) {
   kiln_moe_combine_args sum;
   kiln_operation_init(&kiln_moe_combine_operation, &sum.header, sizeof sum);
-  sum.x = x, sum.rows = rows, sum.out = out;
+  sum.x = x, sum.rows = rows, sum.router_weights = weights, sum.out = out;
   return kiln_job_call(job, &kiln_moe_combine_operation, &sum.header);
-}
-
-kiln_status kiln_job_row_sum(kiln_job *job, kiln_tensor x, kiln_tensor rows, kiln_tensor out) {
-  kiln_row_sum_args sum;
-  kiln_operation_init(&kiln_row_sum_operation, &sum.header, sizeof sum);
-  sum.x = x, sum.rows = rows, sum.out = out;
-  return kiln_job_call(job, &kiln_row_sum_operation, &sum.header);
 }

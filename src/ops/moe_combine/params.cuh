@@ -6,11 +6,10 @@
 
 typedef struct {
   const void *x;
-  i64 row_count, columns, pitch, step; /* x's */
-  strided_rows rows;                   /* of int32; with NULL data, each result has the row of its own number */
-  strided_rows out;
-  i64 tasks;
-  i64 strips, top_k; /* for combining */
+  const float *weights;
+  i64 row_count, columns, pitch, step, weight_step;
+  strided_rows rows, out;
+  i64 tokens, strips, top_k;
 } combine_params;
 
 #endif

@@ -45,8 +45,23 @@ static kiln_status add_up(kiln_job *job, const kiln_call *call, const void *conf
   return KILN_OK;
 }
 
+static kiln_status unsort(kiln_job *job, const kiln_call *call, const void *config) {
+  (void)job, (void)config;
+  const kiln_moe_unsort_args *args = kiln_call_args(call);
+  for (int64_t pair = 0; pair < call->size[UNSORT_P]; pair++) {
+    int64_t row = ((const int32_t *)args->rows.data)[place(&args->rows, pair)];
+    bool kept = row >= 0 && row < call->size[UNSORT_R];
+    kiln_tensor_set(&args->out, place(&args->out, pair),
+                    kept ? kiln_tensor_get(&args->values, place(&args->values, row)) : 0);
+  }
+  return KILN_OK;
+}
+
 const kiln_family kiln_moe_sort_cpu = {
     .name = "moe_sort_cpu", .operation = &kiln_moe_sort_operation, .tier = KILN_TIER_CPU, .run = sort};
 
 const kiln_family kiln_moe_offsets_cpu = {
     .name = "moe_offsets_cpu", .operation = &kiln_moe_offsets_operation, .tier = KILN_TIER_CPU, .run = add_up};
+
+const kiln_family kiln_moe_unsort_cpu = {
+    .name = "moe_unsort_cpu", .operation = &kiln_moe_unsort_operation, .tier = KILN_TIER_CPU, .run = unsort};

@@ -24,4 +24,9 @@ typedef struct {
   int experts;
 } offsets_params;
 
+typedef struct {
+  sort_array values, rows, out;
+  int pairs, row_count;
+} unsort_params;
+
 #endif

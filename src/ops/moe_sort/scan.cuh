@@ -1,4 +1,4 @@
-/* Running sums of counts. */
+/* What this folder's kernels share: places in arrays, and running sums of counts. */
 #ifndef KILN_OPS_MOE_SORT_SCAN_CUH
 #define KILN_OPS_MOE_SORT_SCAN_CUH
 

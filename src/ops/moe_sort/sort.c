@@ -47,6 +47,11 @@ static double make_count(const int64_t *size, int64_t index, kiln_random *random
   return (double)kiln_random_below(random, 1000) - 100;
 }
 
+static double make_row(const int64_t *size, int64_t index, kiln_random *random) {
+  (void)index;
+  return (double)kiln_random_below(random, size[UNSORT_R] + 2) - 1;
+}
+
 static const kiln_dimension dimensions[] = {
     [E] = {"E", .derive = experts_of},
     [BOUNDS] = {"E + 1", .derive = sorted_bounds},
@@ -58,6 +63,11 @@ static const kiln_dimension dimensions[] = {
 static const kiln_dimension offsets_dimensions[] = {
     [E] = {"E", .example = 128, .max = MOE_MAX_EXPERTS},
     [BOUNDS] = {"E + 1", .derive = counted_bounds},
+};
+
+static const kiln_dimension unsort_dimensions[] = {
+    [UNSORT_R] = {"R", .example = 65536, .run_time = true},
+    [UNSORT_P] = {"P", .example = 65536, .run_time = true},
 };
 
 #define PER_PAIR .first = KILN_FIRST_MANY, .shape = {T, K}, .any_layout = true
@@ -81,6 +91,19 @@ static const kiln_field offsets_fields[] = {
     {OUTPUT(expert_offsets), VECTOR(BOUNDS), ONLY(KILN_INT32)},
 };
 
+#undef ARGS
+#define ARGS kiln_moe_unsort_args
+#define PAIRS .first = KILN_FIRST_MANY, .shape = {UNSORT_P}, .any_layout = true
+static const kiln_field unsort_fields[] = {
+    {INPUT(values), VECTOR(UNSORT_R), ONLY(KILN_FLOAT32)},
+    {INPUT(rows), PAIRS, ONLY(KILN_INT32), .make = make_row},
+    {OUTPUT(out), PAIRS, .dtypes = KILN_FLOATS, .like = AT(values)},
+};
+
+static kiln_status check_unsort(kiln_call *call) {
+  return kiln_check_moe_limits(0, kiln_max(call->size[UNSORT_R], call->size[UNSORT_P]));
+}
+
 static kiln_status check(kiln_call *call) {
   if (call->size[E] < 0) return KILN_FAIL(KILN_INVALID, "experts is %lld; it is negative", (long long)call->size[E]);
   return kiln_check_moe_limits(call->size[E], call->size[R]);
@@ -99,4 +122,12 @@ const kiln_operation kiln_moe_offsets_operation = {
     .name = "moe_offsets",
     .summary = "the running sum of the experts' counts",
     TABLES(kiln_moe_offsets_args, offsets_dimensions, offsets_fields),
+};
+
+const kiln_operation kiln_moe_unsort_operation = {
+    .id = KILN_OP_MOE_UNSORT,
+    .name = "moe_unsort",
+    .summary = "a value for each sorted row, back in the order of the pairs",
+    TABLES(kiln_moe_unsort_args, unsort_dimensions, unsort_fields),
+    .check = check_unsort,
 };
