@@ -1,6 +1,7 @@
 """GEMM against cuBLAS: in bfloat16, forward and backward, and in float8, TF32 and float32."""
 
 import math
+import os
 import random
 import statistics
 from collections.abc import Callable, Iterator
@@ -30,6 +31,16 @@ LAYERS: list[Shape] = [
     (2048, 2048, 2048),
     (8192, 2304, 768),
 ]
+FORCED = {"sm_80": "gemm_sm80", "sm_86": "gemm_sm80", "sm_120": "gemm_sm120"}  # and the family that each must get
+COLUMNS = {
+    "name": "",
+    "group": "",
+    "kiln_us": ".1f",
+    "peer_us": ".1f",
+    "ratio": ".3f",
+    "tflop_per_s": ".0f",
+    "operator": "",
+}
 
 
 @dataclass(frozen=True)
@@ -103,13 +114,19 @@ def measure(setup: Setup, case: Case) -> Row:
 
 
 def part(name: str, title: str, cases: list[Case], figures: Callable[[list[Row]], list[Figure]]) -> Part:
-    columns = {"name": "", "group": "", "kiln_us": ".1f", "peer_us": ".1f", "ratio": ".3f", "tflop_per_s": ".0f"}
-    return Part(name, title, {**columns, "operator": ""}, lambda setup: {name: partial(job, cases)}, figures)
+    return Part(name, title, COLUMNS, lambda setup: {name: partial(job, cases)}, figures)
 
 
 def job(cases: list[Case], setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
     await_turn()
     return (measure(setup, case) for case in cases)
+
+
+def forced_job(arch: str, setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
+    os.environ["KILN_FORCE_ARCH"] = arch  # the job has a process to itself, in which Kiln has not yet run
+    for row in job([Case(arch, shape) for shape in SHAPES["large"]], setup, await_turn):
+        expected = setup.rehearsal or row["families"] == FORCED[arch]
+        yield row if expected else {**row, "failed": f"it ran on {row['families']}"}
 
 
 def ratios(rows: list[Row], *groups: str) -> list[float]:
@@ -160,5 +177,12 @@ PARTS = (
             for kind, side in (("float8_e4m3fn", 8192), ("tf32", 4096), ("float32", 4096))
         ],
         lambda rows: [Figure("ratio, float8", rows[0]["ratio"], at_least=0.95)],
+    ),
+    Part(
+        "gemm_forced",
+        "GEMM in bfloat16 with the kernels of other GPUs, against cuBLAS with this GPU's own",
+        COLUMNS,
+        lambda setup: {arch: partial(forced_job, arch) for arch in FORCED},
+        lambda rows: [Figure(f"lowest ratio, {arch}", min(ratios(rows, arch)), at_least=0.55) for arch in FORCED],
     ),
 )

@@ -21,6 +21,13 @@ DEVICE void add_release(u32 *counter, u32 value) {
   asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(counter), "r"(value) : "memory");
 }
 
+/* Both at once. It gives the value before the addition. */
+DEVICE u32 add_acquire_release(u32 *counter, u32 value) {
+  u32 before;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], %2;" : "=r"(before) : "l"(counter), "r"(value) : "memory");
+  return before;
+}
+
 DEVICE u32 load_acquire(const u32 *counter) {
   u32 value;
   asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");

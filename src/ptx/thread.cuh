@@ -12,7 +12,19 @@
 #define KERNEL(name, type) \
   extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) name(const __grid_constant__ type params)
 
-DEVICE int thread_index(void) { return (int)threadIdx.x; }
+/* The compiler moves what follows from this index out of every loop, and holds it in registers throughout. A kernel
+ * that cannot spare them defines FRESH_THREAD_INDEX, and has it worked out where it is needed. */
+DEVICE int thread_index(void) {
+#ifdef FRESH_THREAD_INDEX
+  int index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  __builtin_assume(index >= 0 && index < THREADS);
+  return index;
+#else
+  return (int)threadIdx.x;
+#endif
+}
+
 DEVICE int block_index(void) { return (int)blockIdx.x; }
 DEVICE int block_count(void) { return (int)gridDim.x; }
 

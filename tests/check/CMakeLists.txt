@@ -16,6 +16,12 @@ foreach(family general softmax_vector gemm_fp32)
                       ENVIRONMENT KILN_SIMULATOR_GPU=sm_75 KILN_SIMULATOR_SEED=1)
 endforeach()
 
+# The GEMMs on mma.sync, within 99 KB of shared memory.
+kiln_simulated_test(check_gemm_on_sm_86 COMMAND kiln_command check --family "gemm sm80" --rounds 1 --seed 4
+                    ENVIRONMENT KILN_SIMULATOR_GPU=sm_86 KILN_SIMULATOR_SEED=4)
+kiln_simulated_test(check_gemm_on_sm_120 COMMAND kiln_command check --family sm120 --rounds 1 --seed 5
+                    ENVIRONMENT KILN_SIMULATOR_GPU=sm_120 KILN_SIMULATOR_SEED=5)
+
 # Every configuration, forced alone on a shape that fills no tile.
 kiln_simulated_test(check_every_gemm COMMAND kiln_command check gemm M=129 N=1031 K=72 out=padded --all
                     ENVIRONMENT KILN_SIMULATOR_SEED=2)

@@ -151,7 +151,7 @@ static void explain_needs_neither_a_gpu_nor_a_compiler(void **state) {
   run(0, NO_DRIVER NO_NVRTC "\"$KILN\" explain gemm dtype=fp32 --target=sm_90 --precision fp16 --defines");
   expect("child   gemm_sm90");
   expect("-DTILE_M=");
-  run(0, NO_DRIVER "\"$KILN\" explain gemm --target sm_80");
+  run(0, NO_DRIVER "\"$KILN\" explain gemm --target sm_75");
   expect("Choice: gemm_general\n");
 }
 

@@ -1,5 +1,6 @@
 """What the tests assert with."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -33,13 +34,14 @@ def families():
 
 
 def on_hopper(device):
-    return device == "cuda" and torch.cuda.get_device_capability() == (9, 0)
+    return device == "cuda" and not os.environ.get("KILN_FORCE_ARCH") and torch.cuda.get_device_capability() == (9, 0)
 
 
 def assert_ran(operation, device, gpu="general", hopper=None):
-    """The latest call ran the operation's CPU family, or on a GPU the one named."""
+    """The latest call ran the operation's CPU family, or on a GPU the one named, or its like for another generation."""
     family = "cpu" if device == "cpu" else hopper if hopper and on_hopper(device) else gpu
-    assert families()[0] == f"{operation}_{family}"
+    elsewhere = ("sm80", "sm100", "sm120") if hopper == "sm90" and device == "cuda" and not on_hopper(device) else ()
+    assert families()[0] in [f"{operation}_{name}" for name in (family, *elsewhere)]
 
 
 def run_program(*command, **options):

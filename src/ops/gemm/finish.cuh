@@ -47,20 +47,31 @@ DEVICE void store_elements(const gemm_params *p, const gemm_matrix *out, int dty
   }
 }
 
+DEVICE void copy_element(const gemm_matrix *out, int dtype, i64 to, const u8 *from) {
+  if (dtype == F32)
+    ((u32 *)out->data)[to] = *(const u32 *)from;
+  else
+    ((u16 *)out->data)[to] = *(const u16 *)from;
+}
+
 /* Copies a box with the lanes along each row. */
 DEVICE void store_rows(const gemm_params *p, const gemm_matrix *out, int dtype, place at, const u8 *box, int width) {
   int rows = min_int(WARP_ROWS, row_end(&p->order, at) - at.row),
       columns = min_int(width / SIZE_OF(dtype), p->order.n - at.column);
   ROLLED for (int column = thread_index() % WARP; column < columns; column += WARP) {
     i64 to = at.batch * out->batch + at.row * out->row + at.column + column;
-    for (int row = 0; row < rows; row++, to += out->row) {
-      const u8 *from = box + swizzle(row * width + column * SIZE_OF(dtype), width);
-      if (dtype == F32)
-        ((u32 *)out->data)[to] = *(const u32 *)from;
-      else
-        ((u16 *)out->data)[to] = *(const u16 *)from;
-    }
+    for (int row = 0; row < rows; row++, to += out->row)
+      copy_element(out, dtype, to, box + swizzle(row * width + column * SIZE_OF(dtype), width));
   }
+}
+
+/* The same with the lanes down each column, for a result of any strides. */
+DEVICE void store_columns(const gemm_params *p, const gemm_matrix *out, int dtype, place at, const u8 *box, int width) {
+  int lane = thread_index() % WARP, row = lane % WARP_ROWS;
+  int columns = at.row + row < row_end(&p->order, at) ? min_int(width / SIZE_OF(dtype), p->order.n - at.column) : 0;
+  ROLLED for (int column = lane / WARP_ROWS; column < columns; column += WARP / WARP_ROWS)
+      copy_element(out, dtype, matrix_offset(out, at.batch, at.row + row, at.column + column),
+                   box + swizzle(row * width + column * SIZE_OF(dtype), width));
 }
 
 /* The same in vectors, for a result that TMA could store. */
@@ -86,6 +97,7 @@ DEVICE void copy_out(const gemm_params *p, u32 word, place at, u8 *box, int widt
   warp_sync();
   store_sums(box, width, STEP_STORE_DTYPE(word), results);
   warp_sync();
+  if (STEP_STORE_MODE(word) == STORE_ELEMENTS) store_columns(p, out, STEP_STORE_DTYPE(word), at, box, width);
   if (STEP_STORE_MODE(word) == STORE_ROWS) store_rows(p, out, STEP_STORE_DTYPE(word), at, box, width);
   if (STEP_STORE_MODE(word) == STORE_BOXES) store_vectors(p, out, STEP_STORE_DTYPE(word), at, box, width);
 }
@@ -94,8 +106,9 @@ DEVICE void store_piece(const gemm_params *p, outlet *way, u32 word, place at, c
   int slot = STEP_B(word), dtype = STEP_STORE_DTYPE(word), mode = STEP_STORE_MODE(word);
   int width = GEMM_BOX_WIDTH(PIECE * SIZE_OF(dtype)), columns = width / SIZE_OF(dtype);
   bool meets_next_group = RAGGED == GEMM_RAGGED_M && at.row + WARP_ROWS > at.end; /* TMA would not stop there */
-  if (mode == STORE_ELEMENTS) store_elements(p, &p->epilogue.stores[slot], dtype, at, results);
-  UNROLL for (int first = 0; first < PIECE && mode != STORE_ELEMENTS; first += columns, at.column += columns) {
+  bool staged = mode != STORE_ELEMENTS || !TMA_STORES;
+  if (!staged) store_elements(p, &p->epilogue.stores[slot], dtype, at, results);
+  UNROLL for (int first = 0; first < PIECE && staged; first += columns, at.column += columns) {
     if (!TMA_STORES) {
       copy_out(p, word, at, way->boxes[0], width, results + first / 2);
       continue;

@@ -28,6 +28,7 @@ static const char *declines(const kiln_call *call, const void *config) {
   kiln_dtype dtype = kiln_call_operand_dtype(call, args->a.dtype);
   if (dtype == KILN_FLOAT32 && call->options.precision != KILN_PRECISION_TF32)
     return "fp32 operands are rounded only under a tolerance or a precision";
+  if (kiln_dtype_in(dtype, KILN_FP8S) && call->target->arch < 89) return "fp8 needs sm_89";
   if (kiln_gemm_ragged(call) == GEMM_RAGGED_K && !kiln_dtype_in(dtype, KILN_HALVES))
     return "a ragged K needs 16-bit operands";
   if (dtype == KILN_FLOAT32 && kiln_tensor_present(&args->indices)) return "TF32 operands are not gathered";
@@ -69,5 +70,5 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
   return kiln_job_call(job, call->operation, &gemm.header);
 }
 
-KILN_GEMM_FAMILIES(repack, .tier = KILN_TIER_TUNED, .min_arch = 90, .max_arch = 90, .composite = true,
-                   .declines = declines, .estimate = kiln_estimate_repacking, .run = run);
+KILN_GEMM_FAMILIES(repack, .tier = KILN_TIER_TUNED, .min_arch = 80, .composite = true, .declines = declines,
+                   .estimate = kiln_estimate_repacking, .run = run);

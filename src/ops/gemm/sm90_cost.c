@@ -6,11 +6,6 @@
 
 static const double cycles_per_microsecond = 2180, memory_bytes_per_microsecond = 2.98e6, launch_microseconds = 1.85;
 
-/* A maximum that is rounded off, since two limits that nearly meet also hinder each other. */
-static double soft_max(double a, double b, double sharpness) {
-  return pow(pow(a, sharpness) + pow(b, sharpness), 1 / sharpness);
-}
-
 /* The rows of an operand that a block loads in a step, weighed by what they cost. Rows that do not start on a cache
  * line cost more, and only for those does multicasting show a gain. */
 static double row_cost(const kiln_tensor *operand, bool transposed, double tile, double mean_rows, int sharers) {

@@ -27,10 +27,13 @@ void atomic_add_float(float *sum, float value) {
 }
 
 /* Lingering lets a waiting block act on the signal before this thread's later stores. */
-void add_release(u32 *counter, u32 value) {
-  atomic_add_u32(counter, value);
+u32 add_acquire_release(u32 *counter, u32 value) {
+  u32 before = atomic_add_u32(counter, value);
   if (gpu.thread->block->cluster->late_waits) linger();
+  return before;
 }
+
+void add_release(u32 *counter, u32 value) { add_acquire_release(counter, value); }
 
 u32 load_acquire(const u32 *counter) {
   gpu_thread *thread = gpu.thread;

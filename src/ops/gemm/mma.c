@@ -1,0 +1,81 @@
+/* Two families run mma.cu: gemm_sm80 loads its operands with cp.async, and gemm_sm120 with TMA. */
+#include "ops/gemm/mma.h"
+
+#include "base/integer.h"
+
+/* clang-format off */
+static const mma_knobs configs[] = {
+    /* Large tiles need the least traffic. fp8 needs one whose warps have only 32 x 64. */
+    {256, 128, 4, 2, 1, 1}, {128, 128, 2, 2, 2, 1}, {128, 128, 4, 2, 1, 1}, {64, 128, 2, 2, 2, 1},
+    /* Small ones, and splitting K, put more SMs to work on a small result. */
+    {64, 64, 2, 2, 2, 1}, {128, 128, 4, 2, 1, 2}, {64, 64, 2, 2, 2, 4},
+    /* Few rows. */
+    {32, 64, 2, 2, 2, 1}, {16, 32, 1, 2, 2, 1}, {16, 128, 1, 4, 2, 4},
+};
+
+static const mma_knobs ragged_m_configs[] = {{128, 128, 2, 2, 2, 1}, {64, 128, 2, 2, 2, 1}, {16, 128, 1, 4, 2, 1}};
+static const mma_knobs ragged_k_configs[] = {{128, 128, 2, 2, 2, 1}, {64, 64, 2, 2, 2, 1}};
+/* clang-format on */
+
+static int64_t tile(const void *config, int dimension) {
+  const mma_knobs *k = config;
+  if (dimension == GEMM_M || dimension == GEMM_N) return dimension == GEMM_M ? k->tile_m : k->tile_n;
+  return dimension == GEMM_K ? GEMM_WIDTH / 2 * k->split_k : 0;
+}
+
+static gemm_stored describe_operand(const gemm_plan *plan, int operand) {
+  kiln_tensor stored = kiln_gemm_mma_operand(plan, operand);
+  int64_t pitch = stored.shape[1] > 1 ? stored.strides[1] : 0;
+  return (gemm_stored){stored.data, kiln_gemm_matrix(&stored).batch * plan->operand_bytes, pitch * plan->operand_bytes};
+}
+
+static kiln_status run(kiln_job *job, const kiln_call *call, const mma_knobs *k, bool tma_loads) {
+  gemm_plan plan;
+  kiln_gemm_mma_plan(&plan, call, k, tma_loads);
+  int warps = k->warps_m * k->warps_n;
+  gemm_mma_params params = {0};
+  for (int i = 0; i <= plan.products; i++) params.operands[i] = describe_operand(&plan, i);
+  if (k->split_k > 1) {
+    const int64_t shape[] = {plan.tiles.most, k->split_k, k->tile_m, k->tile_n};
+    params.arrivals = kiln_job_zeroed(job, (uint64_t)plan.tiles.most * warps * sizeof(u32));
+    params.partials = kiln_job_scratch(job, KILN_FLOAT32, KILN_COUNT(shape), shape).data;
+  }
+  kiln_kernel_spec kernel = {.file = "ops/gemm/mma.cu",
+                             .entry = "gemm_mma",
+                             .threads = warps * WARP,
+                             .blocks_per_sm = k->blocks_per_sm,
+                             .shared_bytes = plan.shared_bytes,
+                             .starts_early = true,
+                             .defines = {{"WARPS_N", k->warps_n},
+                                         {"TMA_LOADS", tma_loads},
+                                         {"WHOLE_CHUNKS", kiln_gemm_mma_whole_chunks(&plan)}}};
+  KILN_TRY(kiln_gemm_prepare(job, &plan, &kernel, &params.common));
+  return kiln_job_launch(job, &kernel, plan.clusters * plan.cluster, &params);
+}
+
+#define MMA_FUNCTIONS(arch, tma_loads)                                                      \
+  static const char *declines_##arch(const kiln_call *call, const void *config) {           \
+    return kiln_gemm_mma_declines(call, config, tma_loads);                                 \
+  }                                                                                         \
+  static double estimate_##arch(const kiln_call *call, const void *config) {                \
+    return kiln_gemm_mma_estimate(call, config, tma_loads);                                 \
+  }                                                                                         \
+  static kiln_status run_##arch(kiln_job *job, const kiln_call *call, const void *config) { \
+    return run(job, call, config, tma_loads);                                               \
+  }
+
+#define MMA_FAMILY(owner, arch, list)                                                                                  \
+  KILN_GEMM_FAMILY(owner, sm##arch, .tier = KILN_TIER_TUNED, .instruction = "mma.sync", .min_arch = (arch),            \
+                   .knobs = {"tile_m", "tile_n", "warps_m", "warps_n", "blocks_per_sm", "split_k"}, .configs = (list), \
+                   .config_count = KILN_COUNT(list), .declines = declines_##arch, .estimate = estimate_##arch,         \
+                   .tile = tile, .run = run_##arch)
+
+MMA_FUNCTIONS(80, false)
+MMA_FAMILY(gemm, 80, configs);
+MMA_FAMILY(gemm_ragged_m, 80, ragged_m_configs);
+MMA_FAMILY(gemm_ragged_k, 80, ragged_k_configs);
+
+MMA_FUNCTIONS(120, true)
+MMA_FAMILY(gemm, 120, configs);
+MMA_FAMILY(gemm_ragged_m, 120, ragged_m_configs);
+MMA_FAMILY(gemm_ragged_k, 120, ragged_k_configs);
