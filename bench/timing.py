@@ -5,10 +5,12 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 
 Call = Callable[[], object]
+Result = TypeVar("Result")
 
 MOST_SETS = 256  # inputs so small that these do not fill L2 are a tiny share of their call's time
 FEWEST_ROUNDS, MOST_ROUNDS = 5, 41
@@ -93,3 +95,12 @@ def compare(device: str, ours: Batch, peer: Batch) -> dict[str, float]:
     low, ratio, high = statistics.quantiles(ratios, n=4)
     medians = {"kiln_us": statistics.median(our_times), "peer_us": statistics.median(peer_times)}
     return {**medians, "ratio": ratio, "ratio_low": low, "ratio_high": high}
+
+
+def peak_bytes(device: str, call: Callable[[], Result]) -> tuple[Result, float]:
+    """The call's result, and the most memory that it held beyond what was there before. The CPU keeps no such count."""
+    if device == "cpu":
+        return call(), math.nan
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    return call(), torch.cuda.max_memory_allocated() - before

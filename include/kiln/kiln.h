@@ -8,6 +8,7 @@
 #include "kiln/gemm.h"
 #include "kiln/linear.h"
 #include "kiln/moe.h"
+#include "kiln/loss.h"
 #include "kiln/operations.h"
 #include "kiln/operator.h"
 #include "kiln/quantize.h"

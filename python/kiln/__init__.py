@@ -13,6 +13,7 @@ from kiln._drop_ins import (
 )
 from kiln._family import Family, Job, register_family
 from kiln._moe import group_gemm, group_mlp, moe, moe_down_proj_dact, moe_experts, moe_up_proj_act
+from kiln._loss import linear_cross_entropy
 from kiln._nvrtc import wheel_folders as _wheel_folders
 from kiln._operations import add, embedding
 from kiln._operators import (
@@ -58,6 +59,7 @@ __all__ = [
     "group_mlp",
     "layernorm",
     "linear",
+    "linear_cross_entropy",
     "mlp",
     "moe",
     "moe_down_proj_dact",

@@ -160,6 +160,23 @@ def softmax(x: Array, *, out_dtype: object = None, **options: Unpack[Options]) -
     return result
 
 
+def loss_fields(ignore_index: int, reduction: str, smoothing: float, z_loss: float, softcap: float | None) -> Fields:
+    fields: Fields = {"ignore_index": ignore_index, "label_smoothing": smoothing, "z_loss": z_loss, "softcap": softcap}
+    if reduction in ("mean", "sum"):
+        fields["loss"], fields["reduction"] = "float32", reduction
+    elif reduction != "none":
+        raise ValueError(f"reduction is {reduction!r}; it must be one of mean, sum, none")
+    return fields
+
+
+def row_gradients(grads: Fields, total_weight: Any, shape: tuple[int, ...]) -> Any:
+    """The gradient of each row's loss, from those of the losses and of their sum or, given its weight, mean."""
+    if "loss" not in grads:
+        return grads["losses"]
+    share = grads["loss"] if total_weight is None else grads["loss"] / total_weight
+    return grads["losses"] + share if "losses" in grads else share.expand(shape)
+
+
 def cross_entropy(
     x: Array,
     target: Array,
@@ -178,19 +195,8 @@ def cross_entropy(
     `softcap` replaces x by softcap * tanh(x / softcap), and `z_loss` adds that multiple of logsumexp(x) ** 2.
     `inplace_backward` lets an eager backward pass write x's gradient over x.
     """
-    fields: Fields = {
-        "x": x,
-        "target": target,
-        "weight": weight,
-        "ignore_index": ignore_index,
-        "label_smoothing": label_smoothing,
-        "z_loss": z_loss,
-        "softcap": softcap,
-    }
-    if reduction in ("mean", "sum"):
-        fields["loss"], fields["reduction"] = "float32", reduction
-    elif reduction != "none":
-        raise ValueError(f"reduction is {reduction!r}; it must be one of mean, sum, none")
+    fields: Fields = {"x": x, "target": target, "weight": weight}
+    fields |= loss_fields(ignore_index, reduction, label_smoothing, z_loss, softcap)
     run("cross_entropy", x, fields, with_rule(options, _IN_PLACE) if inplace_backward else options)
     result: Array = fields["losses" if reduction == "none" else "loss"]
     return result
@@ -214,13 +220,8 @@ class _CrossEntropy(Rule):
         return saved
 
     def backward(self, saved: Fields, grads: Fields, wanted: Fields, options: Options) -> Fields:
-        if "losses" in grads:
-            total = saved.pop("total_weight", None)
-            rows = grads["losses"]
-            if "loss" in grads:
-                rows = rows + (grads["loss"] if total is None else grads["loss"] / total)
-        else:
-            rows = grads["loss"].expand(saved["target"].shape)
+        total = saved.pop("total_weight", None) if "losses" in grads else None  # otherwise the kernel divides by it
+        rows = row_gradients(grads, total, saved["target"].shape)
         return super().backward(saved, {"losses": rows}, wanted, options)
 
 

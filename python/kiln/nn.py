@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from kiln._moe import moe
+from kiln._loss import linear_cross_entropy
 from kiln._operations import embedding
 from kiln._products import linear, mlp
 from kiln._rows import GATED, Reduction, activation, cross_entropy, layernorm, rmsnorm, softmax
@@ -20,6 +21,7 @@ __all__ = [
     "LayerNorm",
     "Linear",
     "MoE",
+    "LinearCrossEntropyLoss",
     "RMSNorm",
     "SiLU",
     "Softmax",
@@ -94,6 +96,36 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
             z_loss=self.z_loss,
             softcap=self.softcap,
             inplace_backward=self.inplace_backward,
+        )
+
+
+class LinearCrossEntropyLoss(torch.nn.CrossEntropyLoss):
+    """The loss of linear(input, weight, bias), whose classes are the last dimension. Its own weight is the classes'."""
+
+    def __init__(
+        self,
+        *args: Any,
+        z_loss: float = 0.0,
+        softcap: float | None = None,
+        chunk_size: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.z_loss, self.softcap, self.chunk_size = z_loss, softcap, chunk_size
+
+    def forward(self, input: Tensor, weight: Tensor, target: Tensor, bias: Tensor | None = None) -> Tensor:  # type: ignore[override]
+        return linear_cross_entropy(
+            input,
+            weight,
+            target,
+            bias=bias,
+            class_weight=self.weight,
+            ignore_index=self.ignore_index,
+            reduction=cast(Reduction, self.reduction),
+            label_smoothing=self.label_smoothing,
+            z_loss=self.z_loss,
+            softcap=self.softcap,
+            chunk_size=self.chunk_size,
         )
 
 

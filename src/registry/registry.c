@@ -3,6 +3,7 @@
 #include "base/integer.h"
 #include "layers/linear/linear.h"
 #include "layers/moe/moe.h"
+#include "layers/loss/loss.h"
 #include "layers/transformer.h"
 #include "ops/activation/activation.h"
 #include "ops/add/add.h"
@@ -22,6 +23,7 @@
 #include "ops/pool/pool.h"
 #include "ops/quantize/quantize.h"
 #include "ops/rotary/rotary.h"
+#include "ops/scale/scale.h"
 #include "ops/softmax/softmax.h"
 
 #include <string.h>
@@ -70,6 +72,11 @@ static const kiln_operation *const operations[] = {
     &kiln_softmax_backward_operation,
     &kiln_cross_entropy_operation,
     &kiln_cross_entropy_backward_operation,
+    &kiln_cross_entropy_fused_operation,
+    &kiln_loss_total_operation,
+    &kiln_scale_operation,
+    &kiln_linear_cross_entropy_operation,
+    &kiln_linear_cross_entropy_backward_operation,
     &kiln_rotary_operation,
     &kiln_rotary_backward_operation,
     &kiln_activation_operation,
@@ -105,6 +112,11 @@ static const kiln_family *const families[] = {
     &kiln_softmax_backward_cpu, &kiln_softmax_backward_general, &kiln_softmax_backward_vector,
     &kiln_cross_entropy_cpu, &kiln_cross_entropy_general, &kiln_cross_entropy_vector,
     &kiln_cross_entropy_backward_cpu, &kiln_cross_entropy_backward_general, &kiln_cross_entropy_backward_vector,
+    &kiln_cross_entropy_fused_cpu, &kiln_cross_entropy_fused_general, &kiln_cross_entropy_fused_vector,
+    &kiln_loss_total_cpu, &kiln_loss_total_general,
+    &kiln_scale_cpu, &kiln_scale_general, &kiln_scale_vector,
+    &kiln_linear_cross_entropy_cpu, &kiln_linear_cross_entropy_products,
+    &kiln_linear_cross_entropy_backward_cpu, &kiln_linear_cross_entropy_backward_products,
     &kiln_rotary_cpu, &kiln_rotary_general, &kiln_rotary_vector,
     &kiln_rotary_backward_cpu, &kiln_rotary_backward_general, &kiln_rotary_backward_vector,
     &kiln_activation_cpu, &kiln_activation_general, &kiln_activation_vector,

@@ -1,6 +1,6 @@
 #include "ops/cross_entropy/cross_entropy.h"
 
-#include "ops/rows/table.h"
+#include "ops/cross_entropy/table.h"
 
 #include <math.h>
 
@@ -9,18 +9,10 @@ static const kiln_dimension dimensions[] = {
     [ROWS_N] = {"V", .example = 32768},
 };
 
-static const char *const reductions[] = {"mean", "sum", NULL};
+const char *const kiln_reduction_names[] = {"mean", "sum", NULL};
 
 /* clang-format off */
-#define INPUTS                                                                                        \
-    {INPUT(x), FLOAT_ROWS},                                                                           \
-    {INPUT(target), PER_ROW, .dtypes = KILN_INDICES, .fill = KILN_FILL_INDEX, .fill_by = ROWS_N},     \
-    {INPUT(weight), .optional = true, FLOAT_PER_COLUMN, .fill = KILN_FILL_POSITIVE}
-#define OPTIONS                                                                                       \
-    {SCALAR(ignore_index, INTEGER), .initial = -100},                                                 \
-    {SCALAR(label_smoothing, REAL)},                                                                  \
-    {SCALAR(z_loss, REAL)},                                                                           \
-    {SCALAR(softcap, REAL)}
+#define INPUTS {INPUT(x), FLOAT_ROWS}, {TARGETS}, {INPUT(weight), CLASS_WEIGHTS}
 /* clang-format on */
 
 #define ARGS kiln_cross_entropy_args
@@ -30,8 +22,8 @@ static const kiln_field fields[] = {
     {OUTPUT(lse), .optional = true, PER_ROW, ONLY(KILN_FLOAT32)},
     {OUTPUT(loss), .optional = true, ONLY(KILN_FLOAT32)},
     {OUTPUT(total_weight), .optional = true, ONLY(KILN_FLOAT32)},
-    OPTIONS,
-    {SCALAR(reduction, CHOICE), .choices = reductions},
+    LOSS_OPTIONS,
+    {REDUCTION},
 };
 
 #undef ARGS
@@ -42,11 +34,35 @@ static const kiln_field backward_fields[] = {
     {INPUT(grad_losses), PER_ROW, .dtypes = KILN_FLOATS},
     {INPUT(total_weight), .optional = true, ONLY(KILN_FLOAT32), .fill = KILN_FILL_POSITIVE},
     {OUTPUT(grad_x), FLOAT_ROWS, .like = AT(x), .may_be = {AT(x)}},
-    OPTIONS,
+    LOSS_OPTIONS,
 };
 
-static kiln_status check_options(const kiln_call *call, double label_smoothing, double z_loss, double softcap) {
-  if (call->size[ROWS_N] == 0) return KILN_FAIL(KILN_INVALID, "x's V is 0; there must be a class");
+#undef ARGS
+#define ARGS kiln_cross_entropy_fused_args
+static const kiln_field fused_fields[] = {
+    INPUTS,
+    {INPUT(grad_losses), .optional = true, PER_ROW, .dtypes = KILN_FLOATS},
+    {OUTPUT(grad_x), FLOAT_ROWS, .like = AT(x), .may_be = {AT(x)}},
+    {OUTPUT(losses), .optional = true, PER_ROW, ONLY(KILN_FLOAT32)},
+    LOSS_OPTIONS,
+};
+
+#undef ARGS
+#define ARGS kiln_loss_total_args
+static const kiln_field total_fields[] = {
+    {INPUT(losses), PER_ROW, ONLY(KILN_FLOAT32), .fill = KILN_FILL_POSITIVE},
+    {TARGETS},
+    {INPUT(weight), CLASS_WEIGHTS},
+    {OUTPUT(loss), .optional = true, ONLY(KILN_FLOAT32)},
+    {OUTPUT(total_weight), .optional = true, ONLY(KILN_FLOAT32)},
+    {IGNORE_INDEX},
+    {REDUCTION},
+};
+
+static const char *const total_variants[] = {"loss=fp32", NULL};
+
+kiln_status kiln_check_loss_options(const kiln_call *call, double label_smoothing, double z_loss, double softcap) {
+  if (call->size[ROWS_N] == 0) return KILN_FAIL(KILN_INVALID, "V is 0; there must be a class");
   if (!(label_smoothing >= 0 && label_smoothing <= 1))
     return KILN_FAIL(KILN_INVALID, "label_smoothing is %g; it must be from 0 to 1", label_smoothing);
   if (!(z_loss >= 0 && isfinite(z_loss)))
@@ -58,12 +74,17 @@ static kiln_status check_options(const kiln_call *call, double label_smoothing, 
 
 static kiln_status check(kiln_call *call) {
   const kiln_cross_entropy_args *args = kiln_call_args(call);
-  return check_options(call, args->label_smoothing, args->z_loss, args->softcap);
+  return kiln_check_loss_options(call, args->label_smoothing, args->z_loss, args->softcap);
 }
 
 static kiln_status check_backward(kiln_call *call) {
   const kiln_cross_entropy_backward_args *args = kiln_call_args(call);
-  return check_options(call, args->label_smoothing, args->z_loss, args->softcap);
+  return kiln_check_loss_options(call, args->label_smoothing, args->z_loss, args->softcap);
+}
+
+static kiln_status check_fused(kiln_call *call) {
+  const kiln_cross_entropy_fused_args *args = kiln_call_args(call);
+  return kiln_check_loss_options(call, args->label_smoothing, args->z_loss, args->softcap);
 }
 
 const kiln_operation kiln_cross_entropy_operation = {
@@ -80,4 +101,20 @@ const kiln_operation kiln_cross_entropy_backward_operation = {
     .summary = "the gradient of cross_entropy",
     TABLES(kiln_cross_entropy_backward_args, dimensions, backward_fields),
     .check = check_backward,
+};
+
+const kiln_operation kiln_cross_entropy_fused_operation = {
+    .id = KILN_OP_CROSS_ENTROPY_FUSED,
+    .name = "cross_entropy_fused",
+    .summary = "cross_entropy and its gradient, in one pass",
+    TABLES(kiln_cross_entropy_fused_args, dimensions, fused_fields),
+    .check = check_fused,
+};
+
+const kiln_operation kiln_loss_total_operation = {
+    .id = KILN_OP_LOSS_TOTAL,
+    .name = "loss_total",
+    .summary = "the sum or the weighted mean of losses",
+    TABLES(kiln_loss_total_args, dimensions, total_fields),
+    .variants = total_variants,
 };

@@ -1,13 +1,29 @@
-/* The operations of kiln_cross_entropy_args and kiln_cross_entropy_backward_args, and their families. */
+/* Cross entropy forward, backward and both at once; the total of losses; and their families. */
 #ifndef KILN_OPS_CROSS_ENTROPY_CROSS_ENTROPY_H
 #define KILN_OPS_CROSS_ENTROPY_CROSS_ENTROPY_H
 
+#include "kiln/loss.h"
 #include "ops/rows/rows.h"
 
 extern const kiln_operation kiln_cross_entropy_operation, kiln_cross_entropy_backward_operation;
+extern const kiln_operation kiln_cross_entropy_fused_operation, kiln_loss_total_operation;
 
 extern const kiln_family kiln_cross_entropy_cpu, kiln_cross_entropy_general, kiln_cross_entropy_vector;
 extern const kiln_family kiln_cross_entropy_backward_cpu, kiln_cross_entropy_backward_general,
     kiln_cross_entropy_backward_vector;
+extern const kiln_family kiln_cross_entropy_fused_cpu, kiln_cross_entropy_fused_general,
+    kiln_cross_entropy_fused_vector;
+extern const kiln_family kiln_loss_total_cpu, kiln_loss_total_general;
+
+/* The last step of a forward call. */
+static inline kiln_loss_total_args kiln_cross_entropy_totals(const kiln_cross_entropy_args *args) {
+  return (kiln_loss_total_args){.losses = args->losses,
+                                .target = args->target,
+                                .weight = args->weight,
+                                .loss = args->loss,
+                                .total_weight = args->total_weight,
+                                .ignore_index = args->ignore_index,
+                                .reduction = args->reduction};
+}
 
 #endif

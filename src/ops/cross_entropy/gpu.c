@@ -18,10 +18,9 @@ static cross_entropy_params params_of(int64_t ignore_index, double smoothing, do
                                 .inverse_softcap = softcap > 0 ? (float)(1 / softcap) : 0};
 }
 
-static kiln_status launch_total(kiln_job *job, const kiln_call *call) {
-  const kiln_cross_entropy_args *args = kiln_call_args(call);
-  total_params params = {.count = call->size[ROWS_M],
-                         .classes = call->size[ROWS_N],
+static kiln_status launch_total(kiln_job *job, const kiln_loss_total_args *args) {
+  total_params params = {.count = kiln_tensor_elements(&args->losses),
+                         .classes = args->weight.shape[0],
                          .ignore_index = args->ignore_index,
                          .weight_step = kiln_tensor_step(&args->weight),
                          .losses = args->losses.data,
@@ -55,8 +54,9 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
   cross_entropy_params params = params_of(args->ignore_index, args->label_smoothing, args->z_loss, args->softcap);
   kiln_kernel_spec kernel = {.file = "ops/cross_entropy/forward.cu", .entry = "cross_entropy_forward"};
   KILN_TRY(kiln_rows_launch(job, call, config, kernel, &params, &params.rows));
-  return kiln_tensor_present(&args->loss) || kiln_tensor_present(&args->total_weight) ? launch_total(job, call)
-                                                                                      : KILN_OK;
+  if (!kiln_tensor_present(&args->loss) && !kiln_tensor_present(&args->total_weight)) return KILN_OK;
+  kiln_loss_total_args totals = kiln_cross_entropy_totals(args);
+  return launch_total(job, &totals);
 }
 
 /* Only label smoothing needs the sum. Without it the kernel is given nothing to add. */
@@ -84,5 +84,25 @@ static kiln_status run_backward(kiln_job *job, const kiln_call *call, const void
   return kiln_rows_launch(job, call, config, kernel, &params, &params.rows);
 }
 
+static kiln_status run_fused(kiln_job *job, const kiln_call *call, const void *config) {
+  const kiln_cross_entropy_fused_args *args = kiln_call_args(call);
+  cross_entropy_params params = params_of(args->ignore_index, args->label_smoothing, args->z_loss, args->softcap);
+  kiln_kernel_spec kernel = {.file = "ops/cross_entropy/fused.cu", .entry = "cross_entropy_fused"};
+  return kiln_rows_launch(job, call, config, kernel, &params, &params.rows);
+}
+
+static kiln_status run_total(kiln_job *job, const kiln_call *call, const void *config) {
+  (void)config;
+  return launch_total(job, kiln_call_args(call));
+}
+
+/* It has no registers to spare for the configurations that loop over rows. */
+static const kiln_row_knobs fused_configs[] = {
+    {256, 2, 0, 16}, {256, 4, 0, 16}, {256, 8, 1, 16}, {256, 16, 1, 16}, {512, 8, 1, 16}};
+
 KILN_ROW_FAMILIES(cross_entropy, kiln_rows_reducing, run);
 KILN_ROW_FAMILIES(cross_entropy_backward, kiln_rows_mapping, run_backward);
+KILN_ROW_FAMILIES(cross_entropy_fused, fused_configs, run_fused);
+
+const kiln_family kiln_loss_total_general = {
+    .name = "loss_total_general", .operation = &kiln_loss_total_operation, .tier = KILN_TIER_GENERAL, .run = run_total};
