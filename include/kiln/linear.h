@@ -45,6 +45,11 @@ typedef struct kiln_mlp_args {
   kiln_tensor hidden;  /* optional output: [..., I], x's dtype */
   int32_t activation;  /* kiln_activation */
   int32_t reserved;
+
+  /* Optional, for a gated activation whose halves are kept apart: weight1 and bias1 then have only the gates, and these
+   * the values. So I is H, and pre is [..., 2 * H]. */
+  kiln_tensor weight_up; /* as weight1 */
+  kiln_tensor bias_up;   /* [H], float */
 } kiln_mlp_args;
 
 typedef struct kiln_mlp_backward_args {
@@ -56,6 +61,8 @@ typedef struct kiln_mlp_backward_args {
   kiln_tensor grad_x, grad_weight1, grad_weight2, grad_bias1, grad_bias2;
   int32_t activation;
   int32_t reserved;
+  kiln_tensor weight_up;                    /* as in the forward call */
+  kiln_tensor grad_weight_up, grad_bias_up; /* optional */
 } kiln_mlp_backward_args;
 
 /* out[n] = the sum of x[..., n], in float32 and in a fixed order: a bias's gradient. */

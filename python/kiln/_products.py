@@ -276,14 +276,20 @@ def mlp(
     activation: Activation | None,
     bias1: Array | None = None,
     bias2: Array | None = None,
+    weight_up: Array | None = None,
+    bias_up: Array | None = None,
     **options: Unpack[Options],
 ) -> Array:
-    """linear(linear(x, weight1, bias1, activation=activation), weight2, bias2), with the activation fused both ways."""
+    """linear(linear(x, weight1, bias1, activation=activation), weight2, bias2), with the activation fused both ways.
+
+    A gated layer's halves may be kept apart: the gates in weight1 and bias1, and the rest in weight_up and bias_up.
+    """
     fields = {"x": x, "weight1": weight1, "weight2": weight2, "bias1": bias1, "bias2": bias2, "activation": activation}
+    fields |= {"weight_up": weight_up, "bias_up": bias_up}
     result: Array = run("mlp", x, fields, options)["out"]
     return result
 
 
 @rule_of("mlp")
 class _Mlp(Rule):
-    autocast = ("x", "weight1", "weight2")
+    autocast = ("x", "weight1", "weight2", "weight_up")

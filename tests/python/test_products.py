@@ -184,6 +184,20 @@ def test_linear_and_mlp(device, name):
     assert_close(mlp_with(name)(*inputs), mlp_reference(name)(*(x.double() for x in inputs)))
 
 
+def test_an_mlp_whose_halves_are_kept_apart(device):
+    def apart(x, weight1, weight2, bias1, bias2):
+        (gates, weight_up), (gate_bias, bias_up) = weight1.chunk(2), bias1.chunk(2)
+        more = {"bias1": gate_bias, "bias2": bias2, "weight_up": weight_up, "bias_up": bias_up}
+        return kiln.mlp(x, gates, weight2, activation="geglu", **more)
+
+    inputs = x, weight1, weight2, bias1, _ = mlp_inputs(device, "geglu")
+    assert_gradients(apart, mlp_reference("geglu"), inputs)
+    with pytest.raises(ValueError, match="need weight_up"):
+        kiln.mlp(x, weight1, weight2, activation="geglu", bias_up=bias1)
+    with pytest.raises(ValueError, match="weight_up goes only with a gated one"):
+        kiln.mlp(x, weight1, weight2.repeat(1, 4), activation="gelu", weight_up=weight1)
+
+
 @pytest.mark.parametrize("name", ["gelu", "swiglu"])
 def test_an_mlp_in_bfloat16_is_fused_repeatable_and_accurate(device, name):
     inputs = mlp_inputs(device, name, (4, 80), torch.bfloat16)

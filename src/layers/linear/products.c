@@ -21,10 +21,15 @@ typedef struct {
   kiln_tensor weight, bias; /* or their gradients */
 } layer;
 
-static kiln_status apply(kiln_job *job, kiln_tensor x, layer own, int32_t activation, kiln_tensor pre,
+static const layer no_layer;
+
+/* `up` is absent, unless a gated layer's halves are kept apart. */
+static kiln_status apply(kiln_job *job, kiln_tensor x, layer own, layer up, int32_t activation, kiln_tensor pre,
                          kiln_tensor out) {
   kiln_halves weight = kiln_halves_of(transposed(own.weight), activation, false);
   kiln_halves bias = kiln_halves_of(own.bias, activation, false);
+  if (kiln_tensor_present(&up.weight))
+    weight = (kiln_halves){transposed(own.weight), transposed(up.weight)}, bias = (kiln_halves){own.bias, up.bias};
   kiln_gemm_args gemm = kiln_product_of(x, weight.gate, out);
   gemm.b_up = weight.up, gemm.bias = bias.gate, gemm.bias_up = bias.up;
   kiln_fuse_activation(&gemm, activation, kiln_halves_of(pre, activation, false));
@@ -46,6 +51,19 @@ static kiln_status differentiate_input(kiln_job *job, kiln_tensor grad_pre, kiln
   return kiln_tokens_deliver(job, &out);
 }
 
+/* The same two steps for a first layer whose halves are kept apart. */
+static kiln_status differentiate_halves(kiln_job *job, const kiln_mlp_backward_args *args, kiln_tensor x,
+                                        kiln_halves grad_pre) {
+  KILN_TRY(differentiate_layer(job, x, grad_pre.gate, (layer){args->grad_weight1, args->grad_bias1}));
+  KILN_TRY(differentiate_layer(job, x, grad_pre.up, (layer){args->grad_weight_up, args->grad_bias_up}));
+  kiln_tokens out = kiln_tokens_of(job, &args->grad_x);
+  kiln_gemm_args gemm = kiln_product_of(grad_pre.gate, args->weight1, out.matrix);
+  KILN_TRY(kiln_job_multiply(job, &gemm));
+  gemm.a = grad_pre.up, gemm.b = args->weight_up, gemm.c = out.matrix;
+  KILN_TRY(kiln_job_multiply(job, &gemm));
+  return kiln_tokens_deliver(job, &out);
+}
+
 /* ---- The operations ---- */
 
 static kiln_status run_linear(kiln_job *job, const kiln_call *call, const void *config) {
@@ -54,7 +72,7 @@ static kiln_status run_linear(kiln_job *job, const kiln_call *call, const void *
   kiln_tokens out = kiln_tokens_of(job, &args->out), pre = kiln_tokens_of(job, &args->pre);
   kiln_tensor x;
   KILN_TRY(kiln_tokens_gather(job, &args->x, &x));
-  KILN_TRY(apply(job, x, (layer){args->weight, args->bias}, args->activation, pre.matrix, out.matrix));
+  KILN_TRY(apply(job, x, (layer){args->weight, args->bias}, no_layer, args->activation, pre.matrix, out.matrix));
   KILN_TRY(kiln_tokens_deliver(job, &pre));
   return kiln_tokens_deliver(job, &out);
 }
@@ -88,9 +106,10 @@ static kiln_status run_mlp(kiln_job *job, const kiln_call *call, const void *con
   if (!kiln_tensor_present(&args->hidden)) hidden.matrix = scratch_tokens(job, call, args->x.dtype, LINEAR_I);
   kiln_tensor x;
   KILN_TRY(kiln_tokens_gather(job, &args->x, &x));
-  KILN_TRY(apply(job, x, (layer){args->weight1, args->bias1}, args->activation, pre.matrix, hidden.matrix));
-  KILN_TRY(
-      apply(job, hidden.matrix, (layer){args->weight2, args->bias2}, KILN_NO_ACTIVATION, (kiln_tensor){0}, out.matrix));
+  KILN_TRY(apply(job, x, (layer){args->weight1, args->bias1}, (layer){args->weight_up, args->bias_up}, args->activation,
+                 pre.matrix, hidden.matrix));
+  KILN_TRY(apply(job, hidden.matrix, (layer){args->weight2, args->bias2}, no_layer, KILN_NO_ACTIVATION,
+                 (kiln_tensor){0}, out.matrix));
   KILN_TRY(kiln_tokens_deliver(job, &pre));
   KILN_TRY(kiln_tokens_deliver(job, &hidden));
   return kiln_tokens_deliver(job, &out);
@@ -103,17 +122,16 @@ static kiln_status run_mlp_backward(kiln_job *job, const kiln_call *call, const 
   KILN_TRY(kiln_tokens_gather(job, &args->hidden, &hidden));
   KILN_TRY(kiln_tokens_gather(job, &args->grad_out, &grad_out));
   KILN_TRY(differentiate_layer(job, hidden, grad_out, (layer){args->grad_weight2, args->grad_bias2}));
-  if (!kiln_tensor_present(&args->grad_x) && !kiln_tensor_present(&args->grad_weight1) &&
-      !kiln_tensor_present(&args->grad_bias1))
-    return KILN_OK;
+  if (!kiln_mlp_wants_first_layer(args)) return KILN_OK;
 
   KILN_TRY(kiln_tokens_gather(job, &args->x, &x));
   KILN_TRY(kiln_tokens_gather(job, &args->pre, &pre));
-  kiln_tensor grad_pre = scratch_tokens(job, call, x.dtype, LINEAR_H);
+  kiln_tensor grad_pre = scratch_tokens(job, call, x.dtype, LINEAR_P);
+  kiln_halves halves = kiln_halves_of(grad_pre, args->activation, false);
   kiln_gemm_args gemm = kiln_product_of(grad_out, args->weight2, grad_pre);
-  kiln_fuse_slope(&gemm, args->activation, kiln_halves_of(pre, args->activation, false),
-                  kiln_halves_of(grad_pre, args->activation, false));
+  kiln_fuse_slope(&gemm, args->activation, kiln_halves_of(pre, args->activation, false), halves);
   KILN_TRY(kiln_job_multiply(job, &gemm));
+  if (kiln_tensor_present(&args->weight_up)) return differentiate_halves(job, args, x, halves);
   KILN_TRY(differentiate_layer(job, x, grad_pre, (layer){args->grad_weight1, args->grad_bias1}));
   return differentiate_input(job, grad_pre, args->weight1, &args->grad_x);
 }

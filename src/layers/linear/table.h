@@ -6,7 +6,7 @@
 #include "ops/activation.h"
 #include "ops/rows/table.h"
 
-enum { M = LINEAR_M, K, H, I, N };
+enum { M = LINEAR_M, K, H, I, N, P };
 
 #define TOKENS(width) .first = KILN_FIRST_MANY, .shape = {M, width}
 #define WEIGHT(rows, columns) .shape = {rows, columns}, .fill = KILN_FILL_WEIGHT, .fill_by = (columns)
