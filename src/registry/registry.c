@@ -2,8 +2,8 @@
 
 #include "base/integer.h"
 #include "layers/linear/linear.h"
-#include "layers/moe/moe.h"
 #include "layers/loss/loss.h"
+#include "layers/moe/moe.h"
 #include "layers/transformer.h"
 #include "ops/activation/activation.h"
 #include "ops/add/add.h"

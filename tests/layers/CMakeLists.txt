@@ -26,3 +26,10 @@ target_link_libraries(compile_plans PRIVATE kiln_objects)
 add_test(NAME compile_plans COMMAND compile_plans)
 set_tests_properties(compile_plans PROPERTIES SKIP_RETURN_CODE 77 PROCESSORS 2
                                               ENVIRONMENT KILN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+
+# The linear loss: made-up calls, and one with all that a chunk can do, whose tokens do not merge.
+kiln_simulated_test(check_linear_loss COMMAND kiln_command check --family linear_cross_entropy_products --rounds 1)
+kiln_simulated_test(check_linear_loss_in_chunks
+                    COMMAND kiln_command check linear_cross_entropy_backward M=5x30 V=203 K=64 chunk_size=64 bias=fp32
+                            target=int64,padded class_weight=fp32 label_smoothing=0.1 softcap=4 z_loss=0.01
+                            grad_x=padded grad_weight=dense grad_bias=dense)

@@ -13,6 +13,6 @@ KERNEL(cross_entropy_backward, cross_entropy_params) {
     float total_weight = params.total_weight ? *params.total_weight : 1;
     float mean_weight = PRESENT(WEIGHT) ? *params.weight_sum * p->inverse_width : 1;
     grad = PRECISE ? grad / total_weight : grad * fast_reciprocal(total_weight);
-    differentiate_row(&params, &walk, factors_of(&params, &walk, target, lse, grad, mean_weight), GRAD_X);
+    differentiate_row(&params, &walk, factors_of(&params, &walk, target, lse, grad, mean_weight), GRAD_X, true);
   }
 }

@@ -94,40 +94,37 @@ DEVICE factors factors_of(const cross_entropy_params *params, const row_walk *wa
   return f;
 }
 
-/* The target's logit, before the cap, for the one thread that has it. */
-typedef struct {
-  bool found;
-  float logit;
-} choice;
-
-DEVICE void differentiate_piece(const cross_entropy_params *params, const row_walk *walk, factors f, int v, bool plain,
-                                int out, choice *chosen) {
-  float z[VECTOR], ratio[VECTOR] = {0}, weight[VECTOR] = {0}, grad[VECTOR];
+/* Turns `length` logits into their gradients. The target is at `place` among them, if that is below `length`. */
+DEVICE void differentiate(const cross_entropy_params *params, factors f, float *z, const float *weight, int length,
+                          u64 place, bool plain) {
+  float ratio[VECTOR] = {0};
   bool capped = !plain && params->softcap > 0;
-  u64 place = (u64)f.target - (u64)piece_column(&walk->mine, v);
-  get(walk, X, v, z);
-  if (place < (u64)piece_length(v)) {
-    FOR_ELEMENTS(i, v) chosen->logit = (int)place == i ? z[i] : chosen->logit;
-    chosen->found = true;
-  }
-  if (!plain) get(walk, WEIGHT, v, weight);
-  if (capped) FOR_ELEMENTS(i, v) z[i] = params->softcap * (ratio[i] = squash(params, z[i]));
-  FOR_ELEMENTS(i, v) grad[i] = f.on_lse * exponential(z[i] - f.lse) - f.spread * (PRESENT(WEIGHT) ? weight[i] : 1);
-  if (place < (u64)piece_length(v)) FOR_ELEMENTS(i, v) grad[i] -= (int)place == i ? f.on_target : 0;
-  if (capped) FOR_ELEMENTS(i, v) grad[i] *= 1 - ratio[i] * ratio[i];
-  if (f.target == params->ignore_index) FOR_ELEMENTS(i, v) grad[i] = 0;
-  put(walk, out, v, grad);
+  if (capped) FOR_LENGTH(i, length) z[i] = params->softcap * (ratio[i] = squash(params, z[i]));
+  FOR_LENGTH(i, length) z[i] = f.on_lse * exponential(z[i] - f.lse);
+  if (!plain) FOR_LENGTH(i, length) z[i] -= f.spread * (PRESENT(WEIGHT) ? weight[i] : 1);
+  if (place < (u64)length) FOR_LENGTH(i, length) z[i] -= (int)place == i ? f.on_target : 0;
+  if (capped) FOR_LENGTH(i, length) z[i] *= 1 - ratio[i] * ratio[i];
+  if (!plain && f.target == params->ignore_index) FOR_LENGTH(i, length) z[i] = 0;
 }
 
-/* Writes the gradient to the operand `out`. */
-DEVICE choice differentiate_row(const cross_entropy_params *params, row_walk *walk, factors f, int out) {
-  choice chosen = {false, 0};
-  if (is_plain(params)) {
-    WRITE_PIECES(walk, v) differentiate_piece(params, walk, f, v, true, out, &chosen);
+DEVICE void differentiate_piece(const cross_entropy_params *params, const row_walk *walk, factors f, int v, bool plain,
+                                int out, bool at_target) {
+  float z[VECTOR], weight[VECTOR] = {0};
+  get(walk, X, v, z);
+  if (!plain) get(walk, WEIGHT, v, weight);
+  u64 place = at_target ? (u64)f.target - (u64)piece_column(&walk->mine, v) : VECTOR;
+  differentiate(params, f, z, weight, piece_length(v), place, plain);
+  put(walk, out, v, z);
+}
+
+/* Writes the gradient to the operand `out`. Without `at_target`, the target's element is left for the caller to mend.
+ */
+DEVICE void differentiate_row(const cross_entropy_params *params, row_walk *walk, factors f, int out, bool at_target) {
+  if (is_plain(params) && f.target != params->ignore_index) {
+    WRITE_PIECES(walk, v) differentiate_piece(params, walk, f, v, true, out, at_target);
   } else {
-    WRITE_PIECES(walk, v) differentiate_piece(params, walk, f, v, false, out, &chosen);
+    WRITE_PIECES(walk, v) differentiate_piece(params, walk, f, v, false, out, at_target);
   }
-  return chosen;
 }
 
 #endif
