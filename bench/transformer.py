@@ -37,6 +37,7 @@ def compile_peer(
         return compiled
 
     peer(*inputs)  # loads the vendor's libraries
+    torch.cuda.empty_cache()  # for the jobs that prepare alongside
     compiled: Callable[..., Tensor] = torch.compile(peer, backend=inductor_then_wait, fullgraph=True, dynamic=False)
     compiled(*inputs)
     return compiled

@@ -12,8 +12,8 @@ from kiln._drop_ins import (
     scaled_dot_product_attention,
 )
 from kiln._family import Family, Job, register_family
-from kiln._moe import group_gemm, group_mlp, moe, moe_down_proj_dact, moe_experts, moe_up_proj_act
 from kiln._loss import linear_cross_entropy
+from kiln._moe import group_gemm, group_mlp, moe, moe_down_proj_dact, moe_experts, moe_up_proj_act
 from kiln._nvrtc import wheel_folders as _wheel_folders
 from kiln._operations import add, embedding
 from kiln._operators import (
@@ -25,6 +25,7 @@ from kiln._operators import (
     benchmark_operators,
     get_operators,
 )
+from kiln._patch import PatchReport, patch, unpatch
 from kiln._products import gemm, gemm_add, linear, mlp, quantize
 from kiln._rows import activation, cross_entropy, layernorm, rmsnorm, rotary, softmax
 from kiln._transformer import Transformer
@@ -37,6 +38,7 @@ __all__ = [
     "Family",
     "Job",
     "Operator",
+    "PatchReport",
     "Transformer",
     "TuneMode",
     "Workspace",
@@ -66,6 +68,7 @@ __all__ = [
     "moe_experts",
     "moe_up_proj_act",
     "options",
+    "patch",
     "quantize",
     "register_family",
     "rmsnorm",
@@ -74,6 +77,7 @@ __all__ = [
     "scaled_dot_product_attention",
     "set_num_sms",
     "softmax",
+    "unpatch",
 ]
 __version__ = _native.version()
 

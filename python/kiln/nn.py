@@ -5,8 +5,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from kiln._moe import moe
 from kiln._loss import linear_cross_entropy
+from kiln._moe import moe
 from kiln._operations import embedding
 from kiln._products import linear, mlp
 from kiln._rows import GATED, Reduction, activation, cross_entropy, layernorm, rmsnorm, softmax
@@ -20,8 +20,8 @@ __all__ = [
     "Embedding",
     "LayerNorm",
     "Linear",
-    "MoE",
     "LinearCrossEntropyLoss",
+    "MoE",
     "RMSNorm",
     "SiLU",
     "Softmax",

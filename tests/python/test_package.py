@@ -13,7 +13,9 @@ from checks import BUILD, ROOT, run_python
 from scripts.run_tests import ctest_program
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/gemm.md", "docs/python.md", "docs/pytorch.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/gemm.md", "docs/loss.md", "docs/patching.md", "docs/python.md", "docs/pytorch.md"]
+)
 def test_examples_print_what_they_say(page, distilgpt2, capsys):
     code = "".join(re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL))
     promised = re.findall(r"print\(.*\)  # (.*)", code)
