@@ -49,6 +49,9 @@ DEVICE void named_arrive(int id, int threads) { asm volatile("bar.arrive %0, %1;
 
 /* All 32 lanes take part in each of these. */
 DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(~0U, value, lanes); }
+DEVICE int shuffle_from(int value, int lane, int lanes) {
+  return __shfl_sync(~0U, value, lane, lanes);
+} /* in each run */
 DEVICE u32 warp_ballot(bool vote) { return __ballot_sync(~0U, vote); }
 
 /* Lane 0's value. It shows the compiler that what follows from it belongs in uniform registers. */

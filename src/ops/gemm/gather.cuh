@@ -6,7 +6,6 @@
 
 #include "ops/gemm/tiles.cuh"
 #include "ptx/copy.cuh"
-#include "ptx/reduce.cuh"
 #include "ptx/tile.cuh"
 
 enum { LINE_THREADS = GEMM_WIDTH / 16, LINES_AT_ONCE = THREADS_GATHERING / LINE_THREADS };
@@ -16,9 +15,9 @@ DEVICE int own_line(void) { return thread_index() % THREADS_GATHERING / LINE_THR
 
 /* The source's row for a position; -1 if it has none, or the position is not from `begin` up to `end`. */
 DEVICE int source_row(const gemm_gather *from, int position, int begin, int end) {
-  if (position < begin || position >= end) return -1;
-  i64 index = load_integer(from->indices.data, INDEX_DTYPE, position * from->indices.step);
-  return (u64)index < (u64)from->rows ? (int)index : -1;
+  int inside = max_int(min_int(position, end - 1), 0); /* with no branch, several loads wait together */
+  i64 index = load_integer(from->indices.data, INDEX_DTYPE, inside * from->indices.step);
+  return position >= begin && position < end && (u64)index < (u64)from->rows ? (int)index : -1;
 }
 
 /* Starts this thread's copy into its `turn`-th line, from `column` of the row on. Whatever the source lacks is zeros.
@@ -27,8 +26,9 @@ DEVICE void gather_line(u8 *box, int turn, const gemm_gather *from, int row, int
   int piece = thread_index() % LINE_THREADS * 16;
   column += piece / OPERAND_BYTES;
   int present = WHOLE_VECTORS ? 16 : min_int(from->columns - column, 16 / OPERAND_BYTES) * OPERAND_BYTES;
+  u64 in_first_row = (u64)from->data + (u64)column * OPERAND_BYTES; /* as a number, it stays one sum for all turns */
   copy_async_padded(box + swizzle(own_line() * GEMM_WIDTH + piece, GEMM_WIDTH) + turn * LINES_AT_ONCE * GEMM_WIDTH,
-                    (const char *)from->data + (i64)column * OPERAND_BYTES + (i64)row * from->pitch,
+                    (const void *)(in_first_row + (u64)((i64)row * from->pitch)),
                     row >= 0 && column < from->columns ? present : 0);
 }
 
@@ -37,18 +37,13 @@ DEVICE void gather_line(u8 *box, int turn, const gemm_gather *from, int row, int
 enum { GATHER_TURNS = (RAGGED == GEMM_RAGGED_M ? TILE_M : TILE_K) / LINES_AT_ONCE };
 STATIC_ASSERT(!GATHER || GATHER_TURNS <= (int)LINE_THREADS, "a line has a thread for each turn");
 
-/* What the `which`-th thread of this one's line holds. */
-DEVICE int from_line_thread(int value, int which) {
-  return shuffle_xor_int(value, (thread_index() ^ which) & (LINE_THREADS - 1));
-}
-
 /* A tile's rows serve all its steps, and each of a line's threads looks up one. Along K every step has rows of its own,
  * so each looks up those of another step, and the wait for them comes only once in LINE_THREADS steps. */
 DEVICE void look_up_rows(const gemm_params *p, place at, int step, int rows[GATHER_TURNS]) {
   int which = thread_index() % LINE_THREADS;
   if (RAGGED == GEMM_RAGGED_M && step == 0) {
     int row = source_row(&p->gather, at.row + which * LINES_AT_ONCE + own_line(), at.begin, at.end);
-    UNROLL for (int turn = 0; turn < GATHER_TURNS; turn++) rows[turn] = from_line_thread(row, turn);
+    UNROLL for (int turn = 0; turn < GATHER_TURNS; turn++) rows[turn] = shuffle_from(row, turn, LINE_THREADS);
   }
   if (RAGGED == GEMM_RAGGED_K && step % LINE_THREADS == 0) {
     int first = step_start(&p->order, at, step + which) + own_line();
@@ -64,7 +59,7 @@ DEVICE void gather_step(const gemm_params *p, u8 *tile, int first, int extent, i
       gather_line(tile, turn, &p->gather, rows[turn], step * TILE_K);
       continue;
     }
-    int row = from_line_thread(rows[turn], step);
+    int row = shuffle_from(rows[turn], step, LINE_THREADS);
     UNROLL for (int across = 0; across < extent; across += GEMM_SLAB)
         gather_line(tile + across * GEMM_WIDTH, turn, &p->gather, row, first + across);
   }

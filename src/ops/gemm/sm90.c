@@ -30,18 +30,16 @@ static const gemm_knobs configs[] = {
 };
 /* A ragged call has two consumers, so that the producer has a warpgroup to gather with. */
 static const gemm_knobs ragged_m_configs[] = {
-    {128, 256, 2, TOGETHER, 1, 1, 1, 0},  {128, 256, 2, TOGETHER, 2, 1, 1, 0},  {128, 256, 2, TOGETHER, 1, 2, 1, 0},
-    {128, 192, 2, TOGETHER, 1, 1, 1, 0},  {128, 128, 2, TOGETHER, 1, 1, 1, 0},  {128, 192, 2, PING_PONG, 1, 1, 1, 0},
-    {128, 192, 2, PING_PONG, 1, 2, 1, 0}, {128, 128, 2, PING_PONG, 1, 1, 1, 0}, {128, 128, 2, PING_PONG, 1, 2, 1, 0},
-    {64, 256, 2, PING_PONG, 1, 1, 1, 0},  {64, 128, 2, PING_PONG, 1, 1, 1, 0},
+    {128, 256, 2, TOGETHER, 1, 1, 1, 0},  {128, 256, 2, TOGETHER, 1, 2, 1, 0},  {128, 192, 2, TOGETHER, 1, 1, 1, 0},
+    {128, 128, 2, TOGETHER, 1, 1, 1, 0},  {128, 192, 2, PING_PONG, 1, 1, 1, 0}, {128, 192, 2, PING_PONG, 1, 2, 1, 0},
+    {128, 128, 2, PING_PONG, 1, 1, 1, 0}, {128, 128, 2, PING_PONG, 1, 2, 1, 0}, {64, 256, 2, PING_PONG, 1, 1, 1, 0},
+    {64, 128, 2, PING_PONG, 1, 1, 1, 0},
 };
 
 static const gemm_knobs ragged_k_configs[] = {
-    {128, 256, 2, TOGETHER, 1, 1, 1, 0},  {128, 256, 2, TOGETHER, 2, 1, 1, 0},  {128, 256, 2, TOGETHER, 1, 2, 1, 0},
-    {128, 192, 2, PING_PONG, 1, 1, 1, 0}, {128, 192, 2, PING_PONG, 2, 1, 1, 0}, {128, 192, 2, PING_PONG, 1, 2, 1, 0},
-    {128, 128, 2, PING_PONG, 1, 1, 1, 0}, {128, 128, 2, PING_PONG, 2, 1, 1, 0},
-    {128, 256, 2, TOGETHER, 1, 1, 1, 1},  {256, 128, 2, TOGETHER, 1, 1, 1, 1},  {128, 192, 2, PING_PONG, 1, 1, 1, 1},
-    {128, 128, 2, PING_PONG, 1, 1, 1, 1}, {128, 128, 2, PING_PONG, 1, 2, 1, 1},
+    {128, 256, 2, TOGETHER, 1, 1, 1, 0},  {128, 256, 2, TOGETHER, 2, 1, 1, 0},  {128, 192, 2, PING_PONG, 1, 1, 1, 0},
+    {128, 192, 2, PING_PONG, 2, 1, 1, 0}, {128, 128, 2, PING_PONG, 1, 1, 1, 0},
+    {256, 128, 2, TOGETHER, 1, 1, 1, 1},  {192, 128, 2, PING_PONG, 1, 1, 1, 1}, {128, 128, 2, PING_PONG, 1, 1, 1, 1},
 };
 /* clang-format on */
 

@@ -22,7 +22,7 @@ DEVICE void produce(const gemm_params *p, storage *shared, bool producer) {
   ring_position next = {0, 0};
   if (!producer && !GATHER && SPLIT_K == 1) return;
   for (tile_walk walk = start_walk(&p->order, first_tile()); walk.tile < walk.count; walk.tile += tile_stride()) {
-    if (producer || GATHER) load_tile(p, shared, &next, take_tile(&p->order, &walk, tile_stride()), producer);
+    if (producer || GATHER) load_tile(p, shared, &next, take_tile(&p->order, &walk, tile_stride()));
     if (SPLIT_K > 1) {
       if (producer) barrier_expect(&shared->partials_arrived, sizeof shared->partials[0] / SPLIT_K * (SPLIT_K - 1));
       warp_sync();

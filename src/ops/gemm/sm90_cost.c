@@ -5,6 +5,7 @@
 #include <math.h>
 
 static const double cycles_per_microsecond = 2180, memory_bytes_per_microsecond = 2.98e6, launch_microseconds = 1.85;
+static const double gathered_row = 1.3; /* against one that TMA loads */
 
 /* The rows of an operand that a block loads in a step, weighed by what they cost. Rows that do not start on a cache
  * line cost more, and only for those does multicasting show a gain. */
@@ -19,9 +20,10 @@ static double row_cost(const kiln_tensor *operand, bool transposed, double tile,
 /* `busy` is the share of the SMs at work: the more there are, the lower the clock and the less L2 has for each.
  * `together` is the blocks that share an SM, and fill each other's waits. */
 static double step_cycles(const gemm_knobs *k, const gemm_plan *plan, double busy, double together) {
-  double rows = row_cost(&plan->a, plan->a_transposed, k->tile_m,
-                         (double)plan->tiles.m / (double)(plan->tiles.tiles_m * k->cluster_m), k->cluster_n) +
-                0.716 * plan->products *
+  double rows = (plan->gather == GEMM_GATHER_A ? gathered_row : 1) *
+                    row_cost(&plan->a, plan->a_transposed, k->tile_m,
+                             (double)plan->tiles.m / (double)(plan->tiles.tiles_m * k->cluster_m), k->cluster_n) +
+                (plan->gather == GEMM_GATHER_B ? gathered_row : 1) * 0.716 * plan->products *
                     row_cost(&plan->b[0], plan->b_transposed, (double)k->tile_n / plan->products,
                              (double)plan->tiles.n / (double)(plan->tiles.tiles_n * k->cluster_n), k->cluster_m);
   double products = k->tile_m * k->tile_n / 32.0 * (1 + 0.29 * busy) + 0.084 * rows * busy;

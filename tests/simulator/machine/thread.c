@@ -54,6 +54,12 @@ float shuffle_xor(float value, int lanes) {
   return mine.taken.real;
 }
 
+int shuffle_from(int value, int lane, int lanes) {
+  exchange mine = {.given.integer = value, .source = (gpu.thread->index & (WARP - lanes)) | (lane & (lanes - 1))};
+  warp_meet("the whole warp at shuffle_from()", &mine, exchange_values);
+  return mine.taken.integer;
+}
+
 int warp_uniform(int value) {
   exchange mine = {.given.integer = value};
   warp_meet("the whole warp at warp_uniform()", &mine, exchange_values);

@@ -44,6 +44,7 @@ SIMULATED void named_sync(int id, int threads);
 SIMULATED void named_arrive(int id, int threads);
 
 SIMULATED float shuffle_xor(float value, int lanes);
+SIMULATED int shuffle_from(int value, int lane, int lanes);
 SIMULATED u32 warp_ballot(bool vote);
 SIMULATED int warp_uniform(int value);
 
