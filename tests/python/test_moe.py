@@ -301,6 +301,22 @@ def test_opcheck(device):
 
 
 @needs_gpu
+def test_the_last_expert_and_rows_are_past_two_billion_elements():
+    if torch.cuda.mem_get_info()[0] < 16 << 30:
+        pytest.skip("it needs 16 GiB")
+    weight, x = torch.empty(513, 2048, 2048, device="cuda", dtype=torch.bfloat16), normal("cuda", 9, 2048)
+    weight[-1].normal_()
+    counts = functional.one_hot(torch.tensor(512, device="cuda")) * len(x)
+    assert_near(kiln.group_gemm(x, weight, counts), x.double() @ weight[-1].double().T, x.dtype)
+    del weight
+
+    x, logits = normal("cuda", 180000, 2048), torch.randn(180000, E, device="cuda")
+    gate_up, down = normal("cuda", E, 2 * I, 2048, scale=2048**-0.5), normal("cuda", E, 2048, I, scale=I**-0.5)
+    exact = exact_moe(*(tensor.double() for tensor in (x[-4:], logits[-4:], gate_up, down)), top_k=E)
+    assert_near(kiln.moe(x, logits, gate_up, down, top_k=E)[-4:], exact, x.dtype)
+
+
+@needs_gpu
 def test_a_captured_step_follows_new_routing():
     inputs = [normal("cuda", 200, D), normal("cuda", 200, E), *weights("cuda")]
     graph = torch.cuda.CUDAGraph()

@@ -14,7 +14,16 @@ from scripts.run_tests import ctest_program
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/gemm.md", "docs/loss.md", "docs/patching.md", "docs/python.md", "docs/pytorch.md"]
+    "page",
+    [
+        "README.md",
+        "docs/gemm.md",
+        "docs/moe.md",
+        "docs/loss.md",
+        "docs/patching.md",
+        "docs/python.md",
+        "docs/pytorch.md",
+    ],
 )
 def test_examples_print_what_they_say(page, distilgpt2, capsys):
     code = "".join(re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL))
