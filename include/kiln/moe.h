@@ -205,11 +205,11 @@ typedef struct kiln_moe_combine_args {
   kiln_tensor out;            /* [..., N], float */
 } kiln_moe_combine_args;
 
-/* postact = activation(pre). */
+/* out = activation(pre). */
 typedef struct kiln_moe_activation_args {
   kiln_header header;
   kiln_tensor pre;         /* [R, H], float */
-  kiln_tensor postact;     /* [R, I], float */
+  kiln_tensor out;         /* [R, I], float */
   kiln_tensor interleaved; /* optional output: [R, H], float; a copy of pre with that layout */
   int32_t activation;      /* kiln_activation; KILN_SWIGLU */
   int32_t gate_up_layout;  /* kiln_gate_up_layout: pre's */

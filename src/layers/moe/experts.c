@@ -43,8 +43,8 @@ kiln_status kiln_project_across(kiln_job *job, const kiln_sorted_rows *rows, kil
   return kiln_job_call(job, &kiln_gemm_ragged_k_operation, &gemm.header);
 }
 
-kiln_status kiln_project_up(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor x, const kiln_up_projection *up,
-                            kiln_tensor out) {
+kiln_status kiln_project_tokens(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor x, const kiln_projection *up,
+                                kiln_tensor out) {
   kiln_gemm_args gemm = ragged_product(&kiln_gemm_ragged_m_operation, rows, x, up->weights.gate, out);
   gemm.indices = rows->tokens, gemm.b_up = up->weights.up, gemm.bias = up->bias.gate, gemm.bias_up = up->bias.up;
   kiln_fuse_activation(&gemm, up->activation, up->pre);
@@ -56,12 +56,11 @@ kiln_status kiln_project_up(kiln_job *job, const kiln_sorted_rows *rows, kiln_te
 kiln_status kiln_experts_forward(kiln_job *job, const kiln_sorted_rows *rows, const kiln_experts *experts,
                                  kiln_tensor x, kiln_tensor pre, kiln_tensor out) {
   kiln_tensor hidden = kiln_rows_scratch(job, rows, x.dtype, experts->down.shape[2]);
-  kiln_up_projection up = {.weights =
-                               kiln_halves_of(kiln_each_transposed(experts->gate_up), experts->activation, false),
-                           .pre = kiln_halves_of(pre, experts->activation, false),
-                           .activation = experts->activation};
+  kiln_projection up = {.weights = kiln_halves_of(kiln_each_transposed(experts->gate_up), experts->activation, false),
+                        .pre = kiln_halves_of(pre, experts->activation, false),
+                        .activation = experts->activation};
   KILN_TRY(kiln_readable_matrix(job, &x, &x));
-  KILN_TRY(kiln_project_up(job, rows, x, &up, hidden));
+  KILN_TRY(kiln_project_tokens(job, rows, x, &up, hidden));
   return kiln_project(job, rows, hidden, kiln_each_transposed(experts->down), out);
 }
 
@@ -79,7 +78,7 @@ kiln_status kiln_experts_backward(kiln_job *job, const kiln_sorted_rows *rows, c
   slope.grad_pre = kiln_rows_scratch(job, rows, grad_out.dtype, experts->gate_up.shape[1]);
   if (kiln_tensor_present(&pass->grad_down))
     slope.weighted_postact = kiln_rows_scratch(job, rows, grad_out.dtype, experts->down.shape[2]);
-  KILN_TRY(kiln_project_up(job, rows, grad_out, &(kiln_up_projection){.weights = {experts->down}}, slope.grad_out));
+  KILN_TRY(kiln_project_tokens(job, rows, grad_out, &(kiln_projection){.weights = {experts->down}}, slope.grad_out));
   KILN_TRY(kiln_job_call(job, &kiln_moe_activation_backward_operation, &slope.header));
   KILN_TRY(kiln_project_across(job, rows, grad_out, slope.weighted_postact, pass->grad_down));
 

@@ -1,4 +1,4 @@
-/* The experts' products over sorted rows, as child calls. Each does nothing for a result that is not wanted. */
+/* The experts' products over sorted rows, as child calls. A gradient that is absent is not computed. */
 #ifndef KILN_LAYERS_MOE_EXPERTS_H
 #define KILN_LAYERS_MOE_EXPERTS_H
 
@@ -36,11 +36,11 @@ typedef struct {
   kiln_halves weights, bias; /* [E, D, I] and [E, I] */
   kiln_halves pre;           /* optional: receives the activation's input */
   int32_t activation;
-} kiln_up_projection;
+} kiln_projection;
 
 /* out = activation(x @ weights[e] + bias[e]), with x by token. */
-kiln_status kiln_project_up(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor x, const kiln_up_projection *up,
-                            kiln_tensor out);
+kiln_status kiln_project_tokens(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor x, const kiln_projection *up,
+                                kiln_tensor out);
 
 /* Both projections, from x by token to `out` by row, which is not weighted. `pre` may be absent. */
 kiln_status kiln_experts_forward(kiln_job *job, const kiln_sorted_rows *rows, const kiln_experts *experts,
@@ -52,7 +52,7 @@ typedef struct {
   kiln_tensor pre;
   kiln_tensor grad_gate_up, grad_down;
   kiln_tensor grad_rows;    /* x's gradient, by row */
-  kiln_tensor grad_weights; /* the rows' weights' */
+  kiln_tensor grad_weights; /* of the rows' own weights */
 } kiln_experts_gradients;
 
 kiln_status kiln_experts_backward(kiln_job *job, const kiln_sorted_rows *rows, const kiln_experts *experts,

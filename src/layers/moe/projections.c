@@ -35,18 +35,19 @@ static const kiln_field up_fields[] = {
     {SCALAR(gate_up_layout, CHOICE), .choices = kiln_gate_up_layout_names},
 };
 
-/* A product cannot store its two halves interleaved at any speed, so a kernel after it does that, and activates. */
+/* A product is slow to store its two halves interleaved, so a kernel after it does that, and activates. */
 static kiln_status project_and_interleave(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor x,
                                           const ARGS *args) {
   kiln_moe_activation_args after;
   kiln_operation_init(&kiln_moe_activation_operation, &after.header, sizeof after);
-  after.pre = args->preact, after.postact = args->postact;
+  after.pre = args->preact, after.out = args->postact;
   after.activation = args->activation, after.gate_up_layout = args->gate_up_layout;
-  if (args->gate_up_layout == KILN_CONCAT)
-    after.interleaved = args->preact,
+  if (args->gate_up_layout == KILN_CONCAT) {
     after.pre = kiln_rows_scratch(job, rows, args->preact.dtype, args->preact.shape[1]);
-  kiln_up_projection plain = {.weights = {kiln_each_transposed(args->gate_up_weight)}, .bias = {args->gate_up_bias}};
-  KILN_TRY(kiln_project_up(job, rows, x, &plain, after.pre));
+    after.interleaved = args->preact;
+  }
+  kiln_projection plain = {.weights = {kiln_each_transposed(args->gate_up_weight)}, .bias = {args->gate_up_bias}};
+  KILN_TRY(kiln_project_tokens(job, rows, x, &plain, after.pre));
   return kiln_job_call(job, &kiln_moe_activation_operation, &after.header);
 }
 
@@ -59,11 +60,11 @@ static kiln_status run_moe_up_proj_act(kiln_job *job, const kiln_call *call, con
   if (kiln_activation_gated((kiln_activation)args->activation) && kiln_tensor_present(&args->preact))
     return project_and_interleave(job, &rows, x, args);
   bool interleaved = args->gate_up_layout == KILN_INTERLEAVED;
-  kiln_up_projection up = {kiln_halves_of(kiln_each_transposed(args->gate_up_weight), args->activation, interleaved),
-                           kiln_halves_of(args->gate_up_bias, args->activation, interleaved),
-                           {args->preact},
-                           args->activation};
-  return kiln_project_up(job, &rows, x, &up, args->postact);
+  kiln_projection up = {kiln_halves_of(kiln_each_transposed(args->gate_up_weight), args->activation, interleaved),
+                        kiln_halves_of(args->gate_up_bias, args->activation, interleaved),
+                        {args->preact},
+                        args->activation};
+  return kiln_project_tokens(job, &rows, x, &up, args->postact);
 }
 
 static kiln_status check_up(kiln_call *call) {
@@ -110,14 +111,15 @@ static kiln_status run_moe_down_proj_dact(kiln_job *job, const kiln_call *call, 
   kiln_operation_init(&kiln_moe_activation_backward_operation, &slope.header, sizeof slope);
   slope.pre = args->gate_up_preact, slope.grad_pre = args->grad_preact, slope.weighted_postact = args->weighted_postact;
   slope.router_weights = args->router_weights, slope.grad_router_weights = args->grad_router_weights;
-  slope.expert_offsets = args->expert_offsets, slope.activation = args->activation,
+  slope.expert_offsets = args->expert_offsets, slope.activation = args->activation;
   slope.gate_up_layout = KILN_INTERLEAVED;
+  /* G is not rounded on its way to a float32 sum. */
   int dtype = kiln_tensor_present(&args->grad_router_weights) ? KILN_FLOAT32 : args->grad_output.dtype;
   slope.grad_out = kiln_rows_scratch(job, &rows, dtype, call->size[I]);
   kiln_tensor grad_out;
   KILN_TRY(kiln_readable_matrix(job, &args->grad_output, &grad_out));
   KILN_TRY(
-      kiln_project_up(job, &rows, grad_out, &(kiln_up_projection){.weights = {args->down_weight}}, slope.grad_out));
+      kiln_project_tokens(job, &rows, grad_out, &(kiln_projection){.weights = {args->down_weight}}, slope.grad_out));
   return kiln_job_call(job, &kiln_moe_activation_backward_operation, &slope.header);
 }
 

@@ -31,7 +31,7 @@ static const kiln_dimension backward_dimensions[] = {
 #define ARGS kiln_moe_activation_args
 static const kiln_field fields[] = {
     {INPUT(pre), MATRIX(H)},
-    {OUTPUT(postact), MATRIX(I), .like = AT(pre)},
+    {OUTPUT(out), MATRIX(I), .like = AT(pre)},
     {OUTPUT(interleaved), .optional = true, MATRIX(H), .like = AT(pre)},
     {ACTIVATION},
     {LAYOUT},
@@ -58,7 +58,7 @@ kiln_moe_activation_backward_args kiln_moe_activation_terms(const kiln_call *cal
   const kiln_moe_activation_args *args = kiln_call_args(call);
   return (ARGS){.pre = args->pre,
                 .grad_pre = args->interleaved,
-                .weighted_postact = args->postact,
+                .weighted_postact = args->out,
                 .activation = args->activation,
                 .gate_up_layout = args->gate_up_layout};
 }
