@@ -127,6 +127,21 @@ DEVICE void store_floats(void *data, int dtype, i64 index, const float *values, 
   store_words((char *)data + index * SIZE_OF(dtype), words, count * SIZE_OF(dtype) / 4);
 }
 
+/* The same, from `column` on in a row at `start`; or with a count of 1, one element of a row with any step. */
+DEVICE void load_run(float *values, const void *data, int dtype, i64 start, i64 step, i64 column, int count) {
+  if (count == 1)
+    *values = load_float(data, dtype, start + column * step);
+  else
+    load_floats(values, data, dtype, start + column, count);
+}
+
+DEVICE void store_run(void *data, int dtype, i64 start, i64 step, i64 column, const float *values, int count) {
+  if (count == 1)
+    store_float(data, dtype, start + column * step, *values);
+  else
+    store_floats(data, dtype, start + column, values, count);
+}
+
 /* The offset, in elements, of position `index`. */
 DEVICE i64 strided_offset(const strided *layout, i64 index) {
   i64 offset = 0;

@@ -48,7 +48,8 @@ static void streaming_operations_are_vectorised(void **state) {
   EXPECT_FAMILY("add_vector", "add N=4099", "dtype=fp32", "dtype=fp16", "dtype=bf16", "dtype=int32", "out=a");
   EXPECT_FAMILY("add_general", "add N=4099", "a=strided");
   EXPECT_FAMILY("convert_vector", "convert N=4096", "x=fp32 out=fp16");
-  EXPECT_FAMILY("embedding_general", "embedding B=1 S=2 V=4 D=8", "");
+  EXPECT_FAMILY("embedding_vector", "embedding B=1 S=2 V=4 D=8", "");
+  EXPECT_FAMILY("pool_vector", "pool B=2 S=3 D=8", "");
   EXPECT_FAMILY("layernorm_vector", "layernorm M=3 N=768 weight=bf16 bias=bf16", "", "residual=bf16 sum=bf16",
                 "residual=fp32 sum=residual weight=fp32 bias=fp32", "dtype=fp32", "mask=bool", "N=32");
   EXPECT_FAMILY("layernorm_vector", "layernorm M=3 N=1023", "", "x=transposed");

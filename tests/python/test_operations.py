@@ -50,7 +50,7 @@ def test_embedding(device, dtype, id_dtype):
     out = kiln.embedding(ids, weight, positions, out_dtype=torch.float32)
     assert out.dtype == torch.float32
     assert_close(out, weight.double()[ids] + positions.double()[:7])
-    assert_ran("embedding", device)
+    assert_ran("embedding", device, gpu="vector")
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)

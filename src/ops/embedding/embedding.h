@@ -8,6 +8,6 @@
 enum { EMBEDDING_B = 1, EMBEDDING_S, EMBEDDING_D, EMBEDDING_V, EMBEDDING_P, EMBEDDING_T };
 
 extern const kiln_operation kiln_embedding_operation;
-extern const kiln_family kiln_embedding_cpu, kiln_embedding_general;
+extern const kiln_family kiln_embedding_cpu, kiln_embedding_general, kiln_embedding_vector;
 
 #endif

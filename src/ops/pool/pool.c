@@ -15,7 +15,7 @@ static const kiln_dimension dimensions[] = {
 static const char *const pooling_names[] = {"mean", "max", "first", "last", NULL};
 
 static const kiln_field fields[] = {
-    {FIELD(x, INPUT), .shape = {B, S, D}, .dtypes = KILN_FLOATS, .any_layout = true},
+    {FIELD(x, INPUT), .shape = {B, S, D}, .dtypes = KILN_FLOATS},
     {FIELD(mask, INPUT), .optional = true, .shape = {B, S}, .dtypes = KILN_DTYPE_BIT(KILN_BOOL), .any_layout = true,
      .fill = KILN_FILL_MASK},
     {FIELD(out, OUTPUT), .shape = {B, D}, .dtypes = KILN_FLOATS, .like = offsetof(kiln_pool_args, x),

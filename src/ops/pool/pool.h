@@ -8,6 +8,6 @@
 enum { POOL_B = 1, POOL_S, POOL_D };
 
 extern const kiln_operation kiln_pool_operation;
-extern const kiln_family kiln_pool_cpu, kiln_pool_general;
+extern const kiln_family kiln_pool_cpu, kiln_pool_general, kiln_pool_vector;
 
 #endif

@@ -11,20 +11,6 @@ enum {
 
 typedef float head_share[2 * VECTOR];
 
-DEVICE void get(float *values, const void *data, int dtype, i64 start, i64 step, int column) {
-  if (VECTOR == 1)
-    *values = load_float(data, dtype, start + column * step);
-  else
-    load_floats(values, data, dtype, start + column, VECTOR);
-}
-
-DEVICE void put(const rotary_heads *out, i64 start, int column, const float *values) {
-  if (VECTOR == 1)
-    store_float(out->data, OUT_DTYPE, start + column * out->step, *values);
-  else
-    store_floats(out->data, OUT_DTYPE, start + column, values, VECTOR);
-}
-
 DEVICE i64 position_of(const rotary_params *p, i64 token) {
   if (POSITIONS_DTYPE == ABSENT) return token % p->length;
   return load_integer(p->positions, POSITIONS_DTYPE, strided_offset(&p->positions_layout, token));
@@ -35,8 +21,8 @@ DEVICE void turn(const rotary_params *p, i64 position, int first_pair, head_shar
   float cosines[VECTOR], sines[VECTOR];
   UNROLL for (int i = 0; i < VECTOR; i++) cosines[i] = sines[i] = not_a_number();
   if (known) {
-    get(cosines, p->cos.data, TABLE_DTYPE, position * p->cos.pitch, p->cos.step, first_pair);
-    get(sines, p->sin.data, TABLE_DTYPE, position * p->sin.pitch, p->sin.step, first_pair);
+    load_run(cosines, p->cos.data, TABLE_DTYPE, position * p->cos.pitch, p->cos.step, first_pair, VECTOR);
+    load_run(sines, p->sin.data, TABLE_DTYPE, position * p->sin.pitch, p->sin.step, first_pair, VECTOR);
   }
   UNROLL for (int h = 0; h < HEADS_EACH; h++) {
     UNROLL for (int i = 0; i < VECTOR; i++) {
@@ -67,13 +53,13 @@ KERNEL(rotary_turn, rotary_params) {
   i64 position = position_of(&params, token);
   UNROLL for (int h = 0; h < HEADS_EACH; h++, from += HEADS_APART * params.x.head_pitch) {
     if (!has_head(head, h)) continue;
-    get(shares[h], params.x.data, X_DTYPE, from, params.x.step, first);
-    get(shares[h] + VECTOR, params.x.data, X_DTYPE, from, params.x.step, has_second ? second : first);
+    load_run(shares[h], params.x.data, X_DTYPE, from, params.x.step, first, VECTOR);
+    load_run(shares[h] + VECTOR, params.x.data, X_DTYPE, from, params.x.step, has_second ? second : first, VECTOR);
   }
   if (pair < PAIRS) turn(&params, position, pair, shares);
   UNROLL for (int h = 0; h < HEADS_EACH; h++, to += HEADS_APART * params.out.head_pitch) {
     if (!has_head(head, h)) continue;
-    put(&params.out, to, first, shares[h]);
-    if (has_second) put(&params.out, to, second, shares[h] + VECTOR);
+    store_run(params.out.data, OUT_DTYPE, to, params.out.step, first, shares[h], VECTOR);
+    if (has_second) store_run(params.out.data, OUT_DTYPE, to, params.out.step, second, shares[h] + VECTOR, VECTOR);
   }
 }
