@@ -49,7 +49,7 @@ DEVICE void normalize_row(const norm_params *params, row_walk *walk) {
     get_sum(walk, v, x);
     put(walk, SUM, v, x);
     FOR_ELEMENTS(i, v) {
-      float value = (x[i] - origin - lack) * rstd;
+      float value = CENTRES ? (x[i] - origin) * rstd - lack * rstd : x[i] * rstd;
       if (PRESENT(WEIGHT)) value *= weight[i] + params->weight_offset;
       if (PRESENT(BIAS)) value += bias[i];
       x[i] = valid ? value : 0;

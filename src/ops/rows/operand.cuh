@@ -75,13 +75,15 @@ DEVICE piece load_vector_piece(int operand, const void *from) {
   return loaded;
 }
 
-/* It reads up to a piece beyond the one that it gives. Registers cannot be indexed, so it shifts a bit at a time. */
-DEVICE piece load_shifted_piece(int operand, const char *from) {
+/* The piece that is `distance` whole pieces after `first`. It reads up to one more. Registers cannot be indexed, so it
+ * shifts by a bit of the misalignment at a time. */
+DEVICE piece load_shifted_piece(int operand, const char *first, int distance) {
   int count = VECTOR * SIZE_OF(DTYPE_OF(operand)) / 4, extra = min_int(count, 4);
-  int shift = (int)((u64)from % (u64)(4 * extra));
+  int shift = (int)((u64)first % (u64)(4 * extra));
+  const char *from = first - shift + 4LL * count * distance;
   u32 words[VECTOR + 4] = {0};
-  load_vector(words, operand, from - shift, count);
-  load_constant_words(words + count, from - shift + 4LL * count, extra);
+  load_vector(words, operand, from, count);
+  load_constant_words(words + count, from + 4LL * count, extra);
   UNROLL for (int by = 2; by >= 1; by--) {
     UNROLL for (int i = 0; i < VECTOR + 2; i++) words[i] = by < extra && (shift & 4 * by) ? words[i + by] : words[i];
   }
@@ -95,7 +97,6 @@ DEVICE piece load_shifted_piece(int operand, const char *from) {
 
 DEVICE piece load_piece(const row_params *p, int operand, const char *from, int length) {
   if (length > 1 && !IN_SET(SCATTERED, operand)) return load_vector_piece(operand, from);
-  if (length > 1 && IN_SET(SHIFTED, operand)) return load_shifted_piece(operand, from);
   piece loaded = {{0}};
   FOR_LENGTH(i, length) {
     if (DTYPE_OF(operand) == F32)

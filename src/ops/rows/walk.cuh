@@ -37,9 +37,13 @@ enum {
   MARGIN = SHIFTED ? VECTOR : 0,
   SWEEP = TEAM * VECTOR,
   STAGED = STAGES ? ROW_INPUTS : 0,
+  FORESEEN = STAGES > 1 && EDGES ? ROW_INPUTS : 0,
   KEPT = KEEPS_COLUMNS ? COLUMN_INPUTS : 0,
   HELD = ROW_INPUTS | KEPT,
   SUMS_IN_REGISTERS = ROUNDS ? 0 : COLUMN_SUMS,
+
+  /* With column operands, the launcher gives a team rows that are all aligned alike, so its share never changes. */
+  SHARE_MOVES = ROUNDS || (DRIFTS && !(COLUMN_INPUTS | COLUMN_SUMS)),
 };
 STATIC_ASSERT(!EDGES || TEAM >= 2 * VECTOR + MARGIN, "a member for each element of the edges");
 
@@ -57,7 +61,7 @@ typedef struct {
   u32 reductions;
   bool done, returning; /* the latter, in a pass from the last round to the first */
   share mine;
-  piece held[SET_SIZE(HELD)][SLOTS];
+  piece held[SET_SIZE(HELD)][SLOTS], next_edges[SET_SIZE(FORESEEN) + 1];
   float sums[SET_SIZE(SUMS_IN_REGISTERS) + 1][SLOTS][VECTOR];
 } row_walk;
 
@@ -82,6 +86,10 @@ DEVICE i64 row_after(const row_walk *walk, int turns) {
   return row < walk->p->rows ? row : walk->row;
 }
 
+DEVICE bool block_has_row(const row_walk *walk, int turns) {
+  return walk->wanted - thread_index() / TEAM + turns * team_count() < walk->p->rows;
+}
+
 DEVICE share share_of(const row_walk *walk, i64 row, int round) {
   const row_params *p = walk->p;
   int head = DRIFTS ? (int)((0 - (u64)address_of(p, 0, row, 0)) / SIZE_OF(DTYPE_OF(0)) % VECTOR) : 0;
@@ -96,15 +104,32 @@ DEVICE share share_of(const row_walk *walk, i64 row, int round) {
 
 /* ---- Holding pieces ---- */
 
+DEVICE piece read_piece(const row_walk *walk, int operand, i64 row, const share *s, int v) {
+  const row_params *p = walk->p;
+  if (IN_SET(SHIFTED, operand) && v != EDGE)
+    return load_shifted_piece(operand, address_of(p, operand, row, s->column), v * TEAM);
+  return load_piece(p, operand, address_of(p, operand, row, piece_column(s, v)), piece_length(v));
+}
+
 DEVICE void hold(row_walk *walk, int operands) {
   UNROLL for (int v = 0; v < SLOTS; v++) {
     FOR_OPERANDS(operand, operands) {
-      if ((IN_SET(STAGED, operand) && v != EDGE) || !has_piece(&walk->mine, v)) continue;
-      const char *from = address_of(walk->p, operand, walk->row, piece_column(&walk->mine, v));
-      walk->held[PLACE_IN(HELD, operand)][v] = load_piece(walk->p, operand, from, piece_length(v));
+      if (IN_SET(v == EDGE ? FORESEEN : STAGED, operand) || !has_piece(&walk->mine, v)) continue;
+      walk->held[PLACE_IN(HELD, operand)][v] = read_piece(walk, operand, walk->row, &walk->mine, v);
     }
   }
   start_loads_here(walk->p->rounds < 0);
+}
+
+/* An element cannot be staged, so the edges of the next row wait in registers. */
+DEVICE void foresee_edges(row_walk *walk, int turns) {
+  i64 row = row_after(walk, turns);
+  share s = SHARE_MOVES ? share_of(walk, row, 0) : walk->mine;
+  FOR_OPERANDS(operand, FORESEEN) {
+    piece *next = &walk->next_edges[PLACE_IN(FORESEEN, operand)];
+    walk->held[PLACE_IN(HELD, operand)][SLOTS - 1] = *next;
+    if (s.has_edge && block_has_row(walk, turns)) *next = read_piece(walk, operand, row, &s, EDGE);
+  }
 }
 
 /* Shared memory is laid out by stage, operand, piece and thread. */
@@ -115,10 +140,6 @@ DEVICE char *staged_piece(int stage, int operand, int v) {
     all += PIECES * THREADS * VECTOR * SIZE_OF(DTYPE_OF(other));
   }
   return (char *)shared_memory() + (EXCHANGE_BYTES + stage * all + before + (v * THREADS + thread_index()) * bytes);
-}
-
-DEVICE bool block_has_row(const row_walk *walk, int turns) {
-  return walk->wanted - thread_index() / TEAM + turns * team_count() < walk->p->rows;
 }
 
 DEVICE void fill_stage(const row_walk *walk, int stage, int turns) {
@@ -146,8 +167,7 @@ DEVICE void get(const row_walk *walk, int operand, int v, float *values) {
   } else if (IN_SET(HELD, operand)) {
     packed = walk->held[PLACE_IN(HELD, operand)][v];
   } else if (PRESENT(operand)) {
-    packed =
-        load_piece(walk->p, operand, address_of(walk->p, operand, 0, piece_column(&walk->mine, v)), piece_length(v));
+    packed = read_piece(walk, operand, 0, &walk->mine, v);
   }
   unpack_piece(values, operand, packed, piece_length(v));
 }
@@ -264,9 +284,6 @@ DEVICE void write_partial_sums(const row_walk *walk) {
 
 /* ---- The loops ---- */
 
-/* With column operands, the launcher gives a team rows that are all aligned alike, so its share never changes. */
-enum { SHARE_MOVES = ROUNDS || (DRIFTS && !(COLUMN_INPUTS | COLUMN_SUMS)) };
-
 DEVICE void start_walk(row_walk *walk, const row_params *p) {
   team_start();
   int team = block_index() / CLUSTER;
@@ -281,6 +298,7 @@ DEVICE void start_walk(row_walk *walk, const row_params *p) {
   walk->mine = share_of(walk, walk->row, walk->round);
   await_previous_kernel();
   UNROLL for (int stage = 0; stage < STAGES; stage++) fill_stage(walk, stage, stage);
+  foresee_edges(walk, 0);
   if (KEPT && LOOPS) hold(walk, KEPT);
   if (ROUNDS) clear_partial_sums(walk);
 }
@@ -293,6 +311,7 @@ DEVICE bool enter_row(row_walk *walk) {
     return false;
   }
   if (LOOPS && SHARE_MOVES) walk->mine = share_of(walk, walk->row, walk->round = 0);
+  foresee_edges(walk, 1);
   hold(walk, LOOPS ? ROW_INPUTS : HELD);
 #if STAGES
   copy_wait(STAGES - 1);
