@@ -49,8 +49,11 @@ static bool is_text(PyObject *value, const char *text) {
 }
 
 bool read_choice(PyObject *value, const char *name, const char *const *choices, int32_t *index) {
-  for (*index = 0; choices[*index]; ++*index)
-    if (is_text(value, choices[*index])) return true;
+  Py_ssize_t length = 0;
+  const char *text = PyUnicode_Check(value) ? PyUnicode_AsUTF8AndSize(value, &length) : NULL;
+  for (*index = 0; text && choices[*index]; ++*index)
+    if (strcmp(text, choices[*index]) == 0 && strlen(text) == (size_t)length) return true;
+  PyErr_Clear();
   PyObject *listed = PyUnicode_FromString(choices[0]);
   for (int i = 1; listed && choices[i]; i++) {
     PyObject *longer = PyUnicode_FromFormat("%U, %s", listed, choices[i]);

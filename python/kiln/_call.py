@@ -77,12 +77,20 @@ def on_stream(array: object, stream: object) -> AbstractContextManager[object]:
     return nullcontext() if stream is None or device == CPU else cast(GpuLibrary, library).on_stream(stream, device)
 
 
+def _ask_torch() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
+# A program that imports PyTorch first spares each call the look for it.
+_is_compiling = sys.modules["torch"].compiler.is_dynamo_compiling if sys.modules.get("torch") else _ask_torch
+
+
 def run(operation: str, first: object, fields: Fields, given: Options) -> Fields:
     """Runs an operation on arrays of `first`'s library, and gives back `fields` with the outputs in it."""
     if _block.options:
         given = with_defaults(given)
-    torch = sys.modules.get("torch")
-    if torch is not None and torch.compiler.is_dynamo_compiling():
+    if _is_compiling():
         from kiln.torch_ops import trace
 
         if trace(operation, first, fields, given):
