@@ -8,9 +8,10 @@
 
 #include <stdlib.h>
 
-static void note(kiln_suite *suite, kiln_outcome outcome, const char *subject, const char *reason) {
+static void note(kiln_suite *suite, const kiln_family *family, kiln_outcome outcome, const char *subject,
+                 const char *reason) {
   suite->tally[outcome]++;
-  suite->report(outcome, subject, reason);
+  suite->report(suite->data, family, outcome, subject, reason);
 }
 
 static kiln_status add(kiln_suite *suite, const kiln_case *test) {
@@ -66,13 +67,13 @@ static kiln_status add_operators(kiln_suite *suite, const kiln_family *family, i
       kiln_operator op = kiln_family_operator(family, i);
       kiln_case test;
       if (kiln_case_invent(op, device, suite->seed, number, &test) != KILN_OK) {
-        note(suite, KILN_SKIPPED, kiln_operator_name_of(op).text, kiln_last_error());
+        note(suite, family, KILN_SKIPPED, kiln_operator_name_of(op).text, kiln_last_error());
         break;
       }
       KILN_TRY(add(suite, &test));
       number++;
     }
-  if (number == 0) note(suite, KILN_FAILED, family->name, "it accepts no call that could be made up");
+  if (number == 0) note(suite, family, KILN_FAILED, family->name, "it accepts no call that could be made up");
   return KILN_OK;
 }
 
@@ -97,7 +98,7 @@ static kiln_status add_family(kiln_suite *suite, const kiln_family *family, bool
   kiln_status status = KILN_OK;
   const char *reason = obstacle(family, device);
   if (any && reason) {
-    note(suite, KILN_SKIPPED, family->name, reason);
+    note(suite, family, KILN_SKIPPED, family->name, reason);
   } else if (any && every_operator) {
     status = add_operators(suite, family, device, eligible, KILN_CASE_SHAPES);
   } else if (any) {
@@ -171,7 +172,7 @@ kiln_status kiln_suite_add_large(kiln_suite *suite) {
     if (target->arch && kiln_sample_bytes(&recipe) < 0.8 * (double)target->memory_bytes)
       KILN_TRY(kiln_suite_add_call(suite, &recipe, NULL, calls[i].tail, false));
     else
-      note(suite, KILN_SKIPPED, calls[i].operation, "a large case needs a GPU with more memory");
+      note(suite, NULL, KILN_SKIPPED, calls[i].operation, "a large case needs a GPU with more memory");
   }
   return KILN_OK;
 }
@@ -189,7 +190,7 @@ typedef struct {
 static void note_case(kiln_suite *suite, kiln_outcome outcome, const kiln_case *test, const char *reason) {
   kiln_text command = {0};
   kiln_case_describe(test, &command);
-  note(suite, outcome, kiln_text_get(&command), reason);
+  note(suite, test->op.family, outcome, kiln_text_get(&command), reason);
   free(command.data);
 }
 

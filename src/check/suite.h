@@ -8,7 +8,7 @@ typedef enum { KILN_RUNNING, KILN_PASSED, KILN_FAILED, KILN_SKIPPED, KILN_OUTCOM
 
 enum { KILN_USUAL_ROUNDS = 3, KILN_MAX_ROUNDS = 1000 };
 
-/* Start it zeroed, but for the first six members. */
+/* Start it zeroed, but for the first seven members. */
 typedef struct {
   kiln_context *context;
   int device;
@@ -17,8 +17,10 @@ typedef struct {
   int rounds; /* how many made-up cases a family has of each shape, and a chosen operator in all, at the least */
 
   /* Hears of each case's start and outcome, from one thread at a time. `subject` is a command that runs the case alone,
-   * or the name of what has no case. `reason` is empty unless it failed or was skipped. */
-  void (*report)(kiln_outcome outcome, const char *subject, const char *reason);
+   * or the name of what has no case. `reason` is empty unless it failed or was skipped. `family` is NULL for a large
+   * call that was skipped. */
+  void (*report)(void *data, const kiln_family *family, kiln_outcome outcome, const char *subject, const char *reason);
+  void *data;
 
   kiln_case *cases;
   int case_count;

@@ -1,19 +1,28 @@
+#include "cli/findings.h"
 #include "cli/request.h"
 
 #include "base/integer.h"
-#include "check/suite.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-static void report_problems(kiln_outcome outcome, const char *subject, const char *reason) {
+#define DEFAULT_REPORT "kiln-report.json"
+
+typedef struct {
+  bool verbose;
+  const char *report; /* its path, or NULL */
+  json_t *findings;
+} listener;
+
+static void hear(void *data, const kiln_family *family, kiln_outcome outcome, const char *subject, const char *reason) {
+  const listener *l = data;
+  if (outcome == KILN_RUNNING && l->verbose) printf("running  %s\n", subject);
   if (outcome == KILN_FAILED) printf("FAILED   %s\n         %s\n", subject, reason);
   if (outcome == KILN_SKIPPED) printf("skipped  %s: %s\n", subject, reason);
-}
-
-static void report_everything(kiln_outcome outcome, const char *subject, const char *reason) {
-  if (outcome == KILN_RUNNING) printf("running  %s\n", subject);
-  report_problems(outcome, subject, reason);
+  if (!family) return;
+  cli_findings_add(l->findings, family, outcome, subject, reason);
+  if (outcome == KILN_RUNNING && family->untried && l->report)
+    kiln_json_write(l->report, l->findings); /* it may hang */
 }
 
 static kiln_status add_given_call(kiln_suite *suite, int argc, char **argv, const kiln_options *options,
@@ -29,17 +38,28 @@ static kiln_status add_given_call(kiln_suite *suite, int argc, char **argv, cons
   return kiln_suite_add_call(suite, &recipe, options, tail, all);
 }
 
-static kiln_status run(kiln_suite *suite) {
+/* Only the usual number of made-up cases covers a family, and so leads to a verdict. */
+static kiln_status run(kiln_suite *suite, bool covers) {
+  const listener *l = suite->data;
   const int *tally = suite->tally;
   if (!suite->case_count && !tally[KILN_SKIPPED] && !tally[KILN_FAILED])
     return KILN_FAIL(KILN_INVALID, "no operator matches '%s'; `kiln list` shows the families", suite->pattern);
+  cli_findings_expect(l->findings, suite);
+  if (l->report) KILN_TRY(kiln_json_write(l->report, l->findings)); /* a bad path is better known now */
   KILN_TRY(kiln_suite_run(suite));
+  json_object_del(l->findings, "unfinished_after");
+  if (covers) cli_findings_store_verdicts(l->findings, suite);
+  if (l->report) {
+    KILN_TRY(kiln_json_write(l->report, l->findings));
+    printf("The report is in %s\n", l->report);
+  }
   printf("%d passed, %d failed, %d skipped\n", tally[KILN_PASSED], tally[KILN_FAILED], tally[KILN_SKIPPED]);
   return tally[KILN_FAILED] ? KILN_FAIL(KILN_INVALID, "the check failed") : KILN_OK;
 }
 
 kiln_status cli_check(int argc, char **argv) {
-  bool all = false, large = false, verbose = false;
+  bool all = false, large = false, reports = false;
+  listener l = {0};
   const char *pattern = NULL, *tail = NULL;
   int64_t seed = 0, rounds = KILN_USUAL_ROUNDS;
   cli_common common;
@@ -50,7 +70,10 @@ kiln_status cli_check(int argc, char **argv) {
       {"--rounds", .value = "N", .integer = &rounds, .help = "made-up calls of each shape for a family; 3 by default"},
       {"--large", .flag = &large, .help = "instead, calls with more than 2^31 elements, which need a large GPU"},
       {"--tail", .value = "SIZES", .text = &tail, .help = "compare only the last rows of a dense call, such as 'M=8'"},
-      {"--verbose", "-v", .flag = &verbose, .help = "name each case before its kernels run"},
+      {"--verbose", "-v", .flag = &l.verbose, .help = "name each case before its kernels run"},
+      {"--report", .flag = &reports,
+       .help = "write the GPU, the versions and the outcomes to " DEFAULT_REPORT ", to send in"},
+      {"--output", "-o", "FILE", "write that report to another file", .text = &l.report},
   };
   const cli_syntax syntax = {
       .usage = "check [OP [NAME=VALUE ...]] [OPTIONS]",
@@ -68,16 +91,21 @@ kiln_status cli_check(int argc, char **argv) {
   if (!argc && (tail || common.options.precision || common.options.atol > 0 || common.options.rtol > 0))
     return KILN_FAIL(KILN_INVALID, "--tail, --precision, --atol and --rtol need a call to apply to");
 
+  if (reports && !l.report) l.report = DEFAULT_REPORT;
   kiln_suite suite = {.device = common.device,
                       .pattern = pattern,
                       .seed = (uint64_t)seed,
                       .rounds = (int)rounds,
-                      .report = verbose ? report_everything : report_problems};
+                      .report = hear,
+                      .data = &l};
   KILN_TRY(kiln_context_create(NULL, &suite.context));
+  l.findings = cli_findings_start(suite.device, suite.seed);
   kiln_status status = argc    ? add_given_call(&suite, argc, argv, &common.options, tail, all)
                        : large ? kiln_suite_add_large(&suite)
                                : kiln_suite_add_families(&suite, all);
-  if (status == KILN_OK) status = run(&suite);
+  if (status == KILN_OK)
+    status = l.findings ? run(&suite, !argc && !large && rounds >= KILN_USUAL_ROUNDS) : KILN_NO_MEMORY();
+  json_decref(l.findings);
   free(suite.cases);
   kiln_context_destroy(suite.context);
   return status;

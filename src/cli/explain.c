@@ -32,10 +32,11 @@ static void print_refusal(const kiln_candidate *candidates, int count, int index
     printf("  %13s  %s: %s\n", "declines", kiln_operator_name_of(own->op).text, own->declined);
 }
 
-static kiln_status print_ranking(const kiln_context *context, const kiln_call *call, const char *pattern) {
+static kiln_status print_ranking(kiln_context *context, const kiln_call *call, const char *pattern) {
   kiln_candidate *candidates = NULL;
   int ranked = 0, count = 0;
   KILN_TRY(kiln_rank(context, call, &candidates, &ranked));
+  if (!pattern) kiln_trials_screen(&context->trials, call, KILN_TRIALS_START, candidates, ranked);
   for (int i = 0; i < ranked; i++)
     if (kiln_operator_matches(candidates[i].op, pattern)) candidates[count++] = candidates[i];
   printf("\nRanking, by tier and then by the cost model:\n");
@@ -78,7 +79,8 @@ static void print_figure(const json_t *candidate, const char *key, bool tiny) {
 static void print_contest(const json_t *record) {
   const char *call = json_string_value(json_object_get(record, "call"));
   const json_t *candidates = json_object_get(record, "candidates");
-  printf("\nMeasured on %s, as %s:\n", json_string_value(json_object_get(record, "gpu")), call ? call : "this call");
+  printf("\nMeasured on %s, with %s SMs, as %s:\n", json_string_value(json_object_get(record, "gpu")),
+         kiln_json_text_of(json_object_get(record, "sms")).text, call ? call : "this call");
   printf(" %10s %10s %10s  %s\n", "time, us", "error", "of budget", "operator");
   for (size_t i = 0; i < json_array_size(candidates); i++) {
     const json_t *candidate = json_array_get(candidates, i);
@@ -95,7 +97,8 @@ static void print_contest(const json_t *record) {
 /* With a pattern, the best operator that fits it is taken, and nothing is measured. */
 static kiln_status choose(kiln_context *context, const kiln_call *call, explain_settings settings,
                           kiln_artifact **artifact) {
-  kiln_chooser chooser = {context, .mode = settings.pattern ? KILN_TUNE_STATIC : settings.mode};
+  kiln_chooser chooser = {context, .mode = settings.pattern ? KILN_TUNE_STATIC : settings.mode,
+                          .trials = settings.pattern ? KILN_TRIALS_LOOK : KILN_TRIALS_START};
   kiln_choice choice = {.basis = KILN_CHOSEN_BY_MODEL};
   if (settings.pattern) {
     kiln_candidate *candidates = NULL;

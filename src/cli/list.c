@@ -52,13 +52,14 @@ static void print_family(const kiln_family *family, bool with_operators) {
   printf("  %-38s%-9s%3d operator%s  ", family->name, tiers[family->tier], count, count == 1 ? " " : "s");
   int oldest = family->min_arch ? family->min_arch : KILN_OLDEST_ARCH;
   if (family->tier == KILN_TIER_CPU)
-    printf("any CPU\n");
+    printf("any CPU");
   else if (family->max_arch == oldest)
-    printf("sm_%d\n", oldest);
+    printf("sm_%d", oldest);
   else if (family->max_arch)
-    printf("sm_%d to sm_%d\n", oldest, family->max_arch);
+    printf("sm_%d to sm_%d", oldest, family->max_arch);
   else
-    printf("sm_%d and later\n", oldest);
+    printf("sm_%d and later", oldest);
+  printf("%s\n", family->untried ? "; untried on hardware, so used only once `kiln check` has passed" : "");
   for (int i = 0; with_operators && family->config_count && i < count; i++)
     printf("    %s\n", kiln_operator_name_of(kiln_family_operator(family, i)).text);
 }

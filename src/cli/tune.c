@@ -49,7 +49,7 @@ static kiln_status resolve(kiln_chooser chooser, const char *line, int device, c
 /* ---- production ---- */
 
 static kiln_status production(const tuning *t) {
-  kiln_chooser chooser = {t->context, KILN_TUNE_TUNED, .thorough = true};
+  kiln_chooser chooser = {t->context, KILN_TUNE_TUNED, .thorough = true, .trials = KILN_TRIALS_START};
   for (size_t cell = 0; cell < json_array_size(t->cells); cell++) {
     int sweeps = t->context->sweeps;
     kiln_choice first = {0}, other;

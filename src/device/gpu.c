@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "device/driver.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -144,6 +145,17 @@ kiln_status kiln_target_named(const char *name, const kiln_target **target) {
 kiln_arch_text kiln_arch_name(int arch) {
   kiln_arch_text name = {"cpu"};
   if (arch) snprintf(name.text, sizeof name.text, "sm_%d", arch);
+  return name;
+}
+
+bool kiln_target_is_here(const kiln_target *target) {
+  return (uintptr_t)kiln_target_whole(target) - (uintptr_t)gpus < sizeof gpus;
+}
+
+kiln_target_text kiln_target_file_name(const kiln_target *target) {
+  kiln_target_text name = {{0}};
+  for (size_t i = 0; target->name[i]; i++)
+    name.text[i] = isalnum((unsigned char)target->name[i]) ? target->name[i] : '-';
   return name;
 }
 

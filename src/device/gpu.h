@@ -41,6 +41,19 @@ kiln_status kiln_forced_arch(int *arch);
 /* The architecture of the machine code for a target of `arch`. It differs only where a GPU stands in for that. */
 int kiln_real_arch(int arch);
 
+static inline const kiln_target *kiln_target_whole(const kiln_target *target) {
+  return target->whole ? target->whole : target;
+}
+
+/* Whether it is a GPU of this machine's, or a share of one. */
+bool kiln_target_is_here(const kiln_target *target);
+
+/* Its name, with hyphens for all but letters and digits. */
+typedef struct {
+  char text[sizeof((kiln_target *)0)->name];
+} kiln_target_text;
+kiln_target_text kiln_target_file_name(const kiln_target *target);
+
 /* Some of a GPU's SMs. The share lasts for the life of the process, as `whole` must. */
 kiln_status kiln_target_share(const kiln_target *whole, int sm_count, const kiln_target **share);
 

@@ -1,5 +1,6 @@
 #include "device/nvrtc.h"
 
+#include "base/process.h"
 #include "base/system.h"
 #include "base/text.h"
 #include "device/driver.h"
@@ -80,6 +81,14 @@ kiln_status kiln_nvrtc_open(kiln_nvrtc_info *info) {
   *info = opened;
   kiln_mutex_unlock(&mutex);
   return status;
+}
+
+char *kiln_nvrtc_folder(void) {
+  kiln_nvrtc_info info;
+  if (kiln_nvrtc_open(&info) != KILN_OK) return NULL;
+  char *folder = kiln_folder_of_code((const void *)(uintptr_t)nvrtc.nvrtcVersion);
+  if (!folder) kiln_set_error("the folder of %s is not known", info.path);
+  return folder;
 }
 
 static kiln_status build(nvrtc_program program, const char *name, const char *const *options, int option_count,

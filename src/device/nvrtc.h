@@ -28,6 +28,9 @@ typedef struct {
 /* On failure the message says what is missing and what to do. */
 kiln_status kiln_nvrtc_open(kiln_nvrtc_info *info);
 
+/* The folder that it was found in, which the caller frees; or NULL, with that message. */
+char *kiln_nvrtc_folder(void);
+
 /* Adds a folder to look in, if NVRTC is not open yet. Up to 8 are kept. */
 KILN_PRIVATE void kiln_nvrtc_add_folder(const char *folder);
 

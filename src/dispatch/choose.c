@@ -15,6 +15,7 @@ const char *kiln_basis_text(kiln_basis basis) {
       [KILN_CHOSEN_FOR_GOOD] = "by the cost model, since such a call is never measured",
       [KILN_CHOSEN_MEASURED] = "the measured winner",
       [KILN_CHOSEN_BORROWED] = "the nearest measured winner",
+      [KILN_CHOSEN_ELSEWHERE] = "borrowed from another GPU model of this architecture",
       [KILN_CHOSEN_BY_MODEL] = "by the cost model",
   };
   return texts[basis];
@@ -56,14 +57,16 @@ static kiln_status rank_invariantly(const kiln_context *context, const kiln_call
 }
 
 /* Nothing has checked such a choice against a tolerance, so under one it rounds no operand. */
-static kiln_status choose_by_model(const kiln_context *context, const kiln_call *call, kiln_operator *op) {
+static kiln_status choose_by_model(kiln_context *context, const kiln_call *call, kiln_operator *op) {
   kiln_call safe = *call;
   if (kiln_options_tolerant(&safe.options)) safe.options.precision = KILN_PRECISION_IEEE;
   kiln_candidate *candidates = NULL;
   int count = 0, i = 0;
   bool invariant = call->options.determinism == KILN_BATCH_INVARIANT;
   KILN_TRY((invariant ? rank_invariantly : kiln_rank)(context, &safe, &candidates, &count));
-  while (i < count && (candidates[i].declined || kiln_operator_declines(candidates[i].op, call))) i++;
+  while (i < count && (candidates[i].declined || kiln_operator_declines(candidates[i].op, call) ||
+                       !kiln_trials_allow(&context->trials, candidates[i].op.family, call->target)))
+    i++;
   if (i < count) *op = candidates[i].op;
   free(candidates);
   return i < count ? KILN_OK : KILN_FAIL(KILN_UNSUPPORTED, "%s: no operator serves the call", call->operation->name);
@@ -126,8 +129,10 @@ static kiln_status hold_contest(kiln_chooser *chooser, const kiln_contest *conte
   if (should_measure(chooser, winner.nearness)) KILN_TRY(measure(chooser, contest, call, &winner));
   chooser->provisional |= winner.nearness != KILN_THIS_BUCKET;
   if (winner.nearness != KILN_NO_WINNER) {
-    kiln_basis basis = winner.nearness == KILN_THIS_BUCKET ? KILN_CHOSEN_MEASURED : KILN_CHOSEN_BORROWED;
-    *choice = (kiln_choice){winner.op, basis, winner.record};
+    static const kiln_basis bases[] = {[KILN_OTHER_GPU] = KILN_CHOSEN_ELSEWHERE,
+                                       [KILN_OTHER_BUCKET] = KILN_CHOSEN_BORROWED,
+                                       [KILN_THIS_BUCKET] = KILN_CHOSEN_MEASURED};
+    *choice = (kiln_choice){winner.op, bases[winner.nearness], winner.record};
     return KILN_OK;
   }
   if (chooser->for_user && context->requires_winners) return refuse_without_winner(context, contest);
@@ -170,6 +175,7 @@ kiln_status kiln_choose(kiln_chooser *chooser, const kiln_call *call, kiln_choic
   kiln_candidate *candidates = NULL;
   int count = 0;
   KILN_TRY(kiln_rank(chooser->context, call, &candidates, &count));
+  chooser->provisional |= kiln_trials_screen(&chooser->context->trials, call, chooser->trials, candidates, count);
   kiln_status status = choose_among(chooser, call, candidates, count, choice);
   free(candidates);
   if (status == KILN_OK && chooser->for_user && chooser->context->trace) trace(call, choice);
@@ -198,7 +204,8 @@ static kiln_status resolve(kiln_chooser *chooser, const kiln_call *call, kiln_ch
 /* Sweep by sweep, a composite would leave most cores idle. Whatever fails here fails again where it matters. */
 static void compile_ahead(const kiln_chooser *chooser, const kiln_call *call) {
   kiln_artifact backlog = {0}, *artifact = NULL;
-  kiln_chooser scout = {chooser->context, chooser->mode, .thorough = chooser->thorough, .backlog = &backlog};
+  kiln_chooser scout = {chooser->context, chooser->mode, .thorough = chooser->thorough, .trials = chooser->trials,
+                        .backlog = &backlog};
   kiln_choice choice;
   if (resolve(&scout, call, &choice, &artifact) == KILN_OK && backlog.kernel_count) {
     if (kiln_artifact_absorb(&backlog, artifact) == KILN_OK) kiln_artifact_compile(&backlog, chooser->context->kernels);

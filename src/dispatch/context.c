@@ -59,6 +59,7 @@ static kiln_status set_up(kiln_context *context, const kiln_settings *settings) 
   context->trace = kiln_environment_flag("KILN_DEBUG_TUNE");
   KILN_TRY(read_tune_mode(&context->tune_mode));
   KILN_TRY(kiln_winners_open(&context->winners, context->cache_dir, kiln_environment_flag("KILN_FORCE_CACHE_UPDATE")));
+  KILN_TRY(kiln_trials_open(&context->trials, context->cache_dir));
   KILN_TRY(kiln_recorder_open(&context->recorder, kiln_environment("KILN_RECORD_MANIFEST")));
   for (int i = 0; i < context->catalog->family_count; i++) KILN_TRY(add_family(context, context->catalog->families[i]));
   return kiln_kernel_cache_create(context->cache_dir, &context->kernels);
@@ -100,6 +101,7 @@ void kiln_context_destroy(kiln_context *context) {
     if (op.family->definition && op.config == op.family->configs) kiln_custom_destroy(op.family);
   }
   kiln_recorder_close(&context->recorder);
+  kiln_trials_close(&context->trials);
   kiln_winners_close(&context->winners);
   free(context->cache_dir);
   free(context);

@@ -4,6 +4,7 @@
 
 #include "dispatch/manifest.h"
 #include "dispatch/memo.h"
+#include "dispatch/trials.h"
 #include "dispatch/winners.h"
 #include "operator/artifact.h"
 
@@ -48,6 +49,7 @@ struct kiln_context {
   atomic_int sweeps; /* how many it has made */
   kiln_kernel_cache *kernels;
   kiln_winners winners;
+  kiln_trials trials;
   kiln_recorder recorder;
   kiln_memo memo;
 

@@ -14,6 +14,7 @@ typedef enum {
   KILN_CHOSEN_FOR_GOOD, /* by the cost model, for a call that is never measured */
   KILN_CHOSEN_MEASURED,
   KILN_CHOSEN_BORROWED,
+  KILN_CHOSEN_ELSEWHERE, /* borrowed from another model of GPU */
   KILN_CHOSEN_BY_MODEL
 } kiln_basis;
 
@@ -26,12 +27,13 @@ typedef struct {
 /* How to choose for a call and its children. */
 typedef struct {
   kiln_context *context;
-  int32_t mode;           /* a kiln_tune_mode other than the default */
-  bool for_user;          /* the call is traced and recorded, and bound by $KILN_REQUIRE_TUNE_CACHE */
-  bool thorough;          /* every candidate is timed, for longer, and it is an error if no winner is stored */
-  kiln_artifact *backlog; /* if set, the kernels that measuring would need are added to it, and nothing is measured */
-  bool for_child;         /* it has gone on to a call's children */
-  bool provisional;       /* set once it has made a choice that a winner may replace */
+  int32_t mode;             /* a kiln_tune_mode other than the default */
+  bool for_user;            /* the call is traced and recorded, and bound by $KILN_REQUIRE_TUNE_CACHE */
+  bool thorough;            /* every candidate is timed, for longer, and it is an error if no winner is stored */
+  kiln_trial_effort trials; /* for untried families */
+  kiln_artifact *backlog;   /* if set, the kernels that measuring would need are added to it, and nothing is measured */
+  bool for_child;           /* it has gone on to a call's children */
+  bool provisional;         /* set once it has made a choice that a winner may replace */
 } kiln_chooser;
 
 kiln_status kiln_choose(kiln_chooser *chooser, const kiln_call *call, kiln_choice *choice);

@@ -214,6 +214,7 @@ static json_t *describe(const kiln_operator *op) {
                 "operation", family->operation->name, "tier", tiers[family->tier], "targets", targets_of(family),
                 "accumulator", accumulator, "design.instruction", family->instruction);
   put_number(metadata, "", "revision", family->revision);
+  put_number(metadata, "", "untried", family->untried);
   describe_operands(op, metadata);
   for (int i = 0; i < kiln_family_knob_count(family); i++)
     put_number(metadata, "design", family->knobs[i], op->config[i]);

@@ -75,7 +75,9 @@ static bool capturing(const kiln_call *call) {
 }
 
 static kiln_status make_plan(kiln_context *context, const kiln_call *call, kiln_plan **plan) {
-  kiln_chooser chooser = {context, capturing(call) ? KILN_TUNE_STATIC : mode_of(context, call), .for_user = true};
+  bool captured = capturing(call);
+  kiln_chooser chooser = {context, captured ? KILN_TUNE_STATIC : mode_of(context, call), .for_user = true,
+                          .trials = captured ? KILN_TRIALS_WARN : KILN_TRIALS_START};
   kiln_choice choice;
   kiln_artifact *artifact = NULL;
   KILN_TRY(kiln_resolve(&chooser, call, &choice, &artifact));
@@ -93,7 +95,8 @@ static kiln_status review(kiln_context *context, const kiln_call *call, kiln_pla
   kiln_plan *old = *plan;
   int32_t mode = mode_of(context, call);
   bool measures = mode < old->mode;
-  kiln_chooser chooser = {context, measures ? mode : KILN_TUNE_STATIC, .for_user = measures};
+  kiln_chooser chooser = {context, measures ? mode : KILN_TUNE_STATIC, .for_user = measures,
+                          .trials = KILN_TRIALS_START};
   kiln_choice choice;
   kiln_artifact *artifact = NULL;
   KILN_TRY(kiln_resolve(&chooser, call, &choice, &artifact));

@@ -259,6 +259,7 @@ kiln_status kiln_study(kiln_context *context, const kiln_problem *problem, int d
   int count = 0;
   KILN_TRY(kiln_problem_bind(problem, device, NULL, &call));
   KILN_TRY(kiln_rank(context, &call, &candidates, &count));
+  kiln_trials_screen(&context->trials, &call, KILN_TRIALS_START, candidates, count);
   while (count > 0 && candidates[count - 1].declined) count--;
   sweep s = {.chooser = &(kiln_chooser){context, KILN_TUNE_STATIC, .thorough = true}};
   kiln_status status = set_up(&s, &(kiln_contest){problem, call.target, candidates, count}, device);

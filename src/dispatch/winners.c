@@ -3,7 +3,6 @@
 #include "base/file.h"
 #include "base/folder.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -132,8 +131,6 @@ static kiln_status read_if_new(void *data, const char *path, const char *name) {
 
 /* ---- Finding ---- */
 
-static const kiln_target *whole_gpu(const kiln_target *target) { return target->whole ? target->whole : target; }
-
 /* In doublings, added over the run-time dimensions. */
 static double bucket_distance(const json_t *bucket, const kiln_recipe *recipe) {
   double total = 0;
@@ -165,7 +162,7 @@ static bool find_candidate(const json_t *identity, const kiln_contest *contest, 
 }
 
 static kiln_winner nearest(const shelf *s, const kiln_contest *contest) {
-  const kiln_target *gpu = whole_gpu(contest->target);
+  const kiln_target *gpu = kiln_target_whole(contest->target);
   kiln_winner best = {0};
   double least = 0, latest = 0;
   const char *name = NULL;
@@ -206,7 +203,7 @@ kiln_winner kiln_winners_find(kiln_winners *winners, const kiln_contest *contest
 
 static json_t *make_record(const shelf *s, const kiln_contest *contest, kiln_operator op) {
   const kiln_recipe *recipe = &contest->problem->recipe;
-  const kiln_target *gpu = whole_gpu(contest->target);
+  const kiln_target *gpu = kiln_target_whole(contest->target);
   json_t *bucket = json_object(), *families = json_object();
   for (int d = 1; d < recipe->operation->dimension_count; d++) {
     const kiln_dimension *dimension = &recipe->operation->dimensions[d];
@@ -224,9 +221,8 @@ static json_t *make_record(const shelf *s, const kiln_contest *contest, kiln_ope
 }
 
 /* Such as NVIDIA-H100-132.B1.M512.9f3c01d2.json. */
-static void name_file(const kiln_record *record, kiln_operator op, kiln_text *name) {
-  for (const char *at = record->gpu; *at; at++) kiln_text_add(name, "%c", isalnum((unsigned char)*at) ? *at : '-');
-  kiln_text_add(name, "-%d", record->sm_count);
+static void name_file(const kiln_record *record, const kiln_target *gpu, kiln_operator op, kiln_text *name) {
+  kiln_text_add(name, "%s-%d", kiln_target_file_name(gpu).text, record->sm_count);
   const char *dimension = NULL;
   json_t *size = NULL;
   json_object_foreach(record->bucket, dimension, size) {
@@ -253,11 +249,11 @@ static kiln_status write_record(const shelf *s, const char *name, const json_t *
   return status;
 }
 
-static kiln_status keep(const shelf *s, json_t *json, kiln_operator op, kiln_winner *winner) {
+static kiln_status keep(const shelf *s, const kiln_target *gpu, json_t *json, kiln_operator op, kiln_winner *winner) {
   kiln_record record;
   kiln_text name = {0};
   KILN_TRY(kiln_record_unpack(json, s->folder, &record));
-  name_file(&record, op, &name);
+  name_file(&record, gpu, op, &name);
   kiln_mutex_lock(&s->winners->mutex);
   json_t *old = json_object_get(s->records, kiln_text_get(&name));
   bool kept = !name.failed && (!old || json_array_append(s->winners->retired, old) == 0) &&
@@ -274,7 +270,8 @@ kiln_status kiln_winners_add(kiln_winners *winners, const kiln_contest *contest,
   shelf s;
   kiln_status status = open_shelf(winners, contest, &s);
   json_t *json = status == KILN_OK ? make_record(&s, contest, op) : NULL;
-  status = json && json_object_update(json, details) == 0 ? keep(&s, json, op, winner) : KILN_NO_MEMORY();
+  status =
+      json && json_object_update(json, details) == 0 ? keep(&s, contest->target, json, op, winner) : KILN_NO_MEMORY();
   json_decref(json);
   close_shelf(&s);
   return status;

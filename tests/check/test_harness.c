@@ -229,8 +229,9 @@ static const char *decline_everything(const kiln_call *call, const void *config)
   return "no";
 }
 
-static void ignore(kiln_outcome outcome, const char *subject, const char *reason) {
-  (void)outcome, (void)subject, (void)reason;
+static void ignore(void *data, const kiln_family *family, kiln_outcome outcome, const char *subject,
+                   const char *reason) {
+  (void)data, (void)family, (void)outcome, (void)subject, (void)reason;
 }
 
 static void a_suite_counts_faulty_and_untestable_families_as_failures(void **state) {

@@ -102,6 +102,22 @@ static void the_nearest_bucket_is_borrowed_before_another_models_winner(void **s
   json_decref(record), free(path);
 }
 
+/* The simulator poses as each model in turn. */
+static void another_model_with_other_sms_borrows_a_winner_and_says_so(void **state) {
+  (void)state;
+  if (!strstr(target()->name, "Simulated")) skip();
+  static const char call[] = "\"$KILN\" explain rmsnorm M=64 N=1024";
+  const char *tuned = strstr(shell(0, "KILN_SIMULATOR_GPU=sm_86,3 %s", call), "\nChoice: ");
+  assert_non_null(tuned);
+  char *choice = kiln_format("%.*s", (int)strcspn(tuned + 1, "\n") + 2, tuned);
+  const char *borrowed = shell(0, "KILN_SIMULATOR_GPU=sm_86,5 %s --tune-mode static", call);
+  expect_text(borrowed, choice);
+  expect_text(borrowed, "Measured on Simulated sm_86, with 3 SMs");
+  expect_text(borrowed, "borrowed from another GPU model of this architecture");
+  expect_text(shell(0, "KILN_SIMULATOR_GPU=sm_89,3 %s --tune-mode static", call), "basis   by the cost model");
+  free(choice);
+}
+
 static void winners_that_are_not_understood_are_kept_and_not_used(void **state) {
   (void)state;
   static const char *const edits[] = {"s/\"family\": \"add_vector/&_later/",
@@ -299,6 +315,7 @@ int main(int argc, char **argv) {
       WITH_A_STORE(a_published_winner_is_picked_up_within_a_second_unless_frozen),
       WITH_A_STORE(a_measured_choice_is_kept),
       WITH_A_STORE(the_nearest_bucket_is_borrowed_before_another_models_winner),
+      WITH_A_STORE(another_model_with_other_sms_borrows_a_winner_and_says_so),
       WITH_A_STORE(winners_that_are_not_understood_are_kept_and_not_used),
       WITH_A_STORE(a_damaged_winner_is_named_and_never_overwritten),
       WITH_A_STORE(sixteen_processes_tune_into_one_empty_store),

@@ -29,8 +29,10 @@ endforeach()
 string(SUBSTRING ${hash} 0 12 hash)
 
 set(library ${CMAKE_CURRENT_BINARY_DIR}/libkiln_simulator.so)
-# Simulated times mean nothing and take long, so only calls that ask for it are tuned.
+# Simulated times mean nothing and take long, so only calls that ask for it are tuned. The tests check untried
+# families themselves.
 set(simulator_environment KILN_TUNE_MODE=static KILN_DRIVER_LIBRARY=${library} KILN_NVRTC_LIBRARY=${library}
+                          KILN_TRUST_UNTRIED=1
                           KILN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache-${hash})
 set(simulator_environment ${simulator_environment} PARENT_SCOPE)
 
