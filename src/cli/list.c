@@ -25,7 +25,7 @@ static void print_tensor(const kiln_operation *operation, const kiln_field *fiel
 }
 
 static void print_field(const kiln_operation *operation, const kiln_field *field) {
-  printf("  %-17s", field->name);
+  printf("  %-20s ", field->name);
   if (kiln_field_is_tensor(field)) print_tensor(operation, field);
   if (field->type == KILN_FIELD_REAL) printf("a number, by default %g", field->initial);
   if (field->type == KILN_FIELD_INTEGER) printf("a whole number, by default %.0f", field->initial);
