@@ -2,8 +2,8 @@
  *
  * Blocks are persistent, and take TILE_M x TILE_N tiles in the order of tiles.cuh. All warps do the same: they load
  * STEP_BYTES of K into a ring of stages, STAGES - 1 steps ahead, and each multiplies its own rectangle of the tile,
- * reading one slice of a stage into registers while it multiplies the slice before. A tile's first loads start before
- * the previous tile's epilogue, which passes its results through the one stage that they leave free.
+ * reading one slice of a stage into registers while it multiplies the slice before. A tile's first loads may start
+ * before the previous tile's epilogue, which passes its results through the one stage that they leave free.
  *
  * Under SPLIT_K, that many blocks share a tile, and the last to be done adds up their sums from global memory.
  * The order of each sum depends only on K and the configuration, so results repeat exactly. */
@@ -50,11 +50,11 @@ DEVICE void clear_sums(float sums[SLABS][SUMS]) {
   UNROLL for (int i = 0; i < SLABS * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
 }
 
-/* The tensor cores keep only about 14 bits of an fp8 sum, so each step's is added to the total by ordinary arithmetic.
- */
+/* Tensor cores may keep only about 14 bits of an fp8 sum, so each step's joins the total by ordinary arithmetic. */
 DEVICE void add_step(float sums[SLABS][SUMS], float step[SLABS][SUMS], const block_scales *scales) {
-  UNROLL for (int i = 0; i < SLABS * SUMS; i++) sums[i / SUMS][i % SUMS] +=
-      scales->rows[i / SUMS][sum_half(i)] * scales->columns * step[i / SUMS][i % SUMS];
+  UNROLL for (int i = 0; i < SLABS * SUMS; i++) {
+    sums[i / SUMS][i % SUMS] += scales->rows[i / SUMS][sum_half(i)] * scales->columns * step[i / SUMS][i % SUMS];
+  }
   clear_sums(step);
 }
 
@@ -93,6 +93,10 @@ DEVICE void multiply(const gemm_mma_params *p, feed *f, storage *shared, u32 *pa
 
 /* ---- Tiles ---- */
 
+/* Loading during the epilogue takes registers. A block that is short of them does without, if another fills its wait.
+ */
+enum { LOADS_AHEAD = SLABS * SUMS <= GEMM_MMA_FEW_SUMS || BLOCKS_PER_SM == 1 };
+
 /* Leaves a warp's sums for the others that share them. The last to come adds up all, in the order of their ranks, and
  * is the one for which this is true. */
 DEVICE bool gather_partials(const gemm_mma_params *p, int tile, float sums[SLABS][SUMS]) {
@@ -100,8 +104,9 @@ DEVICE bool gather_partials(const gemm_mma_params *p, int tile, float sums[SLABS
   int lane = thread_index() % WARP, before = 0;
   i64 share = (i64)tile * WARPS + thread_index() / WARP;
   float *partials = p->partials + share * SPLIT_K * COUNT * WARP + 4 * lane;
-  UNROLL for (int i = 0; i < COUNT; i += 4)
-      store_floats(partials, F32, (rank_among(SPLIT_K) * COUNT + i) * WARP, &sums[i / SUMS][i % SUMS], 4);
+  UNROLL for (int i = 0; i < COUNT; i += 4) {
+    store_floats(partials, F32, (rank_among(SPLIT_K) * COUNT + i) * WARP, &sums[i / SUMS][i % SUMS], 4);
+  }
   warp_sync();
   if (lane == 0) before = (int)add_acquire_release(&p->arrivals[share], 1);
   warp_sync();
@@ -147,8 +152,9 @@ KERNEL(gemm_mma, gemm_mma_params) {
     multiply(&params, &f, shared, &parities, at, sums);
     bool finishes = SPLIT_K == 1 || gather_partials(&params, tile, sums);
 
+    if (finishes && !LOADS_AHEAD) finish_tile(p, shared, at, sums);
     walk.tile += tile_stride();
     if (walk.tile < walk.count) open_feed(&params, &f, shared, take_tile(&p->order, &walk, tile_stride()));
-    if (finishes) finish_tile(p, shared, at, sums);
+    if (finishes && LOADS_AHEAD) finish_tile(p, shared, at, sums);
   }
 }

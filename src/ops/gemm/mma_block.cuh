@@ -22,7 +22,9 @@ enum {
   OPERANDS = 1 + PRODUCTS,
   A_BYTES = GEMM_MMA_LINES(TILE_M, A_TRANSPOSED) * STEP_BYTES,
   B_BYTES = GEMM_MMA_LINES(COLUMNS, B_TRANSPOSED) * STEP_BYTES,
-  BOX_BYTES = GEMM_SLAB * STEP_BYTES
+  BOX_BYTES = GEMM_SLAB * STEP_BYTES, /* of a transposed one */
+  A_BOXES = A_TRANSPOSED ? A_BYTES / BOX_BYTES : 1,
+  B_BOXES = B_TRANSPOSED ? B_BYTES / BOX_BYTES : 1
 };
 
 typedef union {
@@ -40,7 +42,7 @@ DEVICE int lines_of(int operand) { return operand == A ? TILE_M : COLUMNS; }
 DEVICE bool is_transposed(int operand) { return operand == A ? A_TRANSPOSED : B_TRANSPOSED; }
 DEVICE int start_in_stage(int operand) { return operand == A ? 0 : A_BYTES + (operand - B) * B_BYTES; }
 
-DEVICE int box_count(int operand) { return is_transposed(operand) ? (lines_of(operand) - 1) / GEMM_SLAB + 1 : 1; }
+DEVICE int box_count(int operand) { return operand == A ? A_BOXES : B_BOXES; }
 DEVICE int box_rows(int operand) { return is_transposed(operand) ? TILE_K : lines_of(operand); }
 DEVICE int box_width(int operand) { return is_transposed(operand) ? GEMM_WIDTH : STEP_BYTES; }
 

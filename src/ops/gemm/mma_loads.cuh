@@ -11,11 +11,8 @@ enum {
   CHUNK_BYTES = 16,
   CHUNK = CHUNK_BYTES / OPERAND_BYTES,
   A_PASSES = ((A_TRANSPOSED ? BOX_BYTES : A_BYTES) / CHUNK_BYTES - 1) / THREADS + 1,
-  A_BOXES = GATHER         ? 0
-            : A_TRANSPOSED ? A_BYTES / BOX_BYTES
-                           : 1, /* that TMA loads */
-  B_BOXES = B_TRANSPOSED ? B_BYTES / BOX_BYTES : 1,
-  BOXES = A_BOXES + PRODUCTS * B_BOXES,
+  BOXES_OF_A = GATHER ? 0 : A_BOXES, /* that TMA loads */
+  BOXES = BOXES_OF_A + PRODUCTS * B_BOXES,
   ALL_SLICES = -1
 };
 STATIC_ASSERT((int)BOXES <= WARPS, "each box has a warp");
@@ -102,7 +99,7 @@ DEVICE void prepare_boxes(const gemm_params *p, storage *shared) {
 }
 
 DEVICE own_box find_box(const gemm_params *p, place at) {
-  int number = warp_uniform(thread_index() / WARP), of_b = min_int(number, BOXES - 1) - A_BOXES;
+  int number = warp_uniform(thread_index() / WARP), of_b = min_int(number, BOXES - 1) - BOXES_OF_A;
   int operand = of_b < 0 ? A : B + of_b / B_BOXES, within = of_b < 0 ? number : of_b % B_BOXES;
   source from = operand == A ? source_a(p, at) : source_b(p, at, operand - B);
   from.row += within * GEMM_SLAB;
@@ -143,8 +140,9 @@ DEVICE void open_feed(const gemm_mma_params *p, feed *f, storage *shared, place 
   f->at = at;
   f->next_k = step_start(order, at, step_boundary(order, at, 0));
   f->end_k = min_int(step_start(order, at, step_boundary(order, at, 1)), order->k);
-  UNROLL for (int operand = A; operand < OPERANDS; operand++) f->from[operand] =
-      own_start(&p->operands[operand], at, operand);
+  UNROLL for (int operand = A; operand < OPERANDS; operand++) {
+    f->from[operand] = own_start(&p->operands[operand], at, operand);
+  }
   if (TMA_LOADS) f->box = find_box(&p->common, at);
   if (GATHER) pick_rows(&p->common.gather.indices, f, A_TRANSPOSED ? f->next_k : at.row);
   ROLLED for (int stage = 0; stage < STAGES - 1; stage++) start_loads(p, f, shared, stage, ALL_SLICES);

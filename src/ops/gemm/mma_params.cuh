@@ -4,6 +4,9 @@
 
 #include "ops/gemm/params.cuh"
 
+/* A thread with more sums than this has few registers to spare. */
+enum { GEMM_MMA_FEW_SUMS = 64 };
+
 /* The rows or columns that an operand has room for in a stage. A transposed one takes whole boxes. */
 #define GEMM_MMA_LINES(lines, transposed) ((transposed) ? ((lines) + GEMM_SLAB - 1) / GEMM_SLAB * GEMM_SLAB : (lines))
 

@@ -10,9 +10,12 @@ enum {
   BARRIER_BYTES = 8 * MAX_STAGES,
   OUT_BOX_BYTES = 16 * 128,
   REGISTERS = 255,
-  WORKING_REGISTERS = 70, /* what a thread needs besides its sums and its epilogue, mostly for the next tile's loads */
-  FEW_SUMS = 64           /* a thread with more has no registers to spare while it multiplies */
+  LIST_REGISTERS = 6,    /* for a ragged call's tile, and the next */
+  WORKING_REGISTERS = 70 /* what a thread needs besides its sums and its epilogue, mostly for the next tile's loads */
 };
+
+/* There mma.sync has only part of the tensor cores' speed, and the compiler turns its fp8 into 16 bits. */
+static bool has_larger_instruction(int arch) { return arch >= 90 && arch < 120; }
 
 static int sums_of(const mma_knobs *k) { return k->tile_m * k->tile_n / (k->warps_m * k->warps_n * WARP); }
 
@@ -33,11 +36,13 @@ void kiln_gemm_mma_plan(gemm_plan *plan, const kiln_call *call, const mma_knobs 
                               .slabs = k->tile_m / k->warps_m / 16,
                               .warp_n = k->tile_n / k->warps_n,
                               .tma_loads = tma_loads});
-  plan->spare_registers = REGISTERS - WORKING_REGISTERS - sums_of(k);
+  plan->spare_registers = REGISTERS - WORKING_REGISTERS - (plan->ragged ? LIST_REGISTERS : 0) - sums_of(k);
 
-  /* A step takes whole cache lines of K if there is room for enough of them. */
+  /* A step takes whole cache lines of K if there is room for enough of them, and for twice the gathered addresses. */
   int room = plan->shared_room - BARRIER_BYTES;
-  int step_bytes = room / stage_bytes(plan, k, GEMM_WIDTH) >= FEWEST_STAGES ? GEMM_WIDTH : GEMM_WIDTH / 2;
+  bool fits =
+      room / stage_bytes(plan, k, GEMM_WIDTH) >= FEWEST_STAGES && (!plan->gather || sums_of(k) <= GEMM_MMA_FEW_SUMS);
+  int step_bytes = fits ? GEMM_WIDTH : GEMM_WIDTH / 2;
   kiln_gemm_plan_steps(plan, call, step_bytes);
   plan->stage_bytes = stage_bytes(plan, k, step_bytes);
   plan->stages = (int)kiln_min(room / plan->stage_bytes, MAX_STAGES);
@@ -62,8 +67,10 @@ const char *kiln_gemm_mma_declines(const kiln_call *call, const mma_knobs *k, bo
   if (plan.operand_bytes == 1 && call->target->arch < 89) return "fp8 needs sm_89";
   const char *reason = kiln_gemm_plan_declines(&plan, call);
   if (reason) return reason;
-  if (sums_of(k) > FEW_SUMS && plan.operand_bytes == 1) return "fp8 needs registers for a second set of sums";
-  if (sums_of(k) > FEW_SUMS && !kiln_gemm_mma_whole_chunks(&plan))
+  if (plan.operand_bytes == 1 &&
+      sums_of(k) > (has_larger_instruction(call->target->arch) ? GEMM_MMA_FEW_SUMS / 2 : GEMM_MMA_FEW_SUMS))
+    return "fp8 needs registers for a second set of sums, and on some GPUs to convert its operands";
+  if (sums_of(k) > GEMM_MMA_FEW_SUMS && !kiln_gemm_mma_whole_chunks(&plan))
     return "rows that are not multiples of 16 bytes need more registers";
   return plan.stages < FEWEST_STAGES ? "its stages do not fit in shared memory" : NULL;
 }
@@ -80,7 +87,7 @@ typedef struct {
 
 static sm_rates rates_of(int arch) {
   if (arch == 80) return (sm_rates){2048, 10};
-  return arch >= 90 && arch < 120 ? (sm_rates){2500, 11} : (sm_rates){1024, 6};
+  return has_larger_instruction(arch) ? (sm_rates){2500, 11} : (sm_rates){1024, 6};
 }
 
 /* One step of each of the blocks that run `together` on an SM, and fill each other's waits. */
