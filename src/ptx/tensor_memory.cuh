@@ -27,6 +27,7 @@ DEVICE u32 describe_product(int blocks, int n, int a_dtype, bool a_transposed, i
 
 /* A warp reads 16 lanes by `columns`, a multiple of 16, into columns / 2 sums for each thread. */
 DEVICE void read_tensor_sums(float *sums, u32 address, int columns) {
+  warp_sync();
   UNROLL for (int column = 0; column < columns; column += 16)
       tcgen05_load(sums + column / 2, tensor_address(address, 0, column));
   tcgen05_load_wait();

@@ -22,6 +22,10 @@ kiln_simulated_test(check_gemm_on_sm_86 COMMAND kiln_command check --family "gem
 kiln_simulated_test(check_gemm_on_sm_120 COMMAND kiln_command check --family sm120 --rounds 1 --seed 5
                     ENVIRONMENT KILN_SIMULATOR_GPU=sm_120 KILN_SIMULATOR_SEED=5)
 
+# The GEMM on tcgen05.
+kiln_simulated_test(check_gemm_on_sm_100 COMMAND kiln_command check --family sm100 --rounds 1 --seed 6
+                    ENVIRONMENT KILN_SIMULATOR_GPU=sm_100 KILN_SIMULATOR_SEED=6)
+
 # Every configuration, forced alone on a shape that fills no tile.
 kiln_simulated_test(check_every_gemm COMMAND kiln_command check gemm M=129 N=1031 K=72 out=padded --all
                     ENVIRONMENT KILN_SIMULATOR_SEED=2)

@@ -9,6 +9,7 @@ foreach(source IN LISTS sources)
 endforeach()
 
 kiln_simulated_test(test_op_context_on_two_gpus COMMAND test_op_context ENVIRONMENT KILN_SIMULATOR_GPUS=2)
+kiln_simulated_test(test_gemm_ragged_on_sm_103 COMMAND test_gemm_ragged ENVIRONMENT KILN_SIMULATOR_GPU=sm_103)
 
 # Every build compiles the fuzz target; one with Clang and -fsanitize=fuzzer-no-link also links it.
 add_library(expression_target OBJECT fuzz_expression.c)

@@ -34,6 +34,7 @@ enum {
   BARRIER_BYTES = 16 * (MAX_STAGES + 4) + 16,
   OTHER_REGISTERS = 40,   /* for each thread that is not a finisher */
   WORKING_REGISTERS = 30, /* what a finisher needs besides its sums and its epilogue */
+  SCALING_REGISTERS = 16, /* to spare under block scales, where it holds all its sums at once */
   LIST_REGISTERS = 6      /* for a ragged call's tile, and the next */
 };
 
@@ -55,8 +56,10 @@ static gemm_plan plan_of(const kiln_call *call, const knobs *k) {
                               .pair = k->blocks == 2,
                               .tma_loads = true,
                               .tma_stores = true});
-  plan.spare_registers =
-      finisher_registers(&plan) - WORKING_REGISTERS - (plan.ragged ? LIST_REGISTERS : 0) - k->tile_n / 2;
+  const kiln_gemm_args *args = kiln_call_args(call);
+  bool scaled = kiln_tensor_present(&args->block_scale_a) || kiln_tensor_present(&args->block_scale_b);
+  plan.spare_registers = finisher_registers(&plan) - WORKING_REGISTERS - k->tile_n / 2 -
+                         (scaled ? SCALING_REGISTERS : 0) - (plan.ragged ? LIST_REGISTERS : 0);
   int fixed_bytes = FINISHERS * GEMM_OUT_BOXES * 16 * 128 + BARRIER_BYTES;
   plan.stage_bytes = (TILE_M + k->tile_n / k->blocks) * GEMM_WIDTH;
   plan.stages = (int)kiln_min(MAX_STAGES, (plan.shared_room - fixed_bytes) / plan.stage_bytes);

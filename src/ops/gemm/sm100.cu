@@ -1,8 +1,8 @@
 /* A GEMM and its epilogue on the tensor cores of sm_100 and sm_103. It has run only on the simulator.
  *
  * Blocks are persistent, and take tiles of 128 x TILE_N. One thread fills a ring of stages by TMA, 128 bytes of K at a
- * time. Another has the tensor cores multiply them into a ring of buffers in tensor memory. Eight warps take a full
- * buffer into their registers, 16 rows each, hand it back, and run the epilogue while the next tile is summed.
+ * time. Another has the tensor cores multiply them into a ring of buffers in tensor memory. Eight warps run the
+ * epilogue on a full buffer, 16 rows each, while the next tile is summed in another.
  * A pair of blocks takes 256 rows. Each then loads only half of b, and the first multiplies for both.
  *
  * Under block scales a buffer holds one step, which those warps scale and add up. The order of each sum depends only
@@ -50,59 +50,82 @@ DEVICE void multiply_tiles(const gemm_params *p, storage *shared, u32 tensor_mem
 
 /* ---- The finishers ---- */
 
-/* A warp reaches only 32 lanes of tensor memory, which it shares with the one that is four warps away. */
-DEVICE int finisher_row(int warp) { return warp % 4 * WARP + warp / 4 * WARP_ROWS; }
+typedef struct {
+  u32 lanes; /* the address of the warp's 16 */
+  ring_position buffer;
+  outlet way;
+} finisher;
 
 /* Waits for the next buffer, and gives the address of the warp's rows in it. */
-DEVICE u32 await_buffer(storage *shared, u32 own_lanes, ring_position buffer) {
-  ring_wait(shared->buffers, buffer);
+DEVICE u32 await_buffer(storage *shared, const finisher *own) {
+  ring_wait(shared->buffers, own->buffer);
   tcgen05_fence_after();
-  warp_sync();
-  return buffer_address(own_lanes, buffer);
+  return buffer_address(own->lanes, own->buffer);
 }
 
-DEVICE void release_buffer(storage *shared, ring_position *buffer) {
+DEVICE void release_buffer(storage *shared, finisher *own) {
   tcgen05_fence_before();
   warp_sync();
-  if (thread_index() % WARP == 0) arrive_at_leader(&shared->buffers[buffer->stage].empty);
-  ring_advance(buffer, BUFFERS);
+  if (thread_index() % WARP == 0) arrive_at_leader(&shared->buffers[own->buffer.stage].empty);
+  ring_advance(&own->buffer, BUFFERS);
 }
 
-DEVICE void add_scaled_steps(const gemm_params *p, storage *shared, u32 own_lanes, ring_position *buffer, place at,
-                             float *sums) {
-  enum { AT_ONCE = TILE_N % 64 ? 16 : 64 }; /* columns */
-  UNROLL for (int i = 0; i < SUMS; i++) sums[i] = 0;
-  block_scales coming = load_block_scales(p, at, 0);
-  ROLLED for (int step = 0; step < p->order.steps; step++) {
-    float scales[2] = {coming.rows[0][0] * coming.columns, coming.rows[0][1] * coming.columns};
-    coming = load_block_scales(p, at, min_int(step + 1, p->order.steps - 1));
-    u32 address = await_buffer(shared, own_lanes, *buffer);
-    UNROLL for (int column = 0; column < TILE_N; column += AT_ONCE) {
-      float part[AT_ONCE / 2];
-      read_tensor_sums(part, tensor_address(address, 0, column), AT_ONCE);
-      if (column + AT_ONCE == TILE_N) release_buffer(shared, buffer);
-      UNROLL for (int i = 0; i < AT_ONCE / 2; i++) sums[column / 2 + i] += scales[sum_half(i)] * part[i];
-    }
+/* Takes each piece from tensor memory only when its turn comes, which leaves more registers to the epilogue. */
+DEVICE void finish_tile(const gemm_params *p, storage *shared, finisher *own, place at) {
+  batch_inputs inputs;
+  fetch_batch(p, at, 0, &inputs);
+  u32 address = await_buffer(shared, own);
+  if (at.row >= row_end(&p->order, at)) {
+    release_buffer(shared, own);
+    return;
+  }
+  UNROLL for (int piece = 0; piece < PIECES; piece++) {
+    float sums[SUMS];
+    if (piece > 0 && piece % BATCH == 0) fetch_batch(p, at, piece, &inputs);
+    UNROLL for (int first = 0; first < TILE_N; first += COLUMNS)
+        read_tensor_sums(sums + first / 2, tensor_address(address, 0, first + piece_column(piece)), PIECE);
+    if (piece == PIECES - 1) release_buffer(shared, own);
+    finish_piece(p, &own->way, piece_place(at, piece), inputs.pairs[piece % BATCH], sums);
   }
 }
 
+DEVICE void add_scaled_step(storage *shared, finisher *own, block_scales scales, float *sums) {
+  enum { AT_ONCE = TILE_N % 64 ? 16 : 64 }; /* columns */
+  u32 address = await_buffer(shared, own);
+  UNROLL for (int column = 0; column < TILE_N; column += AT_ONCE) {
+    float part[AT_ONCE / 2];
+    read_tensor_sums(part, tensor_address(address, 0, column), AT_ONCE);
+    if (column + AT_ONCE == TILE_N) release_buffer(shared, own);
+    UNROLL for (int i = 0; i < AT_ONCE / 2; i++) sums[column / 2 + i] +=
+        scales.rows[0][sum_half(i)] * scales.columns * part[i];
+  }
+}
+
+DEVICE void finish_scaled_tile(const gemm_params *p, storage *shared, finisher *own, place at) {
+  float sums[SLABS][SUMS] = {{0}};
+  block_scales coming = load_block_scales(p, at, 0);
+  ROLLED for (int step = 0; step < p->order.steps; step++) {
+    block_scales scales = coming;
+    coming = load_block_scales(p, at, min_int(step + 1, p->order.steps - 1));
+    add_scaled_step(shared, own, scales, sums[0]);
+  }
+  batch_inputs inputs;
+  fetch_batch(p, at, 0, &inputs);
+  finish_rows(p, &own->way, at, &inputs, sums);
+}
+
+/* A warp reaches only 32 lanes of tensor memory, which it shares with the one that is four warps away. */
 DEVICE void finish_tiles(const gemm_params *p, storage *shared, u32 tensor_memory, int warp) {
-  u32 own_lanes = tensor_address(tensor_memory, finisher_row(warp), 0);
-  ring_position buffer = {0, 0};
-  outlet way = {shared->out[warp], 0};
+  int row = warp % 4 * WARP + warp / 4 * WARP_ROWS;
+  finisher own = {tensor_address(tensor_memory, row, 0), {0, 0}, {shared->out[warp], 0}};
   for (tile_walk walk = start_walk(&p->order, first_tile()); walk.tile < walk.count; walk.tile += tile_stride()) {
     place at = take_tile(&p->order, &walk, tile_stride());
-    at.row += finisher_row(warp);
-    if (BATCH < PIECES) prefetch_rows(p, at, 0);
-    float sums[SLABS][SUMS];
-    if (SCALED) add_scaled_steps(p, shared, own_lanes, &buffer, at, sums[0]);
-    batch_inputs inputs;
-    fetch_batch(p, at, 0, &inputs);
-    if (!SCALED) {
-      read_tensor_sums(sums[0], await_buffer(shared, own_lanes, buffer), TILE_N);
-      release_buffer(shared, &buffer);
-    }
-    if (at.row < row_end(&p->order, at)) finish_rows(p, &way, at, &inputs, sums);
+    at.row += row;
+    if (SCALED || BATCH < PIECES) prefetch_rows(p, at, 0);
+    if (SCALED)
+      finish_scaled_tile(p, shared, &own, at);
+    else
+      finish_tile(p, shared, &own, at);
   }
   if (thread_index() % WARP == 0) tma_store_wait(0);
 }
