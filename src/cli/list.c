@@ -49,7 +49,7 @@ static void print_arguments(const kiln_operation *operation) {
 static void print_family(const kiln_family *family, bool with_operators) {
   static const char *const tiers[] = {"cpu", "general", "tuned"};
   int count = kiln_family_operator_count(family);
-  printf("  %-38s%-9s%3d operator%s  ", family->name, tiers[family->tier], count, count == 1 ? " " : "s");
+  printf("  %-40s %-9s%3d operator%s  ", family->name, tiers[family->tier], count, count == 1 ? " " : "s");
   int oldest = family->min_arch ? family->min_arch : KILN_OLDEST_ARCH;
   if (family->tier == KILN_TIER_CPU)
     printf("any CPU");

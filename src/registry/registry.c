@@ -113,7 +113,7 @@ static const kiln_family *const families[] = {
     &kiln_cross_entropy_cpu, &kiln_cross_entropy_general, &kiln_cross_entropy_vector,
     &kiln_cross_entropy_backward_cpu, &kiln_cross_entropy_backward_general, &kiln_cross_entropy_backward_vector,
     &kiln_cross_entropy_fused_cpu, &kiln_cross_entropy_fused_general, &kiln_cross_entropy_fused_vector,
-    &kiln_loss_total_cpu, &kiln_loss_total_general,
+    &kiln_loss_total_cpu, &kiln_loss_total_general, &kiln_loss_total_blocks,
     &kiln_scale_cpu, &kiln_scale_general, &kiln_scale_vector,
     &kiln_linear_cross_entropy_cpu, &kiln_linear_cross_entropy_products,
     &kiln_linear_cross_entropy_backward_cpu, &kiln_linear_cross_entropy_backward_products,

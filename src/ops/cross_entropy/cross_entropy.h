@@ -13,7 +13,7 @@ extern const kiln_family kiln_cross_entropy_backward_cpu, kiln_cross_entropy_bac
     kiln_cross_entropy_backward_vector;
 extern const kiln_family kiln_cross_entropy_fused_cpu, kiln_cross_entropy_fused_general,
     kiln_cross_entropy_fused_vector;
-extern const kiln_family kiln_loss_total_cpu, kiln_loss_total_general;
+extern const kiln_family kiln_loss_total_cpu, kiln_loss_total_general, kiln_loss_total_blocks;
 
 /* The last step of a forward call. */
 static inline kiln_loss_total_args kiln_cross_entropy_totals(const kiln_cross_entropy_args *args) {

@@ -104,5 +104,5 @@ KILN_ROW_FAMILIES(cross_entropy, kiln_rows_reducing, run);
 KILN_ROW_FAMILIES(cross_entropy_backward, kiln_rows_mapping, run_backward);
 KILN_ROW_FAMILIES(cross_entropy_fused, fused_configs, run_fused);
 
-const kiln_family kiln_loss_total_general = {
-    .name = "loss_total_general", .operation = &kiln_loss_total_operation, .tier = KILN_TIER_GENERAL, .run = run_total};
+/* Both tiers launch the kernel that cross_entropy's own families end with. */
+KILN_STREAMING_FAMILIES(loss_total, blocks, NULL, run_total);
