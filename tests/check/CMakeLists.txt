@@ -26,6 +26,12 @@ kiln_simulated_test(check_gemm_on_sm_120 COMMAND kiln_command check --family sm1
 kiln_simulated_test(check_gemm_on_sm_100 COMMAND kiln_command check --family sm100 --rounds 1 --seed 6
                     ENVIRONMENT KILN_SIMULATOR_GPU=sm_100 KILN_SIMULATOR_SEED=6)
 
+# A sample of cases on an RTX 3060, an A100, an RTX 5090 and a B200.
+foreach(gpu sm_86,28 sm_80,108 sm_120,170 sm_100,148)
+  string(REGEX REPLACE ",.*" "" arch ${gpu})
+  kiln_simulated_test(check_sample_on_${arch} COMMAND test_generations sample ENVIRONMENT KILN_SIMULATOR_GPU=${gpu})
+endforeach()
+
 # Every configuration, forced alone on a shape that fills no tile.
 kiln_simulated_test(check_every_gemm COMMAND kiln_command check gemm M=129 N=1031 K=72 out=padded --all
                     ENVIRONMENT KILN_SIMULATOR_SEED=2)

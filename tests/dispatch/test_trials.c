@@ -144,6 +144,19 @@ static void a_batch_invariant_call_waits_for_the_verdict_too(void **state) {
   assert_string_equal(run_in(sample, KILN_TUNE_STATIC).family->name, "add_general");
 }
 
+/* The simulator poses as an RTX 5090. */
+static void the_command_stores_its_verdict_on_a_built_in_family(void **state) {
+  (void)state;
+  if (!strstr(target()->name, "Simulated")) skip();
+  static const char pose[] = "export KILN_SIMULATOR_GPU=sm_120,1 KILN_TUNE_MODE=static KILN_CHECK_TIMEOUT=0;";
+  static const char explain[] = "\"$KILN\" explain gemm_ragged_k a=transposed b=dense | grep ^Choice";
+  expect_text(shell(0, "\"$KILN\" list gemm_ragged_k | grep sm120"), "untried on hardware");
+  expect_text(shell(0, "%s %s", pose, explain), "Choice: gemm_ragged_k_sm80");
+  shell(0, "%s \"$KILN\" check --family gemm_ragged_k_sm120 --rounds 1 && test ! -e cache/checks", pose);
+  shell(0, "%s \"$KILN\" check --family gemm_ragged_k_sm120", pose);
+  expect_text(shell(0, "%s %s", pose, explain), "Choice: gemm_ragged_k_sm120");
+}
+
 static void a_report_has_the_gpu_and_each_family(void **state) {
   (void)state;
   json_t *report = NULL;
@@ -169,6 +182,7 @@ int main(void) {
       WITH_A_STORE(a_verdict_from_elsewhere_is_picked_up),
       WITH_A_STORE(no_check_starts_in_a_capture),
       WITH_A_STORE(a_batch_invariant_call_waits_for_the_verdict_too),
+      WITH_A_STORE(the_command_stores_its_verdict_on_a_built_in_family),
       WITH_A_STORE(a_report_has_the_gpu_and_each_family),
   };
   untried = kiln_add_vector;

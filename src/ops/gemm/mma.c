@@ -66,6 +66,7 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const mma_knobs *k,
 
 #define MMA_FAMILY(owner, arch, list)                                                                                  \
   KILN_GEMM_FAMILY(owner, sm##arch, .tier = KILN_TIER_TUNED, .instruction = "mma.sync", .min_arch = (arch),            \
+                   .untried = (arch) == 120,                                                                           \
                    .knobs = {"tile_m", "tile_n", "warps_m", "warps_n", "blocks_per_sm", "split_k"}, .configs = (list), \
                    .config_count = KILN_COUNT(list), .declines = declines_##arch, .estimate = estimate_##arch,         \
                    .tile = tile, .run = run_##arch)
