@@ -27,7 +27,7 @@ build-all:
 
 build-sanitized:
 	@scripts/setup ctest
-	cmake -S . -B build/sanitized $(TEST_OPTIONS) -DKILN_SANITIZE=ON
+	cmake -S . -B build/sanitized $(TEST_OPTIONS) -DKILN_SANITIZE=ON -DKILN_SIMULATOR_CACHES="$(CURDIR)/build/tests/simulator"
 	cmake --build build/sanitized -j $(JOBS)
 
 test: build-all build-sanitized

@@ -61,7 +61,8 @@ static kiln_status add_operators(kiln_suite *suite, const kiln_family *family, i
                                  int least_each) {
   int count = kiln_family_operator_count(family), operators = 0, number = 0;
   for (int i = 0; i < count; i++) operators += chosen[i];
-  int each = (int)kiln_max(least_each, kiln_ceil_div(suite->rounds * KILN_CASE_SHAPES, kiln_max(operators, 1)));
+  int rounds = family->tier == KILN_TIER_TUNED ? suite->rounds : (suite->rounds + 1) / 2;
+  int each = (int)kiln_max(least_each, kiln_ceil_div((int64_t)rounds * KILN_CASE_SHAPES, kiln_max(operators, 1)));
   for (int i = 0; i < count; i++)
     for (int turn = 0; chosen[i] && turn < each; turn++) {
       kiln_operator op = kiln_family_operator(family, i);

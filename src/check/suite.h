@@ -14,7 +14,10 @@ typedef struct {
   int device;
   const char *pattern; /* see pattern.h */
   uint64_t seed;
-  int rounds; /* how many made-up cases a family has of each shape, and a chosen operator in all, at the least */
+
+  /* The fewest made-up cases for a chosen operator, and for each shape in a tuned family. Other families have no tiles,
+   * and take half as many of each shape. */
+  int rounds;
 
   /* Hears of each case's start and outcome, from one thread at a time. `subject` is a command that runs the case alone,
    * or the name of what has no case. `reason` is empty unless it failed or was skipped. `family` is NULL for a large

@@ -66,6 +66,7 @@ static void overflowing_weights_are_escalated_after_a_tame_model_was_tuned(void 
   scale("layers.0.ffn_in.weight", 1e6F), scale("layers.0.ffn_out.weight", 1e-6F);
   for (int process = 0; process < 2; process++) {
     size_t before = strlen(warnings());
+    context->tune_mode = KILN_TUNE_STATIC; /* which still takes the tame model's winner, if it may */
     assert_int_equal(run_model(usual_options(), NULL, budget), KILN_FFN_STAGE);
     expect_text(warnings() + before, "float16 operands overflow");
     expect_text(warnings() + before, "escalated ffn to ");

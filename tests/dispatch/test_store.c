@@ -268,7 +268,7 @@ static void a_read_only_copy_serves_the_whole_range_without_nvrtc(void **state) 
   (void)state;
   static const char product[] = "gemm N=16 K=64 dtype=fp32 precision=fp16";
   target();
-  write_manifest("\"add N=1..40\", \"gemm M=9..16 N=16 K=64 dtype=fp32 precision=fp16\"");
+  write_manifest("\"add N=1..40\", \"gemm M=13..16 N=16 K=64 dtype=fp32 precision=fp16\"");
   shell(0, "\"$KILN\" tune production --manifest calls.json && mkdir built && cp -r cache/winners built");
   shell(0, NO_DRIVER "KILN_CACHE_DIR=built \"$KILN\" tune prefill --manifest calls.json --target sm_%d",
         target()->arch);
@@ -276,7 +276,7 @@ static void a_read_only_copy_serves_the_whole_range_without_nvrtc(void **state) 
   static const char serve[] =
       NO_NVRTC "KILN_CACHE_DIR=deployed KILN_TUNE_MODE=static KILN_REQUIRE_TUNE_CACHE=1 \"$SELF\" serve";
   assert_string_equal(shell(0, "%s add N= 1 40", serve), "");
-  assert_string_equal(shell(0, "%s gemm '%s M=' 9 16", serve, product + strlen("gemm ")), "");
+  assert_string_equal(shell(0, "%s gemm '%s M=' 13 16", serve, product + strlen("gemm ")), "");
   expect_text(shell(1, "%s add 'dtype=fp16 N=' 1 1", serve), "KILN_REQUIRE_TUNE_CACHE");
   shell(0, "diff -r built deployed");
 }

@@ -43,7 +43,9 @@ static void contenders_take_turns_and_rotate_through_the_sets(void **state) {
   for (int i = 0; i < 2; i++) {
     assert_true(contenders[i].seconds.count >= 3 && contenders[i].seconds.median > 0);
     assert_true(recorders[i].turns >= 3);
-    for (int set = 1; set < SETS; set++) assert_int_equal(recorders[i].calls[set], recorders[i].calls[0] - 1);
+    const int *calls = recorders[i].calls;
+    assert_in_range(calls[0] - calls[1], 1, 2); /* the first call is repeated if the host was held up in it */
+    for (int set = 2; set < SETS; set++) assert_int_equal(calls[set], calls[1]);
   }
 }
 

@@ -13,7 +13,7 @@ target_link_libraries(kiln_simulator PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m
 
 # It is never sanitised, since it switches stacks and must load into any process, and always optimised, since it sees
 # every access of a kernel. Faults are placed by following frame pointers.
-set(flags -O2 -flto -fno-sanitize=all -fno-omit-frame-pointer -fno-strict-aliasing -ffp-contract=fast)
+set(flags -O2 -flto -Wno-psabi -fno-sanitize=all -fno-omit-frame-pointer -fno-strict-aliasing -ffp-contract=fast)
 target_compile_options(kiln_simulator PRIVATE ${flags} -fno-semantic-interposition)
 target_link_options(kiln_simulator PRIVATE ${flags} LINKER:-Bsymbolic LINKER:--no-undefined)
 set_source_files_properties(machine/fiber.c PROPERTIES COMPILE_OPTIONS -fno-lto)
@@ -28,12 +28,14 @@ foreach(input IN LISTS kernel_inputs)
 endforeach()
 string(SUBSTRING ${hash} 0 12 hash)
 
+set(KILN_SIMULATOR_CACHES ${CMAKE_CURRENT_BINARY_DIR} CACHE PATH "Where simulated kernels are kept; builds may share it")
+
 set(library ${CMAKE_CURRENT_BINARY_DIR}/libkiln_simulator.so)
 # Simulated times mean nothing and take long, so only calls that ask for it are tuned. The tests check untried
 # families themselves.
 set(simulator_environment KILN_TUNE_MODE=static KILN_DRIVER_LIBRARY=${library} KILN_NVRTC_LIBRARY=${library}
                           KILN_TRUST_UNTRIED=1
-                          KILN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache-${hash})
+                          KILN_CACHE_DIR=${KILN_SIMULATOR_CACHES}/cache-${hash})
 set(simulator_environment ${simulator_environment} PARENT_SCOPE)
 
 # `build/tests/simulate COMMAND...` runs any command on the simulator.

@@ -21,7 +21,7 @@ static const char *const compiler[] = {
     SIMULATOR_COMPILER, "-std=c11", "-pedantic-errors", "-Werror=float-conversion", "-Werror=vla",
     "-Werror=frame-larger-than=32768", "-Wno-psabi", "-I", SIMULATOR_TWINS, "-I", ".",
     "-fno-asynchronous-unwind-tables", "-fno-stack-protector", "-fno-strict-aliasing", "-fno-math-errno",
-    "-pipe", "-fPIC", "-fno-plt", "-shared", "-nostdlib", "-o", "kernel.so",
+    "-pipe", "-fPIC", "-fno-plt", "-shared", "-nostdlib", "-fno-use-linker-plugin", "-o", "kernel.so",
     /* For naming a fault's place. With DWARF 5, addr2line can put a header's lines in the file that includes it. */
     "-gdwarf-4", "-g1", "-fno-omit-frame-pointer",
     /* Accesses stay as they were written, so that a vector is checked as one. */

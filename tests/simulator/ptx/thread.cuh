@@ -53,8 +53,15 @@ SIMULATED void registers_claim(int count);
 
 SIMULATED void await_previous_kernel(void);
 
-/* CUDA declares the functions of math.h everywhere. */
+/* CUDA declares the functions of math.h everywhere. That header would be a seventh of a kernel's compile time. */
+#ifdef __CUDA_ARCH__
+float fabsf(float), sqrtf(float), rintf(float), roundf(float), truncf(float), floorf(float), ceilf(float);
+float expf(float), exp2f(float), expm1f(float), logf(float), log2f(float), log1pf(float);
+float sinf(float), cosf(float), tanhf(float), erff(float), erfcf(float);
+float fminf(float, float), fmaxf(float, float), powf(float, float), copysignf(float, float), fmaf(float, float, float);
+#else
 #include <math.h>
+#endif
 SIMULATED float rsqrtf(float x);
 
 #endif
