@@ -1,4 +1,4 @@
-/* The GEMM of sm_100 and sm_103: its configurations, what they take, and a cost model that no GPU has been asked about.
+/* The GEMM of sm_100 and sm_103: its configurations, what they take, and a cost model that was never measured.
  */
 #include "base/integer.h"
 #include "ops/gemm/plan.h"
@@ -77,8 +77,8 @@ static const char *declines(const kiln_call *call, const void *config) {
   return NULL;
 }
 
-/* The rates are a B200's on paper. A step is as long as the slowest of its products, their reads of shared memory, its
- * loads from L2 and the wait for those; an epilogue hides behind the next tile's steps. */
+/* The rates are estimates for a B200. A step is as long as the slowest of its products, their reads of shared memory,
+ * its loads from L2 and the wait for those; an epilogue hides behind the next tile's steps. */
 static double estimate(const kiln_call *call, const void *config) {
   static const double cycles_per_microsecond = 1800, memory_bytes_per_microsecond = 7e6, launch_microseconds = 2.5;
   static const double shared_bytes_per_cycle = 128, load_bytes_per_cycle = 64, load_cycles = 1800;

@@ -2,8 +2,8 @@
  *
  * Blocks are persistent, and take tiles of 128 x TILE_N. One thread fills a ring of stages by TMA, 128 bytes of K at a
  * time. Another has the tensor cores multiply them into a ring of buffers in tensor memory. Eight warps run the
- * epilogue on a full buffer, 16 rows each, while the next tile is summed in another.
- * A pair of blocks takes 256 rows. Each then loads only half of b, and the first multiplies for both.
+ * epilogue on a full buffer, 16 rows each, while the next tile is summed in another. A pair of blocks takes 256 rows.
+ * Each then loads only half of b, and the first multiplies for both.
  *
  * Under block scales a buffer holds one step, which those warps scale and add up. The order of each sum depends only
  * on K, so results repeat exactly. */
@@ -96,8 +96,9 @@ DEVICE void add_scaled_step(storage *shared, finisher *own, block_scales scales,
     float part[AT_ONCE / 2];
     read_tensor_sums(part, tensor_address(address, 0, column), AT_ONCE);
     if (column + AT_ONCE == TILE_N) release_buffer(shared, own);
-    UNROLL for (int i = 0; i < AT_ONCE / 2; i++) sums[column / 2 + i] +=
-        scales.rows[0][sum_half(i)] * scales.columns * part[i];
+    UNROLL for (int i = 0; i < AT_ONCE / 2; i++) {
+      sums[column / 2 + i] += scales.rows[0][sum_half(i)] * scales.columns * part[i];
+    }
   }
 }
 
