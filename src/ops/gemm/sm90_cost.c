@@ -5,7 +5,7 @@
 #include <math.h>
 
 static const double cycles_per_microsecond = 2180, memory_bytes_per_microsecond = 2.98e6, launch_microseconds = 1.85;
-static const double gathered_row = 1.3; /* against one that TMA loads */
+static const double gathered_row = 1.2; /* against one that TMA loads */
 
 /* The rows of an operand that a block loads in a step, weighed by what they cost. Rows that do not start on a cache
  * line cost more, and only for those does multicasting show a gain. */
@@ -45,9 +45,12 @@ double kiln_gemm_sm90_estimate(const kiln_call *call, const void *config) {
   double products =
       ceil(plan.tiles.steps / k->split_k) * step_cycles(k, &plan, busy, fmin(waves, plan.block.blocks_per_sm));
   double alone = products + kiln_gemm_epilogue_cycles(&plan, call);
+  /* Uneven tiles put blocks out of step, so that they share less in L2, and consumers that work together idle more. */
+  if (plan.ragged == GEMM_RAGGED_M && k->schedule == GEMM_TOGETHER) alone += 1000;
   double each_further = k->schedule == GEMM_TOGETHER ? alone : soft_max(products, 0.634 * alone, 4);
   double start = 2.76 * (k->tile_m + k->tile_n) + (plan.cluster > 1 ? 458 : 0);
-  double cycles = start + alone + (waves - 1) * each_further;
+  double cycles =
+      start + alone + (waves - 1) * each_further * (plan.ragged == GEMM_RAGGED_M && plan.cluster > 1 ? 0.98 : 1);
 
   double idle = (waves > 1 ? 0.68 : 0.18) * (1 - busy) * (1 - busy);
   double memory = kiln_call_bytes(call) / memory_bytes_per_microsecond * (wide_cluster ? 1.17 : 1) * (1 + idle);
