@@ -1,6 +1,7 @@
 """Attention in bfloat16 against cuDNN and PyTorch's other backends: forward, backward, decoding and accuracy."""
 
 import math
+import os
 import random
 import statistics
 import warnings
@@ -79,6 +80,9 @@ VARIANTS = [
     Case(2, 32, 8192, 128, window=1024),
     Case(4, 32, 4096, 96),
     Case(4, 16, 4096, 256),
+]
+CACHES = [
+    Case(batch, 32, keys, 128, group=4) for batch, keys in ((64, 4096), (1, 32768), (8, 8192), (20, 1536), (1, 4096))
 ]
 
 
@@ -187,11 +191,11 @@ def batch_of(setup: Setup, attend: Callable[..., Tensor], sets: list[list[Tensor
     return timing.graphed(setup.device, [partial(attend, *given) for given in sets])
 
 
-def forward(setup: Setup, case: Case, against_all: bool = False) -> Row:
+def forward(setup: Setup, case: Case, against_all: bool = False, backend: str = "cuDNN") -> Row:
     case = case.sized(setup)
     count = timing.set_count(setup.device, 6 * case.batch * case.length * case.heads * case.width)
     sets, attend = [case.inputs(setup) for _ in range(count)], ours(case, setup.device)
-    others = working(peers(setup, case), sets[0]) if against_all else {"cuDNN": peers(setup, case)["cuDNN"]}
+    others = working(peers(setup, case), sets[0]) if against_all else {backend: peers(setup, case)[backend]}
 
     def batch(contender: Attend) -> timing.Batch:
         """Not every backend can be captured in a graph. Those cases are long enough to keep the host ahead."""
@@ -207,11 +211,11 @@ def forward(setup: Setup, case: Case, against_all: bool = False) -> Row:
 
 
 @torch.enable_grad()
-def backward(setup: Setup, case: Case) -> Row:
+def backward(setup: Setup, case: Case, backend: str = "cuDNN") -> Row:
     """The calls are eager, since autograd picks their stream. Each is long, and its inputs are larger than L2."""
     case = case.sized(setup)
     inputs = [tensor.requires_grad_() for tensor in case.inputs(setup)]
-    grad, peer = torch.randn_like(inputs[0]), peers(setup, case)["cuDNN"]
+    grad, peer = torch.randn_like(inputs[0]), peers(setup, case)[backend]
     default, free = ours(case, setup.device), partial(ours(case, setup.device), determinism="free")  # type: ignore[call-arg]
     mine, freed, theirs = errors(case, inputs, grad, default, free, peer)
     row = judged(case, [*mine, *freed], theirs * 2)
@@ -224,13 +228,13 @@ def backward(setup: Setup, case: Case) -> Row:
     return {**row, "tflop_per_s": 2.5 * case.flops() / row["kiln_us"] / 1e6}
 
 
-def decode(setup: Setup, case: Case) -> Row:
+def decode(setup: Setup, case: Case, backend: str = "cuDNN") -> Row:
     case = replace(case.sized(setup), length=256) if setup.rehearsal else case
     size = 4 * case.batch * case.length * case.heads // case.group * case.width
     sets = [case.inputs(setup) for _ in range(timing.set_count(setup.device, size))]
     sets = [[q[:, -1:].clone(), k, v] for q, k, v in sets] * 4
     lengths = torch.full((case.batch,), case.length, dtype=torch.int32, device=setup.device)
-    attend, peer = partial(kiln.attention_decode, cache_lengths=lengths), sdpa(setup, "cuDNN", False)
+    attend, peer = partial(kiln.attention_decode, cache_lengths=lengths), sdpa(setup, backend, False)
     last_q, last_k, last_v = (tensor[-1].double() for tensor in sets[0])
     want = exact(last_q, last_k, last_v, torch.tensor(True, device=setup.device))
 
@@ -256,6 +260,26 @@ def accuracy(setup: Setup, case: Case, dtype: torch.dtype, spread: float) -> Row
     others = [sdpa(setup, name, case.causal) for name in ("cuDNN", "flash")]
     mine, *theirs = errors(case, [q * spread, k, v], torch.randn_like(q), ours(case, setup.device), *others)
     return judged(f"{case}, {dtype}, spread {spread}", mine, [*map(min, *theirs)])
+
+
+def on_mma_sync(setup: Setup, measure: Callable[..., Row], case: Case) -> Row:
+    """Hopper stands in for an A100. The job has a process to itself, so Kiln first runs after this."""
+    if not setup.rehearsal and torch.cuda.get_device_capability() == (9, 0):
+        os.environ["KILN_FORCE_ARCH"] = "sm_80"
+    return {**measure(setup, case, backend="flash"), "pass": measure.__name__}
+
+
+def mma_sync_figures(rows: list[Row]) -> list[Figure]:
+    def ratios(kind: str, key: str = "ratio") -> list[float]:
+        return [row[key] for row in rows if row["pass"] == kind]
+
+    return [
+        Figure("mean ratio, forward", statistics.geometric_mean(ratios("forward"))),
+        Figure("lowest ratio, forward", min(ratios("forward")), at_least=0.9),
+        Figure("mean ratio, backward", statistics.geometric_mean(ratios("backward"))),
+        Figure("mean ratio, backward, free", statistics.geometric_mean(ratios("backward", "free_ratio"))),
+        Figure("mean ratio, decode", statistics.geometric_mean(ratios("decode"))),
+    ]
 
 
 def part(
@@ -309,14 +333,22 @@ PARTS = (
         "attention_decode",
         "Decoding one query, against cuDNN; and the time with a paged cache over that with a contiguous one",
         {**TIMES, "gb_per_s": ".0f", "pages_of_16": ".3f", "pages_of_256": ".3f", "error_ratio": ".2f", "operator": ""},
-        [
-            partial(decode, case=Case(batch, 32, keys, 128, group=4))
-            for batch, keys in ((64, 4096), (1, 32768), (8, 8192), (20, 1536), (1, 4096))
-        ],
+        [partial(decode, case=case) for case in CACHES],
         lambda rows: [
             Figure("lowest ratio", min(column(rows, "ratio")), at_least=0.95),
             Figure("most for paging", max(column(rows, "pages_of_16") + column(rows, "pages_of_256")), at_most=1.05),
         ],
+    ),
+    part(
+        "attention_sm80",
+        "Attention on mma.sync, against PyTorch's FlashAttention-2 backend, whose backward pass does not repeat",
+        {"pass": "", **TIMES, "free_ratio": ".3f", "pages_of_16": ".3f", "error_ratio": ".2f", "operator": ""},
+        [
+            partial(on_mma_sync, measure=measure, case=case)
+            for measure, cases in ((forward, LISTED + BETWEEN), (backward, LISTED), (decode, CACHES[:3]))
+            for case in cases
+        ],
+        mma_sync_figures,
     ),
     part(
         "attention_accuracy",
