@@ -194,8 +194,13 @@ def test_decoding_past_2_to_the_31_elements(paged):
 def test_a_stride_of_2_to_the_31():
     dense = normal("cuda", 1, 2, 2, 64)
     apart = large(2**31 + 128, copies=2).as_strided(dense.shape, (0, 2**31, 64, 1)).copy_(dense)
-    assert_attends([apart] * 3)
-    assert_near(kiln.attention_decode(apart, apart, apart, integers("cuda", [2])), exact(*[dense] * 3, causal=True))
+
+    def results(x):
+        decoded = kiln.attention_decode(x, x, x, integers("cuda", [2]))
+        out = kiln.attention(x.requires_grad_(), x, x)
+        return decoded, out, *torch.autograd.grad(out, x, x.detach())
+
+    torch.testing.assert_close(results(apart), results(dense), atol=0, rtol=0)
 
 
 def exact_packed(q, k, v, query_offsets, key_offsets, **settings):

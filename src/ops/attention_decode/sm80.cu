@@ -6,7 +6,12 @@
 #include "ops/attention/ampere.cuh"
 #include "ops/attention_decode/rows.cuh"
 
-enum { ROW_WARPS = ROWS / WARP_ROWS, KEY_WARPS = WARPS / ROW_WARPS, WARP_KEYS = TILE_KEYS / KEY_WARPS };
+enum {
+  ROW_WARPS = ROWS / WARP_ROWS,
+  KEY_WARPS = WARPS / ROW_WARPS,
+  WARP_KEYS = TILE_KEYS / KEY_WARPS,
+  PASSES = TILE_KEYS / PASS_ROWS
+};
 
 /* What the warps with later keys hand to those with the first. */
 typedef struct {
@@ -23,39 +28,65 @@ typedef union {
 } storage;
 STATIC_ASSERT(sizeof(storage) <= SHARED_BYTES, "shared memory");
 
-/* Unused slots may hold anything, and a weight of 0 would not cancel a NaN, so they are not read. */
-DEVICE void load_key(const attention_problem *p, const task *t, const attention_tensor *cache, u8 *tile, int first,
-                     int pass) {
-  int slot = first + pass * PASS_ROWS + copied_row();
-  i64 page = t->batch;
-  bool present = slot >= t->chunks.seen.first && slot < t->chunks.seen.end && find_page(p, &page, &slot);
-  i64 offset = present ? offset_of(cache, page, slot, t->head) : 0;
-  if (ALIGNED) load_row(tile, TILE_KEYS, pass, (const u16 *)cache->data + offset + copied_channel(), present);
-  UNROLL for (int box = 0; box < BOXES && !ALIGNED; box++) {
-    float values[8];
-    load_channels(values, cache, DTYPE, offset, box * BOX_CHANNELS + copied_channel(), present ? HEAD_SIZE : 0);
-    store_floats(copied_piece(tile, TILE_KEYS, pass, box), DTYPE, 0, values, 8);
+DEVICE int first_row(void) { return warp_index() % ROW_WARPS * WARP_ROWS; }
+DEVICE int first_key(void) { return warp_index() / ROW_WARPS * WARP_KEYS; }
+
+/* As load_row(), but a value at a time, and at once. */
+DEVICE void gather_row(u8 *tile, int pass, const attention_tensor *cache, i64 offset, bool present) {
+  const i64 step = DENSE ? 1 : cache->channel;
+  const u16 *from = (const u16 *)cache->data + offset + copied_channel() * step;
+  u32 words[BOXES][4] = {{0}};
+  UNROLL for (int i = 0; i < 8 * BOXES; i++) {
+    int channel = i / 8 * BOX_CHANNELS + i % 8;
+    if (present && channel + copied_channel() < HEAD_SIZE)
+      words[i / 8][i % 8 / 2] |= (u32)from[channel * step] << i % 2 * 16;
+  }
+  UNROLL for (int box = 0; box < BOXES; box++) store_words(copied_piece(tile, TILE_KEYS, pass, box), words[box], 4);
+}
+
+/* The next tile to load. The ring's even tiles are keys, and its odd ones their values. */
+typedef struct {
+  u32 nth;
+  int key;           /* the thread's first */
+  int pages[PASSES]; /* of its keys; they are fetched a tile ahead, which hides the wait */
+} loader;
+
+/* Unused slots may hold anything, and a weight of 0 would not cancel a NaN, so they get no page. */
+DEVICE void fetch_pages(const attention_problem *p, const task *t, loader *l) {
+  UNROLL for (int pass = 0; pass < PASSES; pass++) {
+    int key = l->key + pass * PASS_ROWS;
+    bool seen = key >= t->chunks.seen.first && key < t->chunks.seen.end;
+    l->pages[pass] = !seen ? -1 : PAGED ? page_of(p, t->batch, key) : t->batch;
   }
 }
 
-/* The ring's even tiles are keys, and its odd ones their values. */
-DEVICE void load_nth(const attention_problem *p, storage *shared, const task *t, u32 nth) {
-  const attention_tensor *cache = nth % 2 ? &p->v : &p->k;
-  u8 *tile = shared->tiles.ring[nth % STAGES];
-  int first = t->keys.first + (int)(nth / 2) * TILE_KEYS, passes = TILE_KEYS / PASS_ROWS;
-  if (first < t->keys.end) {
-    UNROLL for (int pass = 0; pass < passes && ALIGNED; pass++) load_key(p, t, cache, tile, first, pass);
-    ROLLED for (int pass = 0; pass < passes && !ALIGNED; pass++) load_key(p, t, cache, tile, first, pass);
+DEVICE void load_cached(const attention_problem *p, const task *t, const loader *l, const attention_tensor *cache,
+                        u8 *tile) {
+  UNROLL for (int pass = 0; pass < PASSES; pass++) {
+    u32 key = (u32)(l->key + pass * PASS_ROWS);
+    bool present = l->pages[pass] >= 0 && (!PAGED || l->pages[pass] < p->page_count);
+    i64 offset = present ? offset_of(cache, l->pages[pass], PAGED ? key % (u32)p->page_size : key, t->head) : 0;
+    if (ALIGNED)
+      load_row(tile, TILE_KEYS, pass, (const u16 *)cache->data + offset + copied_channel(), present);
+    else
+      gather_row(tile, pass, cache, offset, present);
   }
+}
+
+DEVICE void load_next(const attention_problem *p, storage *shared, const task *t, loader *l, bool values) {
+  if (l->key - copied_row() < t->keys.end)
+    load_cached(p, t, l, values ? &p->v : &p->k, shared->tiles.ring[l->nth % STAGES]);
   copy_commit();
+  l->nth++;
+  if (values) l->key += TILE_KEYS, fetch_pages(p, t, l);
 }
 
-/* Waits for a tile, refills the stage of the one before, and gives the warp's keys in it. */
-DEVICE tile_rows take_nth(const attention_problem *p, storage *shared, const task *t, u32 nth, int first_key) {
+/* Waits for the oldest tile, refills the stage of the one before, and gives the warp's keys in it. */
+DEVICE tile_rows take_tile(const attention_problem *p, storage *shared, const task *t, loader *l, bool values) {
   copy_wait(STAGES - 2);
   block_sync();
-  load_nth(p, shared, t, nth + STAGES - 1);
-  return rows_of(shared->tiles.ring[nth % STAGES], TILE_KEYS, first_key);
+  load_next(p, shared, t, l, (values + STAGES - 1) % 2);
+  return rows_of(shared->tiles.ring[l->nth % STAGES], TILE_KEYS, first_key());
 }
 
 /* It gives false to the warps that have handed their sums on. */
@@ -84,25 +115,25 @@ KERNEL(attention_decode_sm80, decode_params) {
   task t = own_task(&params);
   await_previous_kernel();
   if (!find_keys(&params, &t)) return;
-  ROLLED for (u32 nth = 0; nth < STAGES - 1; nth++) load_nth(p, shared, &t, nth);
+  loader l = {0, t.keys.first + copied_row(), {0}};
+  fetch_pages(p, &t, &l);
+  ROLLED while (l.nth < STAGES - 1) load_next(p, shared, &t, &l, l.nth % 2);
   load_queries(p, shared->tiles.q, &t);
 
-  int warp = warp_index(), strip = warp % ROW_WARPS * WARP_ROWS, own_key = warp / ROW_WARPS * WARP_KEYS;
+  int row = t.row + first_row() + lane_row();
   range seen[2];
-  find_seen(p, t.chunks.seen, t.row + strip + lane_row(), seen);
+  find_seen(p, t.chunks.seen, row, seen);
   float mixed[MIXED] = {0};
   softmax state = softmax_start();
-  u32 nth = 0;
   ROLLED for (int key = t.keys.first; key < t.keys.end; key += TILE_KEYS) {
     float scores[WARP_KEYS / 2];
     u32 weights[WARP_KEYS / 4];
-    form_scores(1, WARP_KEYS, scores, rows_of(shared->tiles.q, ROWS, strip), take_nth(p, shared, &t, nth++, own_key));
-    prepare_scores(p, seen, key + own_key, WARP_KEYS, scores);
+    form_scores(1, WARP_KEYS, scores, rows_of(shared->tiles.q, ROWS, first_row()), take_tile(p, shared, &t, &l, false));
+    prepare_scores(p, seen, key + first_key(), WARP_KEYS, scores);
     softmax_weigh(p, &state, scores, WARP_KEYS / 2);
     scale_rows(mixed, MIXED, state.fade);
     pack_sums(weights, scores, WARP_KEYS / 2, DTYPE);
-    mix(1, WARP_KEYS, HEAD, mixed, weights, take_nth(p, shared, &t, nth++, own_key), 0);
+    mix(1, WARP_KEYS, HEAD, mixed, weights, take_tile(p, shared, &t, &l, true), 0);
   }
-  if (KEY_WARPS == 1 || merge_warps(&shared->handed, &state, mixed))
-    store_results(&params, &t, t.row + strip + lane_row(), &state, mixed);
+  if (KEY_WARPS == 1 || merge_warps(&shared->handed, &state, mixed)) store_results(&params, &t, row, &state, mixed);
 }
