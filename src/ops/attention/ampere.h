@@ -8,7 +8,7 @@
 enum { AMPERE_MOST_REGISTERS = 255, AMPERE_TASK_BYTES = 128 };
 
 #define AMPERE_DEFINES(p, head, width) \
-  TILE_DEFINES(p, head, width), {"BOXES", 2 * (head) / (width)}, { "HEAD_SIZE", (p)->head_size }
+  TILE_DEFINES(p, head, width), DEFINE(BOXES, 2 * (head) / (width)), DEFINE(HEAD_SIZE, (p)->head_size)
 
 /* The blocks that fit in an SM, with `registers` for each thread. */
 static inline int kiln_ampere_blocks_per_sm(const kiln_call *call, int warps, int registers, int shared_bytes) {

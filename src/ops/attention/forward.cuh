@@ -99,6 +99,7 @@ DEVICE void apply_key_mask(const u32 shown[MASK_WORDS], float *scores) {
   }
 }
 
+/* Of the strip that starts at `first_query`, in the tile that starts at `key`. */
 DEVICE void apply_score_mask(const attention_problem *p, const task *t, int first_query, int key, float *scores) {
   const attention_tensor *mask = &p->score_mask;
   int query = first_query + lane_row();

@@ -35,16 +35,17 @@ static const char *declines(const kiln_call *call, const void *config) {
   return reason ? reason : s.registers > AMPERE_MOST_REGISTERS ? TILED_TOO_MANY_REGISTERS : NULL;
 }
 
-/* Fitted to an H100, in microseconds of a whole SM for a warp's step. It takes eight warps to keep one busy. */
+/* Fitted to an H100. It takes eight warps to keep an SM busy, and those of one block all wait at the same times. */
 static double estimate(const kiln_call *call, const void *config) {
   const knobs *k = config;
   attention_problem p = kiln_attention_problem(kiln_call_args(call));
   shape s = shape_of(call, &p, k);
   tiled_work work = kiln_tiled_work(&p, tile_queries(k), k->tile_keys);
   double tasks_per_sm = ceil(work.tasks / call->target->sm_count);
-  double warps = k->warps * fmin(tasks_per_sm, s.blocks_per_sm);
-  double step = 1e-5 * (k->tile_keys + 8) * (s.head + 24) * (1.5 * k->strips + 0.5);
-  double busy = tasks_per_sm * k->warps * (work.steps + 1) * step * sqrt(fmax(8 / warps, 1));
+  double blocks = fmin(tasks_per_sm, s.blocks_per_sm);
+  double idle = sqrt(fmax(8 / (k->warps * blocks), 1)) * (blocks > 1 ? 1 : 1.2);
+  double step = (k->tile_keys + 10) * (k->warps * (k->strips + 0.2) + 0.5), ends = 70.0 * k->warps * k->strips;
+  double busy = 1.5e-5 * (s.head + 38) * tasks_per_sm * (work.steps * step + ends) * idle;
   return kiln_ampere_estimate(call, hypot(busy, kiln_streaming_time(kiln_call_bytes(call)) / 2) + 2);
 }
 

@@ -10,13 +10,15 @@ enum { TILED_RESERVED_BYTES = 1024 /* of an SM's shared memory, for each block *
 #define TILED_TOO_LARGE "its tiles would not fit in shared memory at this head size"
 #define TILED_TOO_MANY_REGISTERS "its tile would not fit in registers at this head size"
 
+#define DEFINE(name, value) \
+  { #name, value }
+
 /* The defines that tiled.cuh and softmax.cuh read, and those that say which keys a query may see. */
-#define TILE_DEFINES(p, head, width)                                                          \
-  {"HEAD", head}, {"WIDTH", width}, {"DTYPE", (p)->q.dtype}, {"SOFTCAP", (p)->softcap > 0}, { \
-    "FOLDED", kiln_tiled_folds_scale(p)                                                       \
-  }
+#define TILE_DEFINES(p, head, width)                                                                        \
+  DEFINE(HEAD, head), DEFINE(WIDTH, width), DEFINE(DTYPE, (p)->q.dtype), DEFINE(SOFTCAP, (p)->softcap > 0), \
+      DEFINE(FOLDED, kiln_tiled_folds_scale(p))
 #define MASK_DEFINES(p) \
-  {"PACKED", (p)->spans > 0}, {"KEY_MASK", (p)->mask.dtype != ABSENT}, { "SCORE_MASK", (p)->score_mask.dtype }
+  DEFINE(PACKED, (p)->spans > 0), DEFINE(KEY_MASK, (p)->mask.dtype != ABSENT), DEFINE(SCORE_MASK, (p)->score_mask.dtype)
 
 /* Whether TMA and cp.async can bring a [B, S, H, D] tensor to the tensor cores from where it lies. */
 bool kiln_tiled_reads(const kiln_tensor *tensor);

@@ -13,12 +13,11 @@ typedef struct {
 } backward_tiles;
 
 /* The defines that tasks.cuh and weights.cuh read. */
-#define BACKWARD_DEFINES(call, params, tiles)                                                                 \
-  MASK_DEFINES(&(params)->problem), {"TILE_QUERIES", (tiles).tile_queries}, {"TILE_KEYS", (tiles).tile_keys}, \
-      {"HELD", (tiles).held}, {"GROUP", (params)->problem.group}, {"K_DTYPE", (params)->grad.k.dtype},        \
-      {"V_DTYPE", (params)->grad.v.dtype}, {"ORDERED", kiln_backward_ordered(call)}, {                        \
-    "CLEARS", kiln_backward_clears(call)                                                                      \
-  }
+#define BACKWARD_DEFINES(call, params, tiles)                                                                         \
+  MASK_DEFINES(&(params)->problem), DEFINE(TILE_QUERIES, (tiles).tile_queries), DEFINE(TILE_KEYS, (tiles).tile_keys), \
+      DEFINE(HELD, (tiles).held), DEFINE(GROUP, (params)->problem.group), DEFINE(K_DTYPE, (params)->grad.k.dtype),    \
+      DEFINE(V_DTYPE, (params)->grad.v.dtype), DEFINE(ORDERED, kiln_backward_ordered(call)),                          \
+      DEFINE(CLEARS, kiln_backward_clears(call))
 
 /* The head size and what follows from it. */
 backward_tiles kiln_backward_tiles(const attention_problem *problem);

@@ -49,14 +49,14 @@ static const char *declines(const kiln_call *call, const void *config) {
   return s.tiles.head < 32 && s.tiles.tile_queries < 64 ? "its tile of queries is too small for this head size" : NULL;
 }
 
-/* Fitted to an H100. Small tiles load more for each product, and it takes eight warps to keep an SM busy. */
+/* Fitted to an H100. Small tiles load more for each product, and it takes twelve warps to keep an SM busy. */
 static double estimate(const kiln_call *call, const void *config) {
   const knobs *k = config;
   attention_problem p = kiln_attention_backward_problem(call);
   shape s = shape_of(call, &p, k);
   double loads = (1 + 16.0 / k->tile_queries) * (1 + 16.0 / k->tile_keys);
-  double idle = sqrt(fmax(8.0 / (s.warps * s.blocks_per_sm), 1));
-  double busy = kiln_call_flops(call) * loads * idle / (3e6 * call->target->sm_count);
+  double idle = sqrt(fmax(12.0 / (s.warps * s.blocks_per_sm), 1));
+  double busy = kiln_call_flops(call) * loads * idle / (3.3e6 * call->target->sm_count);
   return kiln_ampere_estimate(call, busy + kiln_streaming_time(kiln_call_bytes(call)) + 4);
 }
 

@@ -14,10 +14,9 @@ typedef struct {
 } decode_block;
 
 /* The defines that rows.cuh and the kernels read, beside TILE_DEFINES. */
-#define DECODE_DEFINES(p, block)                                                                                \
-  {"ROWS", (block).rows}, {"TILE_KEYS", DECODE_TILE_KEYS}, {"STAGES", (block).stages}, {"GROUP", (p)->group}, { \
-    "OUT_DTYPE", (p)->out.dtype                                                                                 \
-  }
+#define DECODE_DEFINES(p, block)                                                                   \
+  DEFINE(ROWS, (block).rows), DEFINE(TILE_KEYS, DECODE_TILE_KEYS), DEFINE(STAGES, (block).stages), \
+      DEFINE(GROUP, (p)->group), DEFINE(OUT_DTYPE, (p)->out.dtype)
 
 attention_problem kiln_chunked_problem(const kiln_call *call);
 

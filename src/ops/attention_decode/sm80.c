@@ -25,11 +25,11 @@ static const char *declines(const kiln_call *call, const void *config) {
   return kiln_chunked_declines(call, block_of(call, config));
 }
 
-/* Fitted to an H100. A step is two stages, and loads of single values have none in flight. */
+/* A step is two stages, and loads of single values have none in flight. */
 static double estimate(const kiln_call *call, const void *config) {
   decode_block block = block_of(call, config);
   double products = 0.3 + 1e-4 * block.rows * (block.head + 24);
-  double step = kiln_chunked_aligned(call) ? fmax(products, 2.4 / (block.stages - 1)) : products + 6;
+  double step = kiln_chunked_aligned(call) ? fmax(products, 2.4 / (block.stages - 1)) : products + 12;
   return kiln_ampere_estimate(call, kiln_chunked_estimate(call, block, step));
 }
 
