@@ -22,28 +22,33 @@ typedef struct {
   u32 a[4 * SLABS], b[SUMS / 2];
 } fragments;
 
-/* Loads the warp's `lines` of an operand, 16 at a time. The swizzle is an exclusive or, so each further 32 bytes along
- * a row is one too. */
-DEVICE void load_lines(u32 *words, const u8 *stage, int operand, int lines, int slice) {
+/* Where the row is that this lane names for the warp's first 16 lines of an operand, in the first slice. */
+DEVICE int first_row(int operand) {
   int lane = thread_index() % WARP, odd = lane / 8 % 2, later = lane / 16, width = box_width(operand);
   int line = warp_line(operand) + 8 * (operand == A ? odd : later), half = operand == A ? later : odd;
+  if (!is_transposed(operand)) return swizzle((line + lane % 8) * width + 16 * half, width);
+  return swizzle(line / GEMM_SLAB * BOX_BYTES + (8 * half + lane % 8) * width + line % GEMM_SLAB * 2, width);
+}
+
+/* Loads the warp's `lines`, 16 at a time. The swizzle is an exclusive or, so each further 32 bytes along a row is one
+ * too. */
+DEVICE void load_lines(u32 *words, const u8 *stage, int operand, int first, int lines, int slice) {
   const u8 *tile = stage + start_in_stage(operand);
   UNROLL for (int i = 0; i < lines / 16; i++) {
-    if (is_transposed(operand)) {
-      int first = line / GEMM_SLAB * BOX_BYTES + (8 * half + lane % 8) * width + line % GEMM_SLAB * 2;
-      load_matrices_transposed(words + 4 * i, tile + (swizzle(first, width) ^ 32 * i) + 16 * slice * width);
-    } else {
-      int first = (line + lane % 8) * width + 16 * half;
-      load_matrices(words + 4 * i, tile + (swizzle(first, width) ^ 32 * slice) + 16 * i * width);
-    }
+    if (is_transposed(operand))
+      load_matrices_transposed(words + 4 * i, tile + (first ^ 32 * i) + 16 * slice * box_width(operand));
+    else
+      load_matrices(words + 4 * i, tile + (first ^ 32 * slice) + 16 * i * box_width(operand));
   }
   bool rounds = A_DTYPE == F32 && is_copied(operand); /* TMA rounds as it loads */
   UNROLL for (int i = 0; i < lines / 4 && rounds; i++) words[i] = round_to_tf32(words[i]);
 }
 
-DEVICE void load_fragments(fragments *to, const u8 *stage, int slice) {
-  load_lines(to->a, stage, A, SLABS * SLAB, slice);
-  UNROLL for (int i = 0; i < PRODUCTS; i++) load_lines(to->b + i * WARP_COLUMNS / 4, stage, B + i, WARP_COLUMNS, slice);
+DEVICE void load_fragments(fragments *to, const u8 *stage, const int *first_rows, int slice) {
+  load_lines(to->a, stage, A, first_rows[A], SLABS * SLAB, slice);
+  UNROLL for (int i = 0; i < PRODUCTS; i++) {
+    load_lines(to->b + i * WARP_COLUMNS / 4, stage, B + i, first_rows[B], WARP_COLUMNS, slice);
+  }
 }
 
 DEVICE void clear_sums(float sums[SLABS][SUMS]) {
@@ -67,6 +72,7 @@ DEVICE void multiply_slice(float sums[SLABS][SUMS], const fragments *from) {
 DEVICE void multiply(const gemm_mma_params *p, feed *f, storage *shared, u32 *parities, place at,
                      float sums[SLABS][SUMS]) {
   const gemm_order *order = &p->common.order;
+  const int first_rows[] = {first_row(A), first_row(B)};
   fragments held[2] = {0};
   float fp8_sums[SLABS][SUMS], (*running)[SUMS] = OPERAND_BYTES == 1 ? fp8_sums : sums;
   block_scales scales = load_block_scales(&p->common, at, step_boundary(order, at, 0));
@@ -76,7 +82,7 @@ DEVICE void multiply(const gemm_mma_params *p, feed *f, storage *shared, u32 *pa
   ROLLED for (int step = step_boundary(order, at, 0); step < step_boundary(order, at, 1); step++) {
     await_stage(shared, reading, parities);
     UNROLL for (int slice = 0; slice < SLICES; slice++) {
-      load_fragments(&held[slice % 2], shared->stages[reading].operands, slice);
+      load_fragments(&held[slice % 2], shared->stages[reading].operands, first_rows, slice);
       start_loads(p, f, shared, filling, slice);
       multiply_slice(running, &held[1 - slice % 2]);
       if (OPERAND_BYTES == 1 && slice == 0) {
