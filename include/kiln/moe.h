@@ -122,7 +122,7 @@ typedef struct kiln_moe_up_proj_act_args {
   kiln_tensor token_indices;  /* optional: [R], index */
   kiln_tensor gate_up_bias;   /* optional: [E, H], float */
   kiln_tensor postact;        /* [R, I], float */
-  kiln_tensor preact;         /* optional output: [R, H], float */
+  kiln_tensor preact;         /* optional output: [R, H], x's dtype */
   int32_t activation;         /* kiln_activation; KILN_SWIGLU */
   int32_t gate_up_layout;     /* kiln_gate_up_layout: where the weight and the bias have their gates */
 } kiln_moe_up_proj_act_args;

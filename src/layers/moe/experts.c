@@ -43,12 +43,38 @@ kiln_status kiln_project_across(kiln_job *job, const kiln_sorted_rows *rows, kil
   return kiln_job_call(job, &kiln_gemm_ragged_k_operation, &gemm.header);
 }
 
-kiln_status kiln_project_tokens(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor x, const kiln_projection *up,
+kiln_status kiln_project_tokens(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor x, kiln_tensor weights,
                                 kiln_tensor out) {
-  kiln_gemm_args gemm = ragged_product(&kiln_gemm_ragged_m_operation, rows, x, up->weights.gate, out);
-  gemm.indices = rows->tokens, gemm.b_up = up->weights.up, gemm.bias = up->bias.gate, gemm.bias_up = up->bias.up;
-  kiln_fuse_activation(&gemm, up->activation, up->pre);
+  kiln_gemm_args gemm = ragged_product(&kiln_gemm_ragged_m_operation, rows, x, weights, out);
+  gemm.indices = rows->tokens;
   return kiln_job_call(job, &kiln_gemm_ragged_m_operation, &gemm.header);
+}
+
+/* The activation runs in the product's epilogue, unless gates are to be kept as well. Storing three results there
+ * holds up the tensor cores for longer than a kernel afterwards takes. */
+kiln_status kiln_project_up(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor x, const kiln_up_projection *up,
+                            kiln_tensor out) {
+  KILN_TRY(kiln_readable_matrix(job, &x, &x));
+  kiln_gemm_args gemm = ragged_product(&kiln_gemm_ragged_m_operation, rows, x, kiln_each_transposed(up->weights), out);
+  gemm.indices = rows->tokens;
+  if (!kiln_activation_gated((kiln_activation)up->activation) || !kiln_tensor_present(&up->pre)) {
+    kiln_halves weights = kiln_halves_of(gemm.b, up->activation, up->layout == KILN_INTERLEAVED);
+    kiln_halves bias = kiln_halves_of(up->bias, up->activation, up->layout == KILN_INTERLEAVED);
+    gemm.b = weights.gate, gemm.b_up = weights.up, gemm.bias = bias.gate, gemm.bias_up = bias.up;
+    kiln_fuse_activation(&gemm, up->activation, (kiln_halves){.gate = up->pre});
+    return kiln_job_call(job, &kiln_gemm_ragged_m_operation, &gemm.header);
+  }
+
+  kiln_moe_activation_args after;
+  kiln_operation_init(&kiln_moe_activation_operation, &after.header, sizeof after);
+  after.pre = up->pre, after.out = out, after.activation = up->activation, after.gate_up_layout = up->layout;
+  if (up->layout != up->pre_layout) {
+    after.pre = kiln_rows_scratch(job, rows, up->pre.dtype, up->pre.shape[1]);
+    after.interleaved = up->pre;
+  }
+  gemm.bias = up->bias, gemm.out = after.pre;
+  KILN_TRY(kiln_job_call(job, &kiln_gemm_ragged_m_operation, &gemm.header));
+  return kiln_job_call(job, &kiln_moe_activation_operation, &after.header);
 }
 
 /* ---- The MLP ---- */
@@ -56,11 +82,8 @@ kiln_status kiln_project_tokens(kiln_job *job, const kiln_sorted_rows *rows, kil
 kiln_status kiln_experts_forward(kiln_job *job, const kiln_sorted_rows *rows, const kiln_experts *experts,
                                  kiln_tensor x, kiln_tensor pre, kiln_tensor out) {
   kiln_tensor hidden = kiln_rows_scratch(job, rows, x.dtype, experts->down.shape[2]);
-  kiln_projection up = {.weights = kiln_halves_of(kiln_each_transposed(experts->gate_up), experts->activation, false),
-                        .pre = kiln_halves_of(pre, experts->activation, false),
-                        .activation = experts->activation};
-  KILN_TRY(kiln_readable_matrix(job, &x, &x));
-  KILN_TRY(kiln_project_tokens(job, rows, x, &up, hidden));
+  kiln_up_projection up = {.weights = experts->gate_up, .pre = pre, .activation = experts->activation};
+  KILN_TRY(kiln_project_up(job, rows, x, &up, hidden));
   return kiln_project(job, rows, hidden, kiln_each_transposed(experts->down), out);
 }
 
@@ -78,7 +101,7 @@ kiln_status kiln_experts_backward(kiln_job *job, const kiln_sorted_rows *rows, c
   slope.grad_pre = kiln_rows_scratch(job, rows, grad_out.dtype, experts->gate_up.shape[1]);
   if (kiln_tensor_present(&pass->grad_down))
     slope.weighted_postact = kiln_rows_scratch(job, rows, grad_out.dtype, experts->down.shape[2]);
-  KILN_TRY(kiln_project_tokens(job, rows, grad_out, &(kiln_projection){.weights = {experts->down}}, slope.grad_out));
+  KILN_TRY(kiln_project_tokens(job, rows, grad_out, experts->down, slope.grad_out));
   KILN_TRY(kiln_job_call(job, &kiln_moe_activation_backward_operation, &slope.header));
   KILN_TRY(kiln_project_across(job, rows, grad_out, slope.weighted_postact, pass->grad_down));
 

@@ -3,7 +3,6 @@
 #define KILN_LAYERS_MOE_EXPERTS_H
 
 #include "operator/job.h"
-#include "ops/activation.h"
 
 typedef struct {
   int64_t count;
@@ -24,23 +23,26 @@ kiln_tensor kiln_rows_scratch(kiln_job *job, const kiln_sorted_rows *rows, int d
 /* An input [..., N] as a matrix that the tuned products can read, through a copy if need be. */
 kiln_status kiln_readable_matrix(kiln_job *job, const kiln_tensor *input, kiln_tensor *matrix);
 
-/* out = x @ weights[e], with x by row. */
+/* out = x @ weights[e], with x by row; and with x by token. */
 kiln_status kiln_project(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor x, kiln_tensor weights,
                          kiln_tensor out);
+kiln_status kiln_project_tokens(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor x, kiln_tensor weights,
+                                kiln_tensor out);
 
 /* out[e] = a' @ b over the expert's rows, with a by token and b by row. */
 kiln_status kiln_project_across(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor a, kiln_tensor b,
                                 kiln_tensor out);
 
 typedef struct {
-  kiln_halves weights, bias; /* [E, D, I] and [E, I] */
-  kiln_halves pre;           /* optional: receives the activation's input */
+  kiln_tensor weights, bias; /* [E, H, D], and optionally [E, H] */
+  kiln_tensor pre;           /* optional: receives the activation's input */
   int32_t activation;
-} kiln_projection;
+  int32_t layout, pre_layout; /* kiln_gate_up_layout: pre's is the others', or interleaved */
+} kiln_up_projection;
 
-/* out = activation(x @ weights[e] + bias[e]), with x by token. */
-kiln_status kiln_project_tokens(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor x, const kiln_projection *up,
-                                kiln_tensor out);
+/* out = activation(x @ weights[e]' + bias[e]), with x by token. */
+kiln_status kiln_project_up(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor x, const kiln_up_projection *up,
+                            kiln_tensor out);
 
 /* Both projections, from x by token to `out` by row, which is not weighted. `pre` may be absent. */
 kiln_status kiln_experts_forward(kiln_job *job, const kiln_sorted_rows *rows, const kiln_experts *experts,

@@ -30,41 +30,18 @@ static const kiln_field up_fields[] = {
     {INDICES},
     {INPUT(gate_up_bias), .optional = true, .shape = {E, H}, ANY_FLOAT},
     {OUTPUT(postact), .shape = {R, I}, ANY_FLOAT, .like = AT(x)},
-    {OUTPUT(preact), .optional = true, .shape = {R, H}, ANY_FLOAT, .like = AT(x)},
+    {OUTPUT(preact), .optional = true, PRE},
     {ACTIVATION},
     {SCALAR(gate_up_layout, CHOICE), .choices = kiln_gate_up_layout_names},
 };
-
-/* A product is slow to store its two halves interleaved, so a kernel after it does that, and activates. */
-static kiln_status project_and_interleave(kiln_job *job, const kiln_sorted_rows *rows, kiln_tensor x,
-                                          const ARGS *args) {
-  kiln_moe_activation_args after;
-  kiln_operation_init(&kiln_moe_activation_operation, &after.header, sizeof after);
-  after.pre = args->preact, after.out = args->postact;
-  after.activation = args->activation, after.gate_up_layout = args->gate_up_layout;
-  if (args->gate_up_layout == KILN_CONCAT) {
-    after.pre = kiln_rows_scratch(job, rows, args->preact.dtype, args->preact.shape[1]);
-    after.interleaved = args->preact;
-  }
-  kiln_projection plain = {.weights = {kiln_each_transposed(args->gate_up_weight)}, .bias = {args->gate_up_bias}};
-  KILN_TRY(kiln_project_tokens(job, rows, x, &plain, after.pre));
-  return kiln_job_call(job, &kiln_moe_activation_operation, &after.header);
-}
 
 static kiln_status run_moe_up_proj_act(kiln_job *job, const kiln_call *call, const void *config) {
   (void)config;
   const ARGS *args = kiln_call_args(call);
   kiln_sorted_rows rows = {call->size[R], args->expert_offsets, args->token_indices};
-  kiln_tensor x;
-  KILN_TRY(kiln_readable_matrix(job, &args->x, &x));
-  if (kiln_activation_gated((kiln_activation)args->activation) && kiln_tensor_present(&args->preact))
-    return project_and_interleave(job, &rows, x, args);
-  bool interleaved = args->gate_up_layout == KILN_INTERLEAVED;
-  kiln_projection up = {kiln_halves_of(kiln_each_transposed(args->gate_up_weight), args->activation, interleaved),
-                        kiln_halves_of(args->gate_up_bias, args->activation, interleaved),
-                        {args->preact},
-                        args->activation};
-  return kiln_project_tokens(job, &rows, x, &up, args->postact);
+  kiln_up_projection up = {args->gate_up_weight, args->gate_up_bias,   args->preact,
+                           args->activation,     args->gate_up_layout, KILN_INTERLEAVED};
+  return kiln_project_up(job, &rows, args->x, &up, args->postact);
 }
 
 static kiln_status check_up(kiln_call *call) {
@@ -118,8 +95,7 @@ static kiln_status run_moe_down_proj_dact(kiln_job *job, const kiln_call *call, 
   slope.grad_out = kiln_rows_scratch(job, &rows, dtype, call->size[I]);
   kiln_tensor grad_out;
   KILN_TRY(kiln_readable_matrix(job, &args->grad_output, &grad_out));
-  KILN_TRY(
-      kiln_project_tokens(job, &rows, grad_out, &(kiln_projection){.weights = {args->down_weight}}, slope.grad_out));
+  KILN_TRY(kiln_project_tokens(job, &rows, grad_out, args->down_weight, slope.grad_out));
   return kiln_job_call(job, &kiln_moe_activation_backward_operation, &slope.header);
 }
 

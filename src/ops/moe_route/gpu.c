@@ -4,7 +4,7 @@
 #include "ops/moe_route/params.cuh"
 #include "ops/moe_route/route.h"
 
-enum { THREADS = 128, FEWEST_LANES = 8, LEAST_HELD = 4, USUAL_HELD = 16, MOST_HELD = 32 };
+enum { THREADS = 256, LEAST_HELD = 4, MOST_HELD = 32 };
 
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
   (void)config;
@@ -21,19 +21,15 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
                          .experts = (int)call->size[ROUTE_E],
                          .top_k = (int)call->size[ROUTE_K],
                          .normalize = is_backward ? backward->normalize : forward->normalize};
-  /* Few lanes to a token need few shuffles. */
-  bool tuned = kiln_job_operator(job).family->tier == KILN_TIER_TUNED;
-  int places = (int)kiln_round_up_power(params.experts);
-  int lanes = tuned ? (int)kiln_min(kiln_max(places / USUAL_HELD, FEWEST_LANES), WARP) : WARP;
+  int held = (int)kiln_max(kiln_round_up_power(kiln_ceil_div(params.experts, WARP)), LEAST_HELD);
   kiln_kernel_spec kernel = {.file = "ops/moe_route/pick.cu",
                              .entry = "moe_route",
                              .threads = THREADS,
                              .starts_early = true,
                              .defines = {{"DTYPE", logits->dtype},
                                          {"GRAD_DTYPE", is_backward ? out->dtype : ABSENT},
-                                         {"LANES", lanes},
-                                         {"HELD", tuned ? (int)kiln_max(places / lanes, LEAST_HELD) : 0}}};
-  return kiln_job_launch(job, &kernel, kiln_looping_blocks(call, kiln_ceil_div(params.tokens, THREADS / lanes)),
+                                         {"HELD", kiln_job_operator(job).family->tier == KILN_TIER_TUNED ? held : 0}}};
+  return kiln_job_launch(job, &kernel, kiln_looping_blocks(call, kiln_ceil_div(params.tokens, THREADS / WARP)),
                          &params);
 }
 
