@@ -65,11 +65,4 @@ typedef struct kiln_mlp_backward_args {
   kiln_tensor grad_weight_up, grad_bias_up; /* optional */
 } kiln_mlp_backward_args;
 
-/* out[n] = the sum of x[..., n], in float32 and in a fixed order: a bias's gradient. */
-typedef struct kiln_column_sum_args {
-  kiln_header header;
-  kiln_tensor x;   /* [..., N], float */
-  kiln_tensor out; /* [N], float */
-} kiln_column_sum_args;
-
 #endif

@@ -1,6 +1,5 @@
-/* The loss of a language model's head, which never holds all the logits, and the steps that it is made of. The
- * conventions are those of operations.h, and the loss and its options are those of kiln_cross_entropy_args. A repeated
- * call gives the same bits. */
+/* The loss of a language model's head, which never holds all the logits. The conventions are those of operations.h, and
+ * the loss and its options are those of kiln_cross_entropy_args. A repeated call gives the same bits. */
 #ifndef KILN_LOSS_H
 #define KILN_LOSS_H
 
@@ -43,27 +42,6 @@ typedef struct kiln_linear_cross_entropy_backward_args {
   double label_smoothing, z_loss, softcap;
   int64_t chunk_size;
 } kiln_linear_cross_entropy_backward_args;
-
-/* Cross entropy and its backward pass together, which reads the logits once. */
-typedef struct kiln_cross_entropy_fused_args {
-  kiln_header header;
-  kiln_tensor x, target, weight; /* as for cross_entropy */
-  kiln_tensor grad_losses;       /* optional: [...], float. Without it each is 1. */
-  kiln_tensor grad_x;            /* [..., V], float; may be x */
-  kiln_tensor losses;            /* optional output: [...], float32 */
-  int64_t ignore_index;          /* -100 */
-  double label_smoothing, z_loss, softcap;
-} kiln_cross_entropy_fused_args;
-
-/* The last step of cross_entropy, for losses that were computed apart. Each field is as it is there. */
-typedef struct kiln_loss_total_args {
-  kiln_header header;
-  kiln_tensor losses, target, weight; /* inputs */
-  kiln_tensor loss, total_weight;     /* optional outputs */
-  int64_t ignore_index;
-  int32_t reduction;
-  int32_t reserved;
-} kiln_loss_total_args;
 
 /* out = x * (factor / divisor). With a divisor of 0 that quotient is 0, as for the gradient of a mean over no rows. */
 typedef struct kiln_scale_args {

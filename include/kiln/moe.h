@@ -181,21 +181,6 @@ typedef struct kiln_moe_sort_args {
   int64_t experts;            /* E; 1 */
 } kiln_moe_sort_args;
 
-/* The running sum of the counts, from 0. A negative count adds nothing, and the sum stops at 2^30. */
-typedef struct kiln_moe_offsets_args {
-  kiln_header header;
-  kiln_tensor counts;         /* [E], index */
-  kiln_tensor expert_offsets; /* output: [E + 1], int32 */
-} kiln_moe_offsets_args;
-
-/* out = values[rows]. A row outside [0, R) gives 0. */
-typedef struct kiln_moe_unsort_args {
-  kiln_header header;
-  kiln_tensor values; /* [R], float32 */
-  kiln_tensor rows;   /* [...], int32 */
-  kiln_tensor out;    /* [...], float */
-} kiln_moe_unsort_args;
-
 /* out = the sum over k of (router_weights * x)[rows[k]], in float32 and in order. A row outside [0, R) is skipped. */
 typedef struct kiln_moe_combine_args {
   kiln_header header;
@@ -204,29 +189,5 @@ typedef struct kiln_moe_combine_args {
   kiln_tensor router_weights; /* optional: [R], float32 */
   kiln_tensor out;            /* [..., N], float */
 } kiln_moe_combine_args;
-
-/* out = activation(pre). */
-typedef struct kiln_moe_activation_args {
-  kiln_header header;
-  kiln_tensor pre;         /* [R, H], float */
-  kiln_tensor out;         /* [R, I], float */
-  kiln_tensor interleaved; /* optional output: [R, H], float; a copy of pre with that layout */
-  int32_t activation;      /* kiln_activation; KILN_SWIGLU */
-  int32_t gate_up_layout;  /* kiln_gate_up_layout: pre's */
-} kiln_moe_activation_args;
-
-/* weighted_postact = router_weights * activation(pre), and the gradients that its own gives the two. */
-typedef struct kiln_moe_activation_backward_args {
-  kiln_header header;
-  kiln_tensor pre;                 /* [R, H], float */
-  kiln_tensor grad_out;            /* [R, I], float */
-  kiln_tensor router_weights;      /* optional: [R], float */
-  kiln_tensor expert_offsets;      /* optional: [E + 1], index; rows outside every group give zeros */
-  kiln_tensor grad_pre;            /* [R, H], float */
-  kiln_tensor weighted_postact;    /* optional output: [R, I], float */
-  kiln_tensor grad_router_weights; /* optional: [R], float32 */
-  int32_t activation;              /* kiln_activation; KILN_SWIGLU */
-  int32_t gate_up_layout;          /* kiln_gate_up_layout: pre's, and its gradient's */
-} kiln_moe_activation_backward_args;
 
 #endif

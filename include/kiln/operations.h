@@ -15,7 +15,6 @@ typedef enum kiln_op {
   KILN_OP_GEMM = 5,
   KILN_OP_ATTENTION = 6,
   KILN_OP_TRANSFORMER = 7,
-  KILN_OP_POOL = 8,
   KILN_OP_RMSNORM = 10,
   KILN_OP_LAYERNORM_BACKWARD = 11,
   KILN_OP_RMSNORM_BACKWARD = 12,
@@ -30,7 +29,6 @@ typedef enum kiln_op {
   KILN_OP_ATTENTION_BACKWARD = 30,
   KILN_OP_ATTENTION_DECODE = 31,
   KILN_OP_QUANTIZE = 40,
-  KILN_OP_COLUMN_SUM = 41,
   KILN_OP_LINEAR = 42,
   KILN_OP_LINEAR_BACKWARD = 43,
   KILN_OP_MLP = 44,
@@ -49,17 +47,11 @@ typedef enum kiln_op {
   KILN_OP_MOE_DOWN_PROJ_DACT = 59,
   KILN_OP_LINEAR_CROSS_ENTROPY = 60,
   KILN_OP_LINEAR_CROSS_ENTROPY_BACKWARD = 61,
-  KILN_OP_CROSS_ENTROPY_FUSED = 62,
-  KILN_OP_LOSS_TOTAL = 63,
   KILN_OP_SCALE = 64,
   KILN_OP_MOE_ROUTE = 70,
   KILN_OP_MOE_ROUTE_BACKWARD = 71,
   KILN_OP_MOE_SORT = 72,
-  KILN_OP_MOE_OFFSETS = 73,
-  KILN_OP_MOE_COMBINE = 74,
-  KILN_OP_MOE_UNSORT = 75,
-  KILN_OP_MOE_ACTIVATION = 76,
-  KILN_OP_MOE_ACTIVATION_BACKWARD = 77
+  KILN_OP_MOE_COMBINE = 74
 } kiln_op;
 
 typedef enum kiln_activation {
@@ -103,22 +95,5 @@ typedef struct kiln_embedding_args {
   kiln_tensor type_weight;     /* optional: [T, D], weight's dtype */
   kiln_tensor type_ids;        /* optional: as ids. Without them every token has type 0. */
 } kiln_embedding_args;
-
-typedef enum kiln_pooling {
-  KILN_POOL_MEAN = 0,
-  KILN_POOL_MAX = 1,
-  KILN_POOL_FIRST = 2,
-  KILN_POOL_LAST = 3
-} kiln_pooling;
-
-/* out[b] = the mean or the maximum of a sequence's valid tokens, or the first or last of them; 0 if it has none. */
-typedef struct kiln_pool_args {
-  kiln_header header;
-  kiln_tensor x;     /* [B, S, D], float */
-  kiln_tensor mask;  /* optional: [B, S], bool; true for a valid token */
-  kiln_tensor out;   /* [B, D], float */
-  int32_t pooling;   /* kiln_pooling */
-  int32_t normalize; /* if not 0, each row of out is divided by its Euclidean length, or by 1e-12 if that is more */
-} kiln_pool_args;
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 
-/* A header's kind is a kiln_op, or one of these. */
+/* A header's kind is an operation's id, or one of these. */
 enum {
   KILN_KIND_SETTINGS = -1,
   KILN_KIND_OPTIONS = -2,

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "layers/model.h"
+#include "ops/pool/pool.h"
 
 #include <stdlib.h>
 #include <string.h>

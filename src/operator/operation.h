@@ -94,7 +94,7 @@ typedef struct {
 typedef struct kiln_call kiln_call;
 
 typedef struct {
-  int id; /* kiln_op */
+  int id; /* a kiln_op, or one of ops/steps.h */
   const char *name;
   const char *summary;
   size_t args_size;

@@ -2,8 +2,15 @@
 #ifndef KILN_OPS_COLUMN_SUM_COLUMN_SUM_H
 #define KILN_OPS_COLUMN_SUM_COLUMN_SUM_H
 
-#include "kiln/linear.h"
 #include "operator/job.h"
+#include "ops/steps.h"
+
+/* out[n] = the sum of x[..., n], in float32 and in a fixed order: a bias's gradient. */
+typedef struct kiln_column_sum_args {
+  kiln_header header;
+  kiln_tensor x;   /* [..., N], float */
+  kiln_tensor out; /* [N], float */
+} kiln_column_sum_args;
 
 enum { COLUMN_SUM_M = 1, COLUMN_SUM_N };
 

@@ -2,8 +2,30 @@
 #ifndef KILN_OPS_CROSS_ENTROPY_CROSS_ENTROPY_H
 #define KILN_OPS_CROSS_ENTROPY_CROSS_ENTROPY_H
 
-#include "kiln/loss.h"
+#include "kiln/rows.h"
 #include "ops/rows/rows.h"
+#include "ops/steps.h"
+
+/* Cross entropy and its backward pass together, which reads the logits once. */
+typedef struct kiln_cross_entropy_fused_args {
+  kiln_header header;
+  kiln_tensor x, target, weight; /* as for cross_entropy */
+  kiln_tensor grad_losses;       /* optional: [...], float. Without it each is 1. */
+  kiln_tensor grad_x;            /* [..., V], float; may be x */
+  kiln_tensor losses;            /* optional output: [...], float32 */
+  int64_t ignore_index;          /* -100 */
+  double label_smoothing, z_loss, softcap;
+} kiln_cross_entropy_fused_args;
+
+/* The last step of cross_entropy, for losses that were computed apart. Each field is as it is there. */
+typedef struct kiln_loss_total_args {
+  kiln_header header;
+  kiln_tensor losses, target, weight; /* inputs */
+  kiln_tensor loss, total_weight;     /* optional outputs */
+  int64_t ignore_index;
+  int32_t reduction;
+  int32_t reserved;
+} kiln_loss_total_args;
 
 extern const kiln_operation kiln_cross_entropy_operation, kiln_cross_entropy_backward_operation;
 extern const kiln_operation kiln_cross_entropy_fused_operation, kiln_loss_total_operation;

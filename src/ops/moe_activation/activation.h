@@ -4,6 +4,31 @@
 
 #include "kiln/moe.h"
 #include "operator/job.h"
+#include "ops/steps.h"
+
+/* out = activation(pre). */
+typedef struct kiln_moe_activation_args {
+  kiln_header header;
+  kiln_tensor pre;         /* [R, H], float */
+  kiln_tensor out;         /* [R, I], float */
+  kiln_tensor interleaved; /* optional output: [R, H], float; a copy of pre with that layout */
+  int32_t activation;      /* kiln_activation; KILN_SWIGLU */
+  int32_t gate_up_layout;  /* kiln_gate_up_layout: pre's */
+} kiln_moe_activation_args;
+
+/* weighted_postact = router_weights * activation(pre), and the gradients that its own gives the two. */
+typedef struct kiln_moe_activation_backward_args {
+  kiln_header header;
+  kiln_tensor pre;                 /* [R, H], float */
+  kiln_tensor grad_out;            /* [R, I], float */
+  kiln_tensor router_weights;      /* optional: [R], float */
+  kiln_tensor expert_offsets;      /* optional: [E + 1], index; rows outside every group give zeros */
+  kiln_tensor grad_pre;            /* [R, H], float */
+  kiln_tensor weighted_postact;    /* optional output: [R, I], float */
+  kiln_tensor grad_router_weights; /* optional: [R], float32 */
+  int32_t activation;              /* kiln_activation; KILN_SWIGLU */
+  int32_t gate_up_layout;          /* kiln_gate_up_layout: pre's, and its gradient's */
+} kiln_moe_activation_backward_args;
 
 enum { ACTIVATED_R = 1, ACTIVATED_H, ACTIVATED_I, ACTIVATED_BOUNDS };
 

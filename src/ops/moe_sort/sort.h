@@ -5,6 +5,22 @@
 #include "kiln/moe.h"
 #include "operator/job.h"
 #include "ops/moe_sort/params.cuh"
+#include "ops/steps.h"
+
+/* The running sum of the counts, from 0. A negative count adds nothing, and the sum stops at 2^30. */
+typedef struct kiln_moe_offsets_args {
+  kiln_header header;
+  kiln_tensor counts;         /* [E], index */
+  kiln_tensor expert_offsets; /* output: [E + 1], int32 */
+} kiln_moe_offsets_args;
+
+/* out = values[rows]. A row outside [0, R) gives 0. */
+typedef struct kiln_moe_unsort_args {
+  kiln_header header;
+  kiln_tensor values; /* [R], float32 */
+  kiln_tensor rows;   /* [...], int32 */
+  kiln_tensor out;    /* [...], float */
+} kiln_moe_unsort_args;
 
 enum { SORT_E = 1, SORT_BOUNDS, SORT_T, SORT_K, SORT_R }; /* moe_offsets has the first two */
 enum { UNSORT_R = 1, UNSORT_P };
