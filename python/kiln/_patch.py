@@ -56,6 +56,15 @@ def _kind_of(module: Module) -> str | None:
     return None
 
 
+def _is_patched(module: Module) -> bool:
+    function = getattr(module.forward, "__func__", None)
+    return function is not None and getattr(function, "kiln_patch", None) is function
+
+
+def _is_wrapped(module: Module) -> bool:
+    return getattr(module.forward, "__func__", None) is not type(module).forward
+
+
 def _install(module: Module, replacement: Any) -> None:
     original = type(module).forward
 
@@ -63,7 +72,7 @@ def _install(module: Module, replacement: Any) -> None:
     def forward(self: Module, *args: Any, **kwargs: Any) -> Any:
         return replacement(self, *args, **kwargs)
 
-    vars(forward)["kiln_patch"] = True
+    vars(forward)["kiln_patch"] = forward  # so that a wrapper which copies this is told apart
     vars(module)["forward"] = MethodType(forward, module)
 
 
@@ -93,23 +102,20 @@ def patch(model: Module, *, leave: Collection[Part] = ()) -> PatchReport:
             if next(module.parameters(recurse=False), None) is not None and not _is_patched(module):
                 report.left[name] = "not a part that Kiln replaces"
             continue
-        reason = "as asked" if found.part in leave else found.declines(module)
-        if reason is None and "forward" in vars(module):
-            reason = "another library has replaced its forward method"
-        if reason is not None:
-            if found.reported:
-                report.left[name] = reason
-            continue
-        _install(module, found.forward)
+        forwards = {module: found.forward}
         if found.part == "loss":
-            _install(module.get_submodule("lm_head"), head)
-        if found.reported:
+            forwards[module.get_submodule("lm_head")] = head
+        reason = "as asked" if found.part in leave else found.declines(module)
+        if reason is None and any(map(_is_wrapped, forwards)):
+            reason = "another library has replaced a forward method"
+        if reason is None:
+            for each, forward in forwards.items():
+                _install(each, forward)
+        if found.reported and reason is None:
             report.replaced[name] = found.part
+        elif found.reported and reason is not None:
+            report.left[name] = reason
     return report
-
-
-def _is_patched(module: Module) -> bool:
-    return hasattr(vars(module).get("forward"), "kiln_patch")
 
 
 def unpatch(model: Module) -> None:

@@ -16,6 +16,7 @@ from kiln._rows import Activation
 
 _GATED: dict[str, Activation] = {"silu": "swiglu", "swish": "swiglu", "gelu": "geglu", "relu": "reglu"}
 _WIDEST_HEAD = 256
+_MOST_KEPT = 0.95  # of the tokens, if copying them is to be worth it
 
 
 def _original(module: Any, *args: Any, **kwargs: Any) -> Any:
@@ -152,6 +153,16 @@ def head(self: Any, input: Tensor, target: Tensor | None = None, **options: Any)
     return kiln.linear_cross_entropy(input, self.weight, target, bias=self.bias, **options)
 
 
+def _without_ignored(x: Tensor, target: Tensor, ignore_index: int) -> tuple[Tensor, Tensor]:
+    """Padding and prompts can be most of a batch. Counting them waits for the GPU, which a graph cannot do."""
+    if torch.compiler.is_compiling() or (x.is_cuda and torch.cuda.is_current_stream_capturing()):
+        return x, target
+    kept = (target.flatten() != ignore_index).nonzero()[:, 0]
+    if len(kept) > _MOST_KEPT * target.numel():
+        return x, target
+    return x.flatten(0, -2).index_select(0, kept), target.flatten()[kept]
+
+
 class _Headless:
     """Stands in for a model in its class's forward method, whose "logits" are then the final hidden states."""
 
@@ -178,14 +189,15 @@ class _Headless:
             shift_labels = nn.functional.pad(labels[..., 1:], (0, 1), value=ignore_index)
         target = shift_labels.to(logits.device).reshape(logits.shape[:-1])
         reduction = "mean" if num_items_in_batch is None else "sum"
-        loss = self._model.lm_head(logits, target, ignore_index=ignore_index, reduction=reduction)
+        x, target = _without_ignored(logits, target, ignore_index)
+        loss = self._model.lm_head(x, target, ignore_index=ignore_index, reduction=reduction)
         if isinstance(num_items_in_batch, Tensor):
             num_items_in_batch = num_items_in_batch.to(loss.device)
         return loss if num_items_in_batch is None else loss / num_items_in_batch
 
 
 def _causal_lm(self: Any, *args: Any, **kwargs: Any) -> Any:
-    fusable = self.training and kwargs.get("labels") is not None and _declines_fusing(self) is None
+    fusable = self.training and kwargs.get("labels") is not None and _declines_loss(self) is None
     if not (fusable and hasattr(self.lm_head.forward, "kiln_patch")):
         return _original(self, *args, **kwargs)
     as_dict = self.config.return_dict if kwargs.get("return_dict") is None else kwargs["return_dict"]
@@ -194,18 +206,13 @@ def _causal_lm(self: Any, *args: Any, **kwargs: Any) -> Any:
     return outputs if as_dict else outputs.to_tuple()
 
 
-def _declines_fusing(model: Any) -> str | None:
+def _declines_loss(model: Any) -> str | None:
     if hasattr(model, "_loss_function") or model.loss_type != "ForCausalLM":
         return "it has a loss function of its own"
     head, sharded = model.lm_head, type(model.lm_head).__name__ == "FSDPLinear"
     if not sharded and (type(head) is not nn.Linear or _has_hooks(head) or not _has_plain_weight(head)):
         return "its lm_head is not a plain Linear"
     return None
-
-
-def _declines_loss(model: Any) -> str | None:
-    wrapped = "forward" in model.lm_head.__dict__
-    return "another library has replaced lm_head's forward method" if wrapped else _declines_fusing(model)
 
 
 class Replacement(NamedTuple):

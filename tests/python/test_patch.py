@@ -3,7 +3,9 @@
 import copy
 import inspect
 import os
+import pickle
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -153,6 +155,17 @@ def test_the_losses_keywords_and_when_there_are_logits():
     torch.testing.assert_close(model.eval()(**inputs).logits, logits)
 
 
+@pytest.mark.parametrize("scored", [0, 4])
+def test_ignored_tokens_do_not_reach_the_head(scored):
+    model, inputs = patched(tiny("llama")), batch()
+    inputs["labels"] = inputs["labels"].where(torch.arange(12) >= 12 - scored, -100)
+    with Calls() as calls:
+        loss = model(**inputs).loss
+    assert calls.seen[-1][1][0].shape == (3 * scored, 64)
+    loss.backward()
+    assert all(parameter.grad.any() == (scored > 0) for parameter in model.parameters())
+
+
 def test_it_changes_one_instance_and_can_be_undone():
     model, inputs = tiny("mixtral"), batch()
     sibling, before, signature = type(model)(model.config), model.state_dict(), inspect.signature(model.forward)
@@ -170,10 +183,16 @@ def test_it_changes_one_instance_and_can_be_undone():
     assert operations(twin, inputs)
 
 
+def test_a_pickled_model_comes_back_unpatched():
+    model, inputs = pickle.loads(pickle.dumps(patched(tiny("llama")))), batch()
+    assert not operations(model, inputs)
+    assert "loss" in kiln.patch(model).replaced.values()
+
+
 def test_the_report_says_what_was_left_and_why():
     model = tiny("llama", attention_dropout=0.1, hidden_act="tanh")
     model.loss_function = model.loss_function
-    model.model.norm.forward = model.model.norm.forward
+    model.model.norm.forward = partial(model.model.norm.forward)
     report = kiln.patch(model)
     assert report.left["model.layers.1.self_attn"] == "Kiln's attention has no dropout"
     assert operations(model, batch()) == {"rmsnorm": 4}
@@ -184,7 +203,7 @@ def test_the_report_says_what_was_left_and_why():
         "down_proj x 2, lm_head x 1: not a part that Kiln replaces",
         "left self_attn x 2: Kiln's attention has no dropout",
         "left mlp x 2: Kiln has no gated form of tanh",
-        "left norm x 1: another library has replaced its forward method",
+        "left norm x 1: another library has replaced a forward method",
     ]
 
 

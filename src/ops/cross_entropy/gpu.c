@@ -96,9 +96,8 @@ static kiln_status run_total(kiln_job *job, const kiln_call *call, const void *c
   return launch_total(job, kiln_call_args(call));
 }
 
-/* It has no registers to spare for the configurations that loop over rows. */
-static const kiln_row_knobs fused_configs[] = {
-    {256, 2, 0, 16}, {256, 4, 0, 16}, {256, 8, 1, 16}, {256, 16, 1, 16}, {512, 8, 1, 16}};
+/* It has too many registers for larger blocks to fill an SM, or for blocks that loop over rows. */
+static const kiln_row_knobs fused_configs[] = {{256, 2, 0, 16}, {256, 4, 0, 16}, {256, 8, 1, 16}, {256, 16, 1, 16}};
 
 KILN_ROW_FAMILIES(cross_entropy, kiln_rows_reducing, run);
 KILN_ROW_FAMILIES(cross_entropy_backward, kiln_rows_mapping, run_backward);
