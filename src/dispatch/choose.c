@@ -183,6 +183,7 @@ kiln_status kiln_choose(kiln_chooser *chooser, const kiln_call *call, kiln_choic
 }
 
 static kiln_status choose_child(void *data, const kiln_call *call, kiln_operator *op) {
+  if (op->family) return KILN_OK;
   kiln_chooser *chooser = data;
   kiln_choice choice;
   chooser->for_child = true;

@@ -11,7 +11,7 @@
 
 /* Chooses the operator for a child call. */
 typedef struct {
-  kiln_status (*choose)(void *data, const kiln_call *call, kiln_operator *op);
+  kiln_status (*choose)(void *data, const kiln_call *call, kiln_operator *op); /* `op` may hold a preference */
   void *data;
 } kiln_resolver;
 

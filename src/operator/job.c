@@ -59,7 +59,7 @@ static kiln_status add_child(kiln_artifact *artifact, kiln_child child) {
   return KILN_OK;
 }
 
-static kiln_status find_child(kiln_job *job, const kiln_call *call, kiln_operator *op) {
+static kiln_status find_child(kiln_job *job, const kiln_call *call, kiln_preference prefer, kiln_operator *op) {
   kiln_hash contract = kiln_call_contract(call);
   for (int i = 0; i < job->artifact->child_count; i++) {
     *op = job->artifact->children[i].op;
@@ -67,11 +67,17 @@ static kiln_status find_child(kiln_job *job, const kiln_call *call, kiln_operato
       return KILN_OK;
   }
   if (job->mode != DISCOVER) return KILN_FAIL(KILN_STALE, "%s was compiled for other arguments", call->operation->name);
+  *op = prefer ? prefer(call) : (kiln_operator){0};
   KILN_TRY(job->resolver.choose(job->resolver.data, call, op));
   return add_child(job->growing, (kiln_child){contract, *op});
 }
 
 kiln_status kiln_job_call(kiln_job *job, const kiln_operation *operation, const kiln_header *args) {
+  return kiln_job_call_preferring(job, operation, args, NULL);
+}
+
+kiln_status kiln_job_call_preferring(kiln_job *job, const kiln_operation *operation, const kiln_header *args,
+                                     kiln_preference prefer) {
   kiln_call child;
   kiln_options options = job->call->options;
   options.precision = job->precision;
@@ -82,7 +88,7 @@ kiln_status kiln_job_call(kiln_job *job, const kiln_operation *operation, const 
   KILN_TRY(kiln_call_bind(&child, operation, args, &options, job->call->target));
   if (child.empty) return KILN_OK;
   kiln_operator op;
-  KILN_TRY(find_child(job, &child, &op));
+  KILN_TRY(find_child(job, &child, prefer, &op));
   return walk(job, op, &child);
 }
 

@@ -18,6 +18,12 @@ kiln_status kiln_job_launch(kiln_job *job, const kiln_kernel_spec *spec, int64_t
  * checked against a tolerance as a whole, so its children get the precision in place of the tolerance. */
 kiln_status kiln_job_call(kiln_job *job, const kiln_operation *operation, const kiln_header *args);
 
+/* The same, for a parent that can judge better than timing the child alone would. `prefer` gives an operator that
+ * accepts the call, or one with no family to leave the choice open. */
+typedef kiln_operator (*kiln_preference)(const kiln_call *child);
+kiln_status kiln_job_call_preferring(kiln_job *job, const kiln_operation *operation, const kiln_header *args,
+                                     kiln_preference prefer);
+
 /* Gives the further child calls of this `run` another kiln_precision. */
 void kiln_job_set_precision(kiln_job *job, int32_t precision);
 

@@ -33,3 +33,9 @@ kiln_simulated_test(check_linear_loss_in_chunks
                     COMMAND kiln_command check linear_cross_entropy_backward M=5x30 V=203 K=64 chunk_size=64 bias=fp32
                             target=int64,padded class_weight=fp32 label_smoothing=0.1 softcap=4 z_loss=0.01
                             grad_x=padded grad_weight=dense grad_bias=dense)
+
+# At full size it asks for one configuration of the GEMM, which must still exist.
+add_test(NAME explain_linear_loss COMMAND kiln_command explain linear_cross_entropy M=16384 V=128256 K=2048 loss=fp32
+                                          sum_grad_weight=fp32 --target sm_90)
+set_tests_properties(explain_linear_loss PROPERTIES PASS_REGULAR_EXPRESSION "tile_n=256 consumers=2 schedule=0 cluster_m=2"
+                                                    FAIL_REGULAR_EXPRESSION "schedule=1")

@@ -80,7 +80,7 @@ static kiln_tensor rows_in(const chunk *c, kiln_tensor all) { return kiln_tensor
 static kiln_status make_logits(kiln_job *job, const problem *p, const chunk *c) {
   kiln_gemm_args gemm = kiln_product_of(rows_in(c, p->x), kiln_tensor_transpose(p->weight, 0, 1), c->logits);
   gemm.bias = p->bias;
-  return kiln_job_multiply(job, &gemm);
+  return kiln_loss_multiply(job, &gemm);
 }
 
 static kiln_status score(kiln_job *job, const problem *p, const chunk *c) {
@@ -103,7 +103,7 @@ static kiln_status score_and_differentiate(kiln_job *job, const problem *p, cons
 
 static kiln_status differentiate_input(kiln_job *job, const problem *p, const chunk *c) {
   kiln_gemm_args gemm = kiln_product_of(c->logits, p->weight, rows_in(c, p->grad_x));
-  return kiln_job_multiply(job, &gemm);
+  return kiln_loss_multiply(job, &gemm);
 }
 
 static kiln_status differentiate_weight(kiln_job *job, const problem *p, const chunk *c) {
@@ -111,7 +111,7 @@ static kiln_status differentiate_weight(kiln_job *job, const problem *p, const c
   kiln_gemm_args gemm = kiln_product_of(kiln_tensor_transpose(c->logits, 0, 1), rows_in(c, p->x), out);
   gemm.k_varies = true;
   if (c->first > 0) gemm.c = c->weight_sums;
-  return kiln_job_multiply(job, &gemm);
+  return kiln_loss_multiply(job, &gemm);
 }
 
 static kiln_status differentiate_bias(kiln_job *job, const problem *p, const chunk *c) {
