@@ -49,20 +49,26 @@ kiln_status kiln_piece_linear(const kiln_piece *piece, const kiln_module *module
   return kiln_job_call(piece->job, &kiln_gemm_operation, &args.header);
 }
 
-/* The `index`th run of the model's width in a tensor's rows, as [B, S, heads, head size]. */
+/* The `index`th run of the model's width in a tensor's rows, as [..., heads, head size]. */
 static kiln_tensor heads_of(const kiln_config *config, kiln_tensor tensor, int index) {
-  return kiln_tensor_split_axis(kiln_tensor_slice(tensor, 2, index * config->width, config->width), 2, config->heads);
+  int axis = tensor.rank - 1;
+  return kiln_tensor_split_axis(kiln_tensor_slice(tensor, axis, index * config->width, config->width), axis,
+                                config->heads);
 }
 
-kiln_status kiln_piece_attend(const kiln_piece *piece, kiln_tensor qkv) {
+kiln_status kiln_piece_attend(const kiln_piece *piece, kiln_tensor qkv, kiln_tensor offsets) {
   const kiln_config *config = &piece->model->config;
   kiln_attention_args args;
   kiln_operation_init(&kiln_attention_operation, &args.header, sizeof args);
+  kiln_tensor out = piece->operand;
+  if (kiln_tensor_present(&offsets) && flatten(&qkv) && flatten(&out))
+    args.cu_seqlens_q = offsets;
+  else
+    args.mask = piece->args.mask;
   args.q = heads_of(config, qkv, 0);
   args.k = heads_of(config, qkv, 1);
   args.v = heads_of(config, qkv, 2);
-  args.mask = piece->args.mask;
-  args.out = heads_of(config, piece->operand, 0);
+  args.out = heads_of(config, out, 0);
   args.causal = config->causal;
   return kiln_job_call(piece->job, &kiln_attention_operation, &args.header);
 }

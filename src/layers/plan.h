@@ -51,8 +51,9 @@ kiln_tensor kiln_piece_extra(const kiln_piece *piece, int64_t offset, int64_t co
 kiln_status kiln_piece_linear(const kiln_piece *piece, const kiln_module *module, kiln_tensor x, int32_t activation,
                               const kiln_tensor *residual, kiln_tensor out);
 
-/* From the queries, keys and values side by side in `qkv`, into the piece's `operand`. */
-kiln_status kiln_piece_attend(const kiln_piece *piece, kiln_tensor qkv);
+/* From the queries, keys and values side by side in `qkv`, into the piece's `operand`. If there are `offsets`, both
+ * hold only the valid tokens, packed. */
+kiln_status kiln_piece_attend(const kiln_piece *piece, kiln_tensor qkv, kiln_tensor offsets);
 
 /* Microseconds for one layer's attention as a call of its own, by a model. */
 double kiln_plan_attention_time(const kiln_call *call);

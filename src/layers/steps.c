@@ -96,7 +96,7 @@ static kiln_status run_attention(const kiln_piece *p, const kiln_module *modules
   kiln_tensor qkv = kiln_piece_extra(p, 0, 3 * p->model->config.width);
   KILN_TRY(open_sublayer(p, opening, s));
   KILN_TRY(kiln_piece_linear(p, &modules[KILN_QKV], p->operand, KILN_NO_ACTIVATION, NULL, qkv));
-  KILN_TRY(kiln_piece_attend(p, qkv));
+  KILN_TRY(kiln_piece_attend(p, qkv, (kiln_tensor){0}));
   return close_sublayer(p, &modules[KILN_OUT_PROJ], p->operand, s);
 }
 

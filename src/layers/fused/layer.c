@@ -11,6 +11,7 @@ typedef struct {
 static const knobs configs[] = {{2}, {1}};
 
 enum { QKV_BYTES = 3 * 2, RESIDUAL_BYTES = 4 }; /* for each channel of a token */
+enum { PACKING_BYTES = 4 * 4 };                 /* for each token: room for its place, two offsets and a count */
 
 static int shared_bytes(const kiln_call *call, const knobs *k) {
   const kiln_tape_layout layout = kiln_fused_layout(call);
@@ -44,6 +45,32 @@ static kiln_status map_tokens(const kiln_piece *piece, tensor_map *map, const ki
   return kiln_job_tensor_map(piece->job, map, &flat, (kiln_box){.rows = 16, .columns = chunk});
 }
 
+static bool packs(const kiln_piece *piece) { return kiln_tensor_present(&piece->args.mask); }
+
+/* Gives the tokens their order, and each sequence its offset in that. */
+static kiln_status pack(const kiln_piece *piece, void *room, token_rows *tokens, kiln_tensor *offsets) {
+  enum { MOST_RUNS = 1024 };
+  int64_t sequences = piece->input.shape[0], count = tokens->count;
+  kiln_tensor ints = kiln_tensor_view(room, KILN_INT32, piece->call->device, 1, (int64_t[]){4 * count});
+  *offsets = kiln_tensor_slice(ints, 0, count, sequences + 1);
+  pack_params params = {.tokens = *tokens,
+                        .order = ints.data,
+                        .offsets = offsets->data,
+                        .counts = kiln_tensor_slice(ints, 0, 3 * count, count).data,
+                        .run = (int)kiln_round_up(kiln_ceil_div(count, MOST_RUNS), WARP)};
+  for (int counts = 1; counts >= 0; counts--) {
+    kiln_kernel_spec kernel = {.file = "layers/fused/pack.cu",
+                               .entry = "transformer_pack",
+                               .threads = WARP,
+                               .starts_early = true,
+                               .defines = {{"COUNTS", counts}}};
+    KILN_TRY(kiln_job_launch(piece->job, &kernel, kiln_ceil_div(count, params.run) - counts, &params));
+  }
+  tokens->order = params.order;
+  tokens->valid_count = kiln_tensor_slice(*offsets, 0, sequences, 1).data;
+  return KILN_OK;
+}
+
 /* The launch that closes the layer before `layer`, if there is one, and opens `layer`, if there is one. */
 static kiln_status launch(const kiln_piece *piece, layer_params *params, int64_t layer) {
   const knobs *k = (const knobs *)piece->knobs;
@@ -57,7 +84,8 @@ static kiln_status launch(const kiln_piece *piece, layer_params *params, int64_t
       .file = "layers/fused/layer.cu",
       .entry = "transformer_layer",
       .shared_bytes = shared_bytes(piece->call, k),
-      .defines = {{"TILES", k->tiles}, {"CLOSES", closes}, {"OPENS", layer < model->config.layers}}};
+      .defines = {
+          {"TILES", k->tiles}, {"CLOSES", closes}, {"OPENS", layer < model->config.layers}, {"PACKED", packs(piece)}}};
   kiln_fused_complete(&kernel, piece, k->tiles);
   return kiln_job_launch(piece->job, &kernel, kiln_fused_blocks(piece->call, params->rounds, 1), params);
 }
@@ -65,10 +93,11 @@ static kiln_status launch(const kiln_piece *piece, layer_params *params, int64_t
 static kiln_status run_layers(const kiln_piece *piece) {
   const kiln_config *config = &piece->model->config;
   int chunk = kiln_fused_layout(piece->call).chunk;
-  kiln_tensor qkv = kiln_piece_extra(piece, 0, 3 * config->width);
+  kiln_tensor qkv = kiln_piece_extra(piece, 0, 3 * config->width), offsets = {0};
+  int64_t qkv_bytes = QKV_BYTES * config->width;
   layer_params params = {.tokens = kiln_fused_tokens(piece),
                          .context_data = piece->operand.data,
-                         .residual = kiln_piece_extra(piece, QKV_BYTES * config->width, 0).data,
+                         .residual = kiln_piece_extra(piece, qkv_bytes + PACKING_BYTES, 0).data,
                          .eps = (float)config->eps,
                          .qkv_data = qkv.data};
   params.rounds = (int)kiln_ceil_div(params.tokens.count, round_tokens((const knobs *)piece->knobs));
@@ -76,9 +105,10 @@ static kiln_status run_layers(const kiln_piece *piece) {
     KILN_TRY(map_tokens(piece, &params.context, &piece->operand, chunk));
     KILN_TRY(map_tokens(piece, &params.qkv, &qkv, chunk));
   }
+  if (packs(piece)) KILN_TRY(pack(piece, kiln_piece_extra(piece, qkv_bytes, 0).data, &params.tokens, &offsets));
   for (int64_t layer = 0; layer < config->layers; layer++) {
     KILN_TRY(launch(piece, &params, layer));
-    KILN_TRY(kiln_piece_attend(piece, qkv));
+    KILN_TRY(kiln_piece_attend(piece, qkv, offsets));
   }
   return launch(piece, &params, config->layers);
 }
@@ -86,7 +116,7 @@ static kiln_status run_layers(const kiln_piece *piece) {
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
   kiln_piece_plan plan = {.piece_kib = KILN_PIECE_KIB,
                           .operand = true,
-                          .extra_bytes = (QKV_BYTES + RESIDUAL_BYTES) * kiln_call_config(call)->width,
+                          .extra_bytes = (QKV_BYTES + RESIDUAL_BYTES) * kiln_call_config(call)->width + PACKING_BYTES,
                           .extra_tokens = round_tokens(config),
                           .run_layers = run_layers};
   return kiln_plan_run(job, call, config, plan);

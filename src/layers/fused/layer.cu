@@ -2,7 +2,8 @@
  *
  * If it CLOSES a layer, it adds the projected context and the feed-forward network to the residual; otherwise it reads
  * the stack's input. If it OPENS one, it writes the residual and the keys, values and queries; otherwise it writes the
- * stack's output. Tokens do not interact here, so a tile is any 64 of them.
+ * stack's output. Tokens do not interact here, so a tile is any 64 of them. If they are PACKED, the valid ones
+ * come first, and a round of nothing but padding only gets its zeros in the output.
  *
  * In a round, each of a block's TILES warpgroups has a tile's residual in its registers, and the weights stream in from
  * the model's tape. The order of every sum is fixed. */
@@ -50,8 +51,15 @@ DEVICE void run_tile(const layer_params *p, consumer *c, int tile, int token) {
 }
 
 DEVICE void consume(const layer_params *p, storage *shared, int warp) {
+  int rounds = valid_rounds(p);
+  ROLLED for (int round = block_index(); round < p->rounds && PACKED && !OPENS; round += block_count()) {
+    int first = (round * TILES + warp / 4) * TILE_ROWS;
+    if (round >= rounds) store_zeros(&p->tokens, rows_of(&p->tokens, first, p->tokens.count));
+  }
+  if (PACKED && block_index() >= rounds) return;
+
   consumer c = start_consumer(p, shared, warp / 4);
-  ROLLED for (int round = block_index(); round < p->rounds; round += block_count()) {
+  ROLLED for (int round = block_index(); round < rounds; round += block_count()) {
     int tile = round * TILES + warp / 4;
     run_tile(p, &c, tile, tile * TILE_ROWS + warp % 4 * WARP_ROWS);
     if (!HOPPER) break;

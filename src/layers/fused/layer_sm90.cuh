@@ -63,11 +63,11 @@ DEVICE void store_projection(const layer_params *p, const consumer *c, int nth, 
   tma_store_commit();
 }
 
-/* Brings what a round will read into L2. */
+/* Brings what a round will read into L2. Packed tokens of the input mostly follow the first. */
 DEVICE void prefetch_round(const layer_params *p, int round) {
-  int token = round * TILES * TILE_ROWS, count = min_int(TILES * TILE_ROWS, p->tokens.count - token) * WIDTH;
+  int token = CLOSES ? round * TILES * TILE_ROWS : token_in_row(&p->tokens, round * TILES * TILE_ROWS);
+  int count = min_int(TILES * TILE_ROWS, p->tokens.count - token) * WIDTH;
   i64 first = (i64)token * WIDTH;
-  if (count <= 0) return;
   if (!CLOSES) bulk_prefetch((const u8 *)p->tokens.x + first * SIZE_OF(IN_DTYPE), count * SIZE_OF(IN_DTYPE));
   if (CLOSES) bulk_prefetch(p->residual + first, 4 * count);
   if (CLOSES) bulk_prefetch(p->context_data + 2 * first, 2 * count);
@@ -75,11 +75,13 @@ DEVICE void prefetch_round(const layer_params *p, int round) {
 
 DEVICE void produce(const layer_params *p, storage *shared) {
   tile_stream stream = {shared->tiles[0], shared->tile_ring, {0, 0}, 0};
+  int rounds = valid_rounds(p);
+  if (PACKED && block_index() >= rounds) return;
   barrier_expect(&shared->vectors_loaded, sizeof shared->vectors);
   bulk_load(shared->vectors, p->vectors, sizeof shared->vectors, &shared->vectors_loaded);
-  ROLLED for (int round = block_index(); round < p->rounds; round += block_count()) {
+  ROLLED for (int round = block_index(); round < rounds; round += block_count()) {
     send_tiles(&stream, p->tiles, CLOSES * CLOSING_TILES + OPENS * OPENING_TILES);
-    prefetch_round(p, round + block_count());
+    if (round + block_count() < rounds) prefetch_round(p, round + block_count());
   }
 }
 

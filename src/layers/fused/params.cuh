@@ -27,8 +27,16 @@ typedef struct {
   void *out;
   const u8 *mask; /* may be null */
   i64 mask_batch, mask_token;
-  int count, length; /* all the tokens, and those in one sequence */
+  int count, length;              /* all the tokens, and those in one sequence */
+  const int *order, *valid_count; /* what pack.cu made of the mask, if it ran */
 } token_rows;
+
+typedef struct {
+  token_rows tokens;
+  int *order, *offsets;
+  int *counts; /* for each run */
+  int run;     /* tokens, a multiple of 32 */
+} pack_params;
 
 typedef struct {
   token_rows tokens;
@@ -45,10 +53,10 @@ typedef struct {
   const u8 *tiles;      /* the first that this launch needs */
   const float *vectors; /* likewise */
   const u8 *context_data;
+  u8 *qkv_data;
   float *residual; /* whole tiles, in the order in which threads hold them */
   int rounds;      /* in each, a block takes one tile for each of its warpgroups */
   float eps;
-  u8 *qkv_data;
 } layer_params;
 
 #endif

@@ -4,28 +4,35 @@
 #define KILN_LAYERS_FUSED_RESIDUAL_CUH
 
 #include "layers/fused/products.cuh"
+#include "layers/fused/tokens.cuh"
 #include "ops/activation.cuh"
 #include "ptx/reduce.cuh"
 
 /* A thread's two rows. One that is not `present` lies past the end, and one that is not `valid` is padding. */
 typedef struct {
-  int token; /* the first; the second is 8 further */
+  int first; /* the second is 8 further */
   bool present[2], valid[2];
 } row_pair;
 
 DEVICE int row_in_tile(void) { return warp_row() + lane_row(); }
 
-DEVICE bool token_valid(const token_rows *tokens, int token) {
-  if (!tokens->mask) return true;
-  u32 sequence = (u32)token / (u32)tokens->length, position = (u32)token % (u32)tokens->length;
-  return tokens->mask[sequence * tokens->mask_batch + position * tokens->mask_token] != 0;
+/* If the tokens are PACKED, the valid ones have the first rows. Otherwise each has its own. */
+DEVICE int token_in_row(const token_rows *tokens, int row) { return PACKED ? tokens->order[row] : row; }
+
+DEVICE bool row_valid(const token_rows *tokens, int row) {
+  return PACKED ? row < *tokens->valid_count : token_valid(tokens, row);
+}
+
+/* The per-layer kernel's rounds that have a valid token. */
+DEVICE int valid_rounds(const layer_params *p) {
+  return PACKED ? (int)((u32)(*p->tokens.valid_count + TILES * TILE_ROWS - 1) / (TILES * TILE_ROWS)) : p->rounds;
 }
 
 DEVICE row_pair rows_of(const token_rows *tokens, int first, int end) {
   row_pair rows = {first + row_in_tile(), {false, false}, {false, false}};
   UNROLL for (int row = 0; row < 2; row++) {
-    rows.present[row] = rows.token + 8 * row < end;
-    rows.valid[row] = token_valid(tokens, min_int(rows.token + 8 * row, end - 1)) && rows.present[row];
+    rows.present[row] = rows.first + 8 * row < end;
+    rows.valid[row] = row_valid(tokens, min_int(rows.first + 8 * row, end - 1)) && rows.present[row];
   }
   return rows;
 }
@@ -37,7 +44,8 @@ DEVICE void clear_padding(float *x, row_pair rows) {
 /* Padding is read too, so that no load waits for the mask; clear_padding() must follow. */
 DEVICE void load_input(float *x, const token_rows *tokens, int first) {
   UNROLL for (int row = 0; row < 2; row++) {
-    i64 start = (i64)min_int(first + row_in_tile() + 8 * row, tokens->count - 1) * WIDTH + lane_column();
+    int token = token_in_row(tokens, min_int(first + row_in_tile() + 8 * row, tokens->count - 1));
+    i64 start = (i64)token * WIDTH + lane_column();
     UNROLL for (int i = 2 * row; i < SUMS; i += 4) load_floats(x + i, tokens->x, IN_DTYPE, start + sum_column(i), 2);
   }
 }
@@ -79,7 +87,7 @@ DEVICE void open_layer(float *x, u32 *words, const float *opening, float eps, bo
 DEVICE void store_rows(const float *x, const token_rows *tokens, row_pair rows) {
   UNROLL for (int row = 0; row < 2; row++) {
     if (!rows.present[row]) continue;
-    i64 start = (i64)(rows.token + 8 * row) * WIDTH + lane_column();
+    i64 start = (i64)token_in_row(tokens, rows.first + 8 * row) * WIDTH + lane_column();
     UNROLL for (int i = 2 * row; i < SUMS; i += 4)
         store_floats(tokens->out, OUT_DTYPE, start + sum_column(i), x + i, 2);
   }

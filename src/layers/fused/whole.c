@@ -91,6 +91,7 @@ static kiln_status run_layers(const kiln_piece *piece) {
                              .shared_bytes = s.shared_bytes,
                              .defines = {{"TILES", k->tiles},
                                          {"TEAM", k->team},
+                                         {"PACKED", false},
                                          {"SPAN", s.span},
                                          {"HEAD", s.head},
                                          {"KEY_BOX", key_box(s.head, kiln_fused_layout(piece->call).chunk)},
