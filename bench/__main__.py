@@ -66,6 +66,7 @@ def parse_arguments() -> argparse.Namespace:
     option("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
     option("-o", "--output", type=Path, default=Path("build/bench.json"), help="the JSON file (%(default)s)")
     option("--cases", type=int, nargs="+", choices=stack.CASES, metavar="N", help="Transformer cases; by default all")
+    option("--force-arch", metavar="ARCH", help="also run each Transformer with the kernels for ARCH, such as sm_86")
     option("--no-peer", action="store_true", help="leave out the peers from torch.compile, which are slow to make")
     option(
         "--match", nargs="+", default=[""], metavar="TEXT", help="only the rows cases with one of these in their name"
@@ -98,6 +99,7 @@ def main() -> int:
         arguments.sample,
         arguments.match,
         arguments.every_peer,
+        arguments.force_arch,
     )
     report = Report(setup, arguments.output)
     parts = [PARTS[name] for name in dict.fromkeys(arguments.parts or PARTS)]

@@ -20,6 +20,7 @@ class Setup:
     sample: Path | None
     match: Sequence[str] = ("",)
     every_peer: bool = False
+    force_arch: str | None = None
 
     @property
     def rehearsal(self) -> bool:

@@ -1,6 +1,8 @@
 """The Transformer's test matrix: the budget used against eager PyTorch, and the time beside the compiled peer."""
 
 import copy
+import dataclasses
+import os
 import statistics
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -87,12 +89,33 @@ def job(name: str, case: stack.Case, setup: Setup, await_turn: Callable[[], None
         row |= timing.compare(device, ours, timing.graphed(device, [partial(peer, x) for x in rotating]))
     else:
         row["kiln_us"] = timing.measure(device, ours)
+    _, prefixes = draw(setup, case, 0, padded=True)
+    row["valid_share"] = prefixes.float().mean().item()
+    row["padded_us"] = timing.measure(device, timing.graphed(device, [partial(model, x, prefixes) for x in rotating]))
     row["kiln_eager_us"] = timing.measure(device, timing.eager(calls))
     row["eager_us"] = timing.measure(device, timing.eager([partial(reference, x, valid)]))
     yield {**row, "eager_ratio": row["eager_us"] / row["kiln_us"]}
 
 
-def figures(target: float, rows: list[Row]) -> list[Figure]:
+def forced_job(name: str, case: stack.Case, setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
+    """The same model and inputs on another architecture's kernels. Its peer is the one that `job` times."""
+    os.environ["KILN_FORCE_ARCH"] = str(setup.force_arch)  # Kiln has not yet run in this process
+    for row in job(name, case, dataclasses.replace(setup, compiled_peer=False), await_turn):
+        yield {**row, "name": f"{name} as {setup.force_arch}", "forced": setup.force_arch, "twin": name}
+
+
+def forced_figures(forced: list[Row], rows: list[Row]) -> list[Figure]:
+    arch, peers = forced[0]["forced"], {row["name"]: row["peer_us"] for row in rows if "peer_us" in row}
+    found = [Figure(f"most budget used as {arch}", max(row[key] for row in forced for key in BUDGETS), at_most=1.0)]
+    if ratios := [peers[row["twin"]] / row["kiln_us"] for row in forced if row["twin"] in peers]:
+        found.append(Figure(f"mean ratio to the compiled peer as {arch}", statistics.geometric_mean(ratios), 1.0))
+        found.append(Figure(f"lowest ratio to the compiled peer as {arch}", min(ratios)))
+    return found
+
+
+def figures(target: float, all_rows: list[Row]) -> list[Figure]:
+    rows, forced = ([row for row in all_rows if ("forced" in row) == kind] for kind in (False, True))
+
     def mean(key: str) -> float:
         return statistics.geometric_mean(row[key] for row in rows)
 
@@ -100,11 +123,15 @@ def figures(target: float, rows: list[Row]) -> list[Figure]:
     if "ratio" in rows[0]:
         found.append(Figure("mean ratio to the compiled peer", mean("ratio"), at_least=target))
         found.append(Figure("lowest ratio to the compiled peer", min(row["ratio"] for row in rows), at_least=1.2))
-    return [*found, Figure("mean ratio to eager PyTorch", mean("eager_ratio"))]
+    found.append(Figure("mean ratio to eager PyTorch", mean("eager_ratio")))
+    return found + (forced_figures(forced, rows) if forced else [])
 
 
-def jobs_of(cases: dict[str, stack.Case]) -> dict[str, Job]:
-    return {name: partial(job, name, case) for name, case in cases.items()}
+def jobs_of(setup: Setup, cases: dict[str, stack.Case]) -> dict[str, Job]:
+    jobs: dict[str, Job] = {name: partial(job, name, case) for name, case in cases.items()}
+    if setup.force_arch:
+        jobs |= {f"{name} as {setup.force_arch}": partial(forced_job, name, case) for name, case in cases.items()}
+    return jobs
 
 
 def name_of(case: stack.Case) -> str:
@@ -117,6 +144,7 @@ COLUMNS = {
     "kiln_us": ".1f",
     "peer_us": ".1f",
     "ratio": ".3f",
+    "padded_us": ".1f",
     "kiln_eager_us": ".1f",
     "eager_us": ".0f",
     "escalated": "s",
@@ -128,14 +156,14 @@ PARTS = (
         name="transformer",
         title="The Transformer stack, against torch.compile in a CUDA graph and against eager PyTorch",
         columns=COLUMNS,
-        jobs=lambda setup: jobs_of({f"case {number}": stack.CASES[number] for number in setup.cases}),
+        jobs=lambda setup: jobs_of(setup, {f"case {number}": stack.CASES[number] for number in setup.cases}),
         figures=partial(figures, 3.5),
     ),
     Part(
         name="transformer_shapes",
         title="Other shapes (batch x length x width), with a feed-forward width of 4 times the width",
         columns=COLUMNS,
-        jobs=lambda setup: jobs_of({name_of(case): case for case in stack.SHAPES}),
+        jobs=lambda setup: jobs_of(setup, {name_of(case): case for case in stack.SHAPES}),
         figures=partial(figures, 2.0),
     ),
 )
