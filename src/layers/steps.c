@@ -15,7 +15,7 @@ typedef struct {
   int defers;   /* a sublayer's last product stores its result in the operand dtype, for the next norm to add */
 } knobs;
 
-static const knobs configs[] = {{KILN_PIECE_KIB, 0, 0}, {KILN_PIECE_KIB, 1, 0}, {KILN_PIECE_KIB, 0, 1}};
+static const knobs configs[] = {{KILN_PIECE_KIB, 0, 0}, {KILN_PIECE_KIB, 1, 0}, {KILN_PIECE_KIB, 0, 1}, {KILN_PIECE_KIB, 1, 1}};
 
 /* The residual stream is `x`, plus `change` if that is present. */
 typedef struct {
@@ -64,15 +64,17 @@ static kiln_status clear_padding(const kiln_piece *p, kiln_tensor x, kiln_tensor
   return kiln_job_call(p->job, &kiln_convert_operation, &args.header);
 }
 
-/* Gives a sublayer its operand, and leaves the stream with no change to add. A post-norm replaces the stream. */
-static kiln_status open_sublayer(const kiln_piece *p, const kiln_module *norm, stream *s) {
+/* Gives a sublayer its operand, and leaves the stream with no change to add. A post-norm replaces the stream. A
+ * pre-norm overwrites the change, which is still in L2 and so need never reach memory. */
+static kiln_status open_sublayer(const kiln_piece *p, const kiln_module *norm, stream *s, kiln_tensor *operand) {
+  *operand = p->operand;
   if (!norm) return clear_padding(p, s->x, p->operand);
   kiln_layernorm_args args = norm_of(p, norm, s, p->operand);
   if (p->model->config.post_norm) {
     args.out = s->x = p->residual;
     args.copy = p->operand;
   } else if (kiln_tensor_present(&s->change)) {
-    args.x = s->change; /* since only a norm's residual may be its sum */
+    args.x = args.out = *operand = s->change; /* since only a norm's residual may be its sum */
     args.residual = s->x;
     args.sum = s->x = p->residual;
   }
@@ -93,18 +95,18 @@ static kiln_status close_sublayer(const kiln_piece *p, const kiln_module *module
 
 static kiln_status run_attention(const kiln_piece *p, const kiln_module *modules, const kiln_module *opening,
                                  stream *s) {
-  kiln_tensor qkv = kiln_piece_extra(p, 0, 3 * p->model->config.width);
-  KILN_TRY(open_sublayer(p, opening, s));
-  KILN_TRY(kiln_piece_linear(p, &modules[KILN_QKV], p->operand, KILN_NO_ACTIVATION, NULL, qkv));
+  kiln_tensor qkv = kiln_piece_extra(p, 0, 3 * p->model->config.width), operand;
+  KILN_TRY(open_sublayer(p, opening, s, &operand));
+  KILN_TRY(kiln_piece_linear(p, &modules[KILN_QKV], operand, KILN_NO_ACTIVATION, NULL, qkv));
   KILN_TRY(kiln_piece_attend(p, qkv, (kiln_tensor){0}));
   return close_sublayer(p, &modules[KILN_OUT_PROJ], p->operand, s);
 }
 
 static kiln_status run_ffn(const kiln_piece *p, const kiln_module *modules, stream *s) {
   const kiln_config *config = &p->model->config;
-  kiln_tensor hidden = kiln_piece_extra(p, 0, config->ffn_width);
-  KILN_TRY(open_sublayer(p, &modules[config->post_norm ? KILN_NORM1 : KILN_NORM2], s));
-  KILN_TRY(kiln_piece_linear(p, &modules[KILN_FFN_IN], p->operand, config->activation, NULL, hidden));
+  kiln_tensor hidden = kiln_piece_extra(p, 0, config->ffn_width), operand;
+  KILN_TRY(open_sublayer(p, &modules[config->post_norm ? KILN_NORM1 : KILN_NORM2], s, &operand));
+  KILN_TRY(kiln_piece_linear(p, &modules[KILN_FFN_IN], operand, config->activation, NULL, hidden));
   return close_sublayer(p, &modules[KILN_FFN_OUT], hidden, s);
 }
 
