@@ -15,7 +15,8 @@ typedef struct {
   int defers;   /* a sublayer's last product stores its result in the operand dtype, for the next norm to add */
 } knobs;
 
-static const knobs configs[] = {{KILN_PIECE_KIB, 0, 0}, {KILN_PIECE_KIB, 1, 0}, {KILN_PIECE_KIB, 0, 1}, {KILN_PIECE_KIB, 1, 1}};
+static const knobs configs[] = {
+    {KILN_PIECE_KIB, 0, 0}, {KILN_PIECE_KIB, 1, 0}, {KILN_PIECE_KIB, 0, 1}, {KILN_PIECE_KIB, 1, 1}};
 
 /* The residual stream is `x`, plus `change` if that is present. */
 typedef struct {

@@ -18,12 +18,13 @@ static kiln_status check_log(const char *log) {
   return KILN_FAIL(KILN_COMPILE_ERROR, "it spills, is serialised or draws a warning:\n%s", log);
 }
 
-static kiln_status compile(const fused_shape *shape, const kiln_model *model) {
+static kiln_status compile(const fused_shape *shape, const kiln_model *model, bool masked) {
   kiln_transformer_args args;
   KILN_TRY(kiln_args_init(&args.header, KILN_OP_TRANSFORMER, sizeof args));
   args.model = model;
   args.x = args.out =
       kiln_tensor_view(NULL, KILN_FLOAT32, 0, 3, (int64_t[]){shape->batch, shape->length, shape->width});
+  if (masked) args.mask = kiln_tensor_view(NULL, KILN_BOOL, 0, 2, args.x.shape);
 
   const kiln_target *target = NULL;
   KILN_TRY(kiln_target_named(shape->family->min_arch == 90 ? "sm_90" : "sm_86", &target));
@@ -44,7 +45,7 @@ static kiln_status compile(const fused_shape *shape, const kiln_model *model) {
   return status;
 }
 
-/* Every third model is post-norm. */
+/* Every third model is post-norm, and every other call has a mask. */
 static kiln_status run_job(void *passed, int64_t index) {
   const fused_shape *shape = &fused_shapes[index];
   kiln_config config = kiln_config_of(index % 3 == 2 ? KILN_MODEL_BERT : KILN_MODEL_KILN);
@@ -54,8 +55,8 @@ static kiln_status run_job(void *passed, int64_t index) {
   config.ffn_width = shape->ffn_width;
   config.causal = shape->causal;
   kiln_model *model = NULL;
-  ((bool *)passed)[index] =
-      kiln_model_invent(&config, KILN_FLOAT16, 0, true, &model) == KILN_OK && compile(shape, model) == KILN_OK;
+  ((bool *)passed)[index] = kiln_model_invent(&config, KILN_FLOAT16, 0, true, &model) == KILN_OK &&
+                            compile(shape, model, index % 2 == 0) == KILN_OK;
   kiln_model_destroy(model);
   if (!((bool *)passed)[index]) printf("FAILED  shape %d: %s\n", (int)index, kiln_last_error());
   return KILN_OK;

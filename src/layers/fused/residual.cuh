@@ -10,7 +10,7 @@
 
 /* A thread's two rows. One that is not `present` lies past the end, and one that is not `valid` is padding. */
 typedef struct {
-  int first; /* the second is 8 further */
+  int token[2];
   bool present[2], valid[2];
 } row_pair;
 
@@ -29,10 +29,12 @@ DEVICE int valid_rounds(const layer_params *p) {
 }
 
 DEVICE row_pair rows_of(const token_rows *tokens, int first, int end) {
-  row_pair rows = {first + row_in_tile(), {false, false}, {false, false}};
+  row_pair rows;
   UNROLL for (int row = 0; row < 2; row++) {
-    rows.present[row] = rows.first + 8 * row < end;
-    rows.valid[row] = row_valid(tokens, min_int(rows.first + 8 * row, end - 1)) && rows.present[row];
+    int place = first + row_in_tile() + 8 * row;
+    rows.token[row] = token_in_row(tokens, PACKED ? min_int(place, end - 1) : place);
+    rows.present[row] = place < end;
+    rows.valid[row] = row_valid(tokens, min_int(place, end - 1)) && rows.present[row];
   }
   return rows;
 }
@@ -87,7 +89,7 @@ DEVICE void open_layer(float *x, u32 *words, const float *opening, float eps, bo
 DEVICE void store_rows(const float *x, const token_rows *tokens, row_pair rows) {
   UNROLL for (int row = 0; row < 2; row++) {
     if (!rows.present[row]) continue;
-    i64 start = (i64)token_in_row(tokens, rows.first + 8 * row) * WIDTH + lane_column();
+    i64 start = (i64)rows.token[row] * WIDTH + lane_column();
     UNROLL for (int i = 2 * row; i < SUMS; i += 4)
         store_floats(tokens->out, OUT_DTYPE, start + sum_column(i), x + i, 2);
   }
@@ -100,7 +102,7 @@ DEVICE void store_zeros(const token_rows *tokens, row_pair rows) {
 
 DEVICE void store_output(float *x, const token_rows *tokens, row_pair rows, const float *norms, float eps) {
   u32 unused[WORDS];
-  UNROLL for (int i = 0; i < FINAL_NORMS; i++) normalize(x, in_words(unused), norms + 2 * i * WIDTH, eps, true);
+  ROLLED for (int i = 0; i < FINAL_NORMS; i++) normalize(x, in_words(unused), norms + 2 * i * WIDTH, eps, true);
   clear_padding(x, rows);
   store_rows(x, tokens, rows);
 }

@@ -7,6 +7,7 @@
 
 #include "layers/fused/params.cuh"
 #include "ptx/staging.cuh"
+#include "ptx/wgmma.cuh"
 
 enum {
   BOX = 2 * CHUNK, /* bytes in a row of a box */
@@ -29,5 +30,9 @@ enum {
 
 /* The first of the warp's 16 rows in its tile. */
 DEVICE int warp_row(void) { return (int)((u32)thread_index() % WARPGROUP / WARP) * WARP_ROWS; }
+
+/* These are no instructions. They steer the compiler for every GPU. */
+DEVICE void pin_sums(float *sums, int count) { wgmma_pin(sums, count); }
+DEVICE void pin_words(u32 *words, int count) { wgmma_pin_words(words, count); }
 
 #endif

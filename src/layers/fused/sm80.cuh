@@ -6,7 +6,6 @@
 #include "layers/fused/sizes.cuh"
 #include "ptx/copy.cuh"
 #include "ptx/mma.cuh"
-#include "ptx/wgmma.cuh"
 
 /* ---- Products ---- */
 
@@ -29,8 +28,6 @@ DEVICE shared_matrix matrix_plus(shared_matrix matrix, int bytes) {
   return matrix;
 }
 
-DEVICE void pin_sums(float *sums, int count) {}
-DEVICE void pin_words(u32 *words, int count) { wgmma_pin_words(words, count); } /* which is no instruction */
 DEVICE shared_matrix pinned(shared_matrix matrix) { return matrix; }
 DEVICE void begin_products(void) {}
 DEVICE void commit_products(void) {}

@@ -22,9 +22,6 @@ DEVICE shared_matrix matrix_at(const void *boxes, int width, int box_bytes) {
 
 DEVICE shared_matrix matrix_plus(shared_matrix matrix, int bytes) { return descriptor_plus(matrix, bytes); }
 
-DEVICE void pin_sums(float *sums, int count) { wgmma_pin(sums, count); }
-DEVICE void pin_words(u32 *words, int count) { wgmma_pin_words(words, count); }
-
 /* Hides where a descriptor came from, or each step's would be worked out ahead of the loops and fill the registers. */
 DEVICE shared_matrix pinned(shared_matrix matrix) {
   u32 low = (u32)matrix;

@@ -34,6 +34,12 @@ static shape shape_of(const kiln_call *call, const knobs *k) {
   return s;
 }
 
+static bool fits_in_registers(const kiln_call *call, const shape *s) {
+  const kiln_config *model = kiln_call_config(call);
+  if (!kiln_fused_on_hopper(call)) return model->width <= 128 && (s->head < 128 || !model->post_norm);
+  return model->width <= 192 && model->width / 2 + s->head / 2 + s->span / 4 <= 176;
+}
+
 static const char *declines(const kiln_call *call, const void *config) {
   const knobs *k = config;
   const char *reason = kiln_fused_declines(call);
@@ -42,8 +48,7 @@ static const char *declines(const kiln_call *call, const void *config) {
   const kiln_config *model = kiln_call_config(call);
   shape s = shape_of(call, k);
   if (s.head != 8 && s.head % 16) return "it needs a head size of 8 or a multiple of 16";
-  if (model->width > (kiln_fused_on_hopper(call) ? 192 : 160) || model->width / 2 + s.head / 2 + s.span / 4 > 176)
-    return "it would not fit in registers";
+  if (!fits_in_registers(call, &s)) return "it would not fit in registers";
   if (s.cluster_spans == 0) return "a sequence of over 64 tokens needs two tiles";
   if (k->cluster * TILE_ROWS > s.span) return "a sequence of up to 64 tokens needs no cluster";
   if (model->heads % k->team) return "its team cannot share the heads evenly";
