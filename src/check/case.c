@@ -1,6 +1,7 @@
 #include "check/case.h"
 
 #include "dispatch/reference.h"
+#include "operator/problem.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -59,9 +60,19 @@ static kiln_status share_tail(kiln_call *call, const kiln_call *twin) {
   return KILN_OK;
 }
 
+/* The same sizes make the same handle on any device. */
+static kiln_status reference_with_handle(kiln_context *context, const kiln_case *test, kiln_reference **reference) {
+  kiln_problem twin = {.recipe = test->recipe};
+  KILN_TRY(kiln_problem_furnish(&twin, KILN_CPU, false));
+  kiln_status status = kiln_reference_create(context, &twin.recipe, KILN_CPU, test->seed, COMPARED_ELEMENTS, reference);
+  kiln_problem_release(&twin);
+  return status;
+}
+
 /* Also leaves in `judged` the part of the call that the reference covers. */
 static kiln_status make_reference(kiln_context *context, const kiln_case *test, kiln_call *judged,
                                   kiln_reference **reference) {
+  if (!test->tail && test->recipe.operation->make_handle) return reference_with_handle(context, test, reference);
   if (!test->tail) {
     bool by_general = test->op.family->tier == KILN_TIER_TUNED && !kiln_reference_suits_cpu(judged);
     return kiln_reference_create(context, &test->recipe, by_general ? test->device : KILN_CPU, test->seed,
@@ -88,10 +99,11 @@ static kiln_status run_watched(kiln_context *context, const kiln_case *test, kil
   return status;
 }
 
-kiln_status kiln_case_run(kiln_context *context, const kiln_case *test, const kiln_case_watcher *watcher) {
+static kiln_status run_furnished(kiln_context *context, const kiln_case *test, const kiln_recipe *recipe,
+                                 const kiln_case_watcher *watcher) {
   kiln_sample *sample = NULL;
   kiln_sample_settings settings = {.device = test->device, .options = &test->options, .seed = test->seed};
-  KILN_TRY(kiln_sample_create(&test->recipe, settings, &sample));
+  KILN_TRY(kiln_sample_create(recipe, settings, &sample));
 
   kiln_call judged = sample->call;
   kiln_reference *reference = NULL;
@@ -104,6 +116,14 @@ kiln_status kiln_case_run(kiln_context *context, const kiln_case *test, const ki
   if (status == KILN_OK) status = kiln_sample_verify(sample, VERIFIED_BYTES);
   kiln_reference_destroy(reference);
   kiln_sample_destroy(sample);
+  return status;
+}
+
+kiln_status kiln_case_run(kiln_context *context, const kiln_case *test, const kiln_case_watcher *watcher) {
+  kiln_problem problem = {.recipe = test->recipe};
+  KILN_TRY(kiln_problem_furnish(&problem, test->device, false));
+  kiln_status status = run_furnished(context, test, &problem.recipe, watcher);
+  kiln_problem_release(&problem);
   return status;
 }
 

@@ -5,6 +5,7 @@
 #include "base/integer.h"
 #include "base/random.h"
 #include "measure/tolerance.h"
+#include "operator/problem.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -26,6 +27,7 @@ enum {
   ELEMENTS_FOR_ANY_SM = 50000
 };
 static const double least_budget = 4e6;
+static const double most_for_a_handle = 6e8; /* whose only reference is on the CPU */
 
 typedef struct {
   kiln_case best; /* always accepted, once one has been found */
@@ -37,6 +39,24 @@ typedef struct {
 } inventor;
 
 #define PICK(random, array) ((array)[kiln_random_below(random, KILN_COUNT(array))])
+
+/* A handle's own sizes stay as its variant gives them, since few others would make a valid one. */
+static bool may_resize(const inventor *in, int dimension) {
+  return !in->operation->make_handle || in->operation->dimensions[dimension].run_time;
+}
+
+static bool accepted(inventor *in, const kiln_case *trial, double budget, double *work) {
+  kiln_problem problem = {trial->recipe, trial->options};
+  kiln_call call;
+  bool valid = kiln_problem_furnish(&problem, trial->device, true) == KILN_OK &&
+               kiln_problem_bind(&problem, trial->device, in->target, &call) == KILN_OK;
+  in->any_valid |= valid;
+  if (valid) *work = kiln_call_flops(&call) + 8 * kiln_call_bytes(&call);
+  if (problem.recipe.handle) budget = fmin(budget, most_for_a_handle);
+  bool taken = valid && *work <= budget && !kiln_operator_declines(trial->op, &call);
+  kiln_problem_release(&problem);
+  return taken;
+}
 
 /* Keeps the trial if it is valid, accepted and no more work than `budget`. */
 static bool keep(inventor *in, kiln_case *trial, double budget) {
@@ -52,11 +72,8 @@ static bool keep(inventor *in, kiln_case *trial, double budget) {
     if (in->operation->fields[i].type == KILN_FIELD_OUTPUT && recipe->fields[i].layout & KILN_LAYOUT_BROADCAST)
       return false;
 
-  kiln_call call;
-  if (kiln_recipe_bind(recipe, trial->device, &trial->options, in->target, &call) != KILN_OK) return false;
-  in->any_valid = true;
-  double work = kiln_call_flops(&call) + 8 * kiln_call_bytes(&call);
-  if (work > budget || kiln_operator_declines(trial->op, &call)) return false;
+  double work = 0;
+  if (!accepted(in, trial, budget, &work)) return false;
   in->best = *trial, in->work = work;
   return true;
 }
@@ -77,6 +94,7 @@ static void guess(inventor *in, kiln_case *trial, bool awkward) {
     int64_t tile = tile_of(in, d), largest = dimension->max ? dimension->max : 1 << 18;
     int64_t power = (int64_t)ROW_MULTIPLE << kiln_random_below(random, 1 + (int64_t)log2((double)largest / 8));
     bool few = dimension->example <= FEW && !dimension->max;
+    if (!may_resize(in, d)) continue;
     trial->recipe.size[d] = tile && kiln_random_chance(random, 0.9) ? tile : few ? 1 : power;
   }
   /* Some operators exist for awkward layouts alone, or need more than one dimension. */
@@ -100,7 +118,9 @@ static kiln_status find_variant(inventor *in, int number, const char *variant) {
     int pick = (turn + (turn / KILN_COUNT(dtypes) % 2 ? 3 * i : i)) % KILN_COUNT(dtypes);
     char words[KILN_MAX_TEXT];
     snprintf(words, sizeof words, "%s %s", dtypes[pick], variant);
-    KILN_TRY(kiln_recipe_parse_line(&plain.recipe, in->operation, words));
+    kiln_problem problem;
+    KILN_TRY(kiln_problem_parse_line(&problem, in->operation, words));
+    plain.recipe = problem.recipe;
     in->any_valid = false;
     for (int search = 0; search < (in->any_valid ? SEARCHES : PATIENCE) && found < FINALISTS; search++) {
       kiln_case trial = plain, cheapest = in->best;
@@ -179,7 +199,7 @@ static void vary_fields(inventor *in) {
   bool odd_layouts = kiln_random_chance(&in->random, 0.7);
   for (int i = 0; i < in->operation->field_count; i++) {
     const kiln_field *field = &in->operation->fields[i];
-    if (field->type == KILN_FIELD_TEXT) continue;
+    if (field->type == KILN_FIELD_TEXT || field->type == KILN_FIELD_HANDLE) continue;
     if (!kiln_field_is_tensor(field)) {
       perhaps(in, field->type == KILN_FIELD_REAL ? 0.35 : 0.9, change_scalar, i);
       continue;
@@ -255,7 +275,7 @@ static int64_t free_size(inventor *in, int dimension, bool aligned) {
 }
 
 static void resize(inventor *in, int dimension, case_shape shape, double budget) {
-  for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+  for (int attempt = 0; attempt < ATTEMPTS && may_resize(in, dimension); attempt++) {
     kiln_case trial = in->best;
     bool aligned = attempt > 0 || kiln_random_chance(&in->random, 0.3);
     int64_t size =
@@ -271,7 +291,7 @@ static void shorten_free_sizes(inventor *in) {
   for (int d = 1; d < in->operation->dimension_count && in->best.op.family->tile; d++) {
     kiln_case trial = in->best;
     trial.recipe.size[d] = kiln_min(trial.recipe.size[d], ROW_MULTIPLE);
-    if (!tile_of(in, d) && !in->operation->dimensions[d].max) keep(in, &trial, in->work);
+    if (may_resize(in, d) && !tile_of(in, d) && !in->operation->dimensions[d].max) keep(in, &trial, in->work);
   }
 }
 
@@ -290,7 +310,7 @@ static void vary_free_sizes(inventor *in, double budget) {
 
 /* How much of a dimension adds a block: a tile, or one row, or 0 if it adds none. */
 static int64_t block_step(const inventor *in, int dimension) {
-  if (output_axis(in, dimension) < 0) return 0;
+  if (output_axis(in, dimension) < 0 || !may_resize(in, dimension)) return 0;
   return tile_of(in, dimension) ? tile_of(in, dimension) : !is_row_width(in, dimension);
 }
 

@@ -3,6 +3,7 @@
 #include "base/integer.h"
 #include "base/random.h"
 #include "check/pattern.h"
+#include "operator/problem.h"
 #include "operator/sample.h"
 #include "registry/registry.h"
 
@@ -80,9 +81,9 @@ static kiln_status add_operators(kiln_suite *suite, const kiln_family *family, i
 
 /* Why a family can have no cases on this device, or NULL. */
 static const char *obstacle(const kiln_family *family, int device) {
-  kiln_recipe recipe;
+  kiln_problem problem;
   const kiln_target *target = NULL;
-  if (kiln_recipe_parse_line(&recipe, family->operation, "") != KILN_OK) return kiln_last_error();
+  if (kiln_problem_parse_line(&problem, family->operation, "") != KILN_OK) return kiln_last_error();
   if (kiln_target_of_device(device, &target) != KILN_OK) return kiln_last_error();
   if (kiln_family_runs_on(family, target)) return NULL;
   return device == KILN_CPU ? "it needs a GPU" : "it does not run on this GPU";

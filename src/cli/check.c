@@ -2,6 +2,7 @@
 #include "cli/request.h"
 
 #include "base/integer.h"
+#include "operator/problem.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,15 +28,20 @@ static void hear(void *data, const kiln_family *family, kiln_outcome outcome, co
 
 static kiln_status add_given_call(kiln_suite *suite, int argc, char **argv, const kiln_options *options,
                                   const char *tail, bool all) {
-  kiln_recipe recipe;
+  const kiln_operation *operation = NULL;
+  kiln_problem problem = {.options = *options};
   kiln_call call;
   kiln_candidate *candidates = NULL;
   int count = 0;
-  KILN_TRY(cli_read_call(argc, argv, &recipe));
-  KILN_TRY(kiln_recipe_bind(&recipe, suite->device, options, NULL, &call));
-  KILN_TRY(cli_find_operators(suite->context, &call, suite->pattern, &candidates, &count));
-  free(candidates);
-  return kiln_suite_add_call(suite, &recipe, options, tail, all);
+  KILN_TRY(cli_find_operation(argv[0], &operation));
+  KILN_TRY(kiln_recipe_parse_any(&problem.recipe, operation, argc - 1, argv + 1));
+  KILN_TRY(kiln_problem_furnish(&problem, suite->device, true)); /* each case makes a handle of its own */
+  kiln_status status = kiln_problem_bind(&problem, suite->device, NULL, &call);
+  if (status == KILN_OK) status = cli_find_operators(suite->context, &call, suite->pattern, &candidates, &count);
+  if (status == KILN_OK) free(candidates);
+  if (status == KILN_OK) status = kiln_suite_add_call(suite, &problem.recipe, options, tail, all);
+  kiln_problem_release(&problem);
+  return status;
 }
 
 /* Only the usual number of made-up cases covers a family, and so leads to a verdict. */

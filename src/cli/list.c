@@ -57,6 +57,8 @@ static void print_family(const kiln_family *family, bool with_operators) {
     printf("sm_%d", oldest);
   else if (family->max_arch)
     printf("sm_%d to sm_%d", oldest, family->max_arch);
+  else if (family->except_arch)
+    printf("sm_%d and later, except sm_%d", oldest, family->except_arch);
   else
     printf("sm_%d and later", oldest);
   printf("%s\n", family->untried ? "; untried on hardware, so used only once `kiln check` has passed" : "");

@@ -199,6 +199,7 @@ static void describe_operands(const kiln_operator *op, json_t *metadata) {
 static json_t *targets_of(const kiln_family *family) {
   int oldest = (int)kiln_max(family->min_arch, KILN_OLDEST_ARCH);
   if (family->tier == KILN_TIER_CPU) return json_string("cpu");
+  if (family->except_arch) return json_sprintf("sm_%d and later, except sm_%d", oldest, family->except_arch);
   if (!family->max_arch) return json_sprintf("sm_%d and later", oldest);
   return oldest == family->max_arch ? json_sprintf("sm_%d", oldest)
                                     : json_sprintf("sm_%d to sm_%d", oldest, family->max_arch);

@@ -64,6 +64,14 @@ static const kiln_field fields[] = {
     {FIELD(class_logits, OUTPUT), .optional = true, .shape = {B, LABELS}, .dtypes = KILN_FLOATS},
 };
 
+/* Between them they have each kind of head, norm, activation and input that the kernels tell apart. */
+static const char *const variants[] = {"layers=2 D=128 H=4 F=128 causal=1 x=dense",
+                                       "layers=2 D=32 H=4 F=40 post_norm=1 V=50 P=1024 C=3 ids=int32",
+                                       "layers=2 D=96 H=2 F=200 causal=1 activation=5 V=50 P=1024 ids=int64",
+                                       "layers=1 D=256 H=4 F=300 activation=1 x=dense",
+                                       "layers=3 D=64 H=1 F=64 post_norm=1 operand_dtype=3 x=dense",
+                                       NULL};
+
 static kiln_status check_inputs(const kiln_call *call, const kiln_transformer_args *args) {
   const kiln_config *config = &args->model->config;
   bool from_ids = kiln_tensor_present(&args->ids), wants_last = kiln_tensor_present(&args->last_logits);
@@ -164,7 +172,9 @@ const kiln_operation kiln_transformer_operation = {
     .dimension_count = KILN_COUNT(dimensions),
     .fields = fields,
     .field_count = KILN_COUNT(fields),
+    .variants = variants,
     .check = check,
+    .products = 3, /* there are many more, but each adds only a part of the residual */
     .flops = flops,
     .make_handle = make_handle,
     .destroy_handle = destroy_handle,

@@ -23,7 +23,9 @@ static const kiln_tensor *tensor_of(const kiln_call *call, const kiln_field *fie
 static double operand_noise(const kiln_call *call, const kiln_field *output) {
   int products = call->operation->products;
   if (products == 0) return 0;
-  kiln_dtype given = tensor_of(call, call->operation->fields)->dtype, used = kiln_call_operand_dtype(call, given);
+  const kiln_field *first = call->operation->fields; /* a model has its weights in float32 */
+  kiln_dtype given = kiln_field_is_tensor(first) ? tensor_of(call, first)->dtype : KILN_FLOAT32;
+  kiln_dtype used = kiln_call_operand_dtype(call, given);
   if (used != given) return products * roundoff(used);
   if (given == KILN_FLOAT32 && call->options.precision == KILN_PRECISION_TF32) return products * 0x1p-11;
   if (kiln_dtype_in(given, KILN_FP8S)) return 0x1p-13; /* the tensor cores keep few bits of such a sum */

@@ -18,7 +18,7 @@ kiln_operator kiln_family_operator(const kiln_family *family, int index) {
 
 bool kiln_family_runs_on(const kiln_family *family, const kiln_target *target) {
   if (family->tier == KILN_TIER_CPU) return target->arch == 0;
-  return target->arch >= KILN_OLDEST_ARCH && target->arch >= family->min_arch &&
+  return target->arch >= KILN_OLDEST_ARCH && target->arch >= family->min_arch && target->arch != family->except_arch &&
          (!family->max_arch || target->arch <= family->max_arch);
 }
 

@@ -23,6 +23,7 @@ typedef struct {
   int revision;            /* raise it when the kernels change enough that stored winners should be measured again */
   const char *instruction; /* optional: the matrix instruction that it is built on */
   int min_arch, max_arch;  /* for a GPU family; 0 means no bound */
+  int except_arch;         /* optional: one that it leaves out, if it has no max_arch */
   bool composite;          /* it makes child calls */
   bool graph;              /* its launches are replayed as one CUDA graph */
   bool untried;            /* its instructions have never run on hardware, so it must first pass `kiln check` there */

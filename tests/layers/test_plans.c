@@ -57,8 +57,7 @@ static void run_in_place(const fused_shape *shape, const stack *s, bool post_nor
 
 static bool is_for_this_gpu(const kiln_family *family) {
   const kiln_target *target = NULL;
-  return kiln_gpu_count() > 0 && kiln_target_of_device(GPU, &target) == KILN_OK &&
-         kiln_family_runs_on(family, target) && (target->arch == 90) == (family->min_arch == 90);
+  return kiln_gpu_count() > 0 && kiln_target_of_device(GPU, &target) == KILN_OK && kiln_family_runs_on(family, target);
 }
 
 /* Padding holds NaN, and so does the last sequence of a large batch, which must spoil no other. */

@@ -13,8 +13,6 @@ static inline kiln_tape_layout kiln_fused_layout(const kiln_call *call) {
   return kiln_tape_layout_of(kiln_call_config(call), call->target->arch);
 }
 
-#define FUSED_NOT_FOR_HOPPER "Hopper has kernels of its own"
-
 /* Why no fused kernel can serve the call, or NULL. */
 const char *kiln_fused_declines(const kiln_call *call);
 

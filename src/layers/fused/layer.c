@@ -39,6 +39,8 @@ static double estimate(const kiln_call *call, const void *config) {
   return 3 + (double)model->layers * (launch + kiln_plan_attention_time(call));
 }
 
+static int64_t tile(const void *config, int dimension) { return dimension == TRANSFORMER_S ? round_tokens(config) : 0; }
+
 static kiln_status map_tokens(const kiln_piece *piece, tensor_map *map, const kiln_tensor *tensor, int chunk) {
   const int64_t shape[] = {1, tensor->shape[0] * tensor->shape[1], tensor->shape[2]};
   kiln_tensor flat = kiln_tensor_view(tensor->data, tensor->dtype, tensor->device, 3, shape);
@@ -135,22 +137,21 @@ const kiln_family kiln_transformer_layers_sm90 = {.name = "transformer_layers_sm
                                                   .config_count = KILN_COUNT(configs),
                                                   .declines = declines,
                                                   .estimate = estimate,
+                                                  .tile = tile,
                                                   .run = run};
-
-static const char *declines_sm80(const kiln_call *call, const void *config) {
-  return kiln_fused_on_hopper(call) ? FUSED_NOT_FOR_HOPPER : declines(call, config);
-}
 
 const kiln_family kiln_transformer_layers_sm80 = {.name = "transformer_layers_sm80",
                                                   .operation = &kiln_transformer_operation,
                                                   .tier = KILN_TIER_TUNED,
                                                   .instruction = "mma.sync",
                                                   .min_arch = 80,
+                                                  .except_arch = 90,
                                                   .composite = true,
                                                   .graph = true,
                                                   .knobs = {"tiles"},
                                                   .configs = configs,
                                                   .config_count = KILN_COUNT(configs),
-                                                  .declines = declines_sm80,
+                                                  .declines = declines,
                                                   .estimate = estimate,
+                                                  .tile = tile,
                                                   .run = run};

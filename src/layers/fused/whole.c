@@ -72,6 +72,11 @@ static double estimate(const kiln_call *call, const void *config) {
   return 2 + rounds * (2 + (double)model->layers * layer / 1600);
 }
 
+static int64_t tile(const void *config, int dimension) {
+  const knobs *k = config;
+  return dimension == TRANSFORMER_S ? (int64_t)k->tiles * k->cluster * TILE_ROWS : 0;
+}
+
 /* Bytes in a row of a box of keys. A head is whole boxes, or lies inside one. */
 static int key_box(int head, int chunk) {
   if (chunk % head == 0 || head % chunk == 0) return 2 * chunk;
@@ -122,21 +127,20 @@ const kiln_family kiln_transformer_whole_sm90 = {.name = "transformer_whole_sm90
                                                  .config_count = KILN_COUNT(configs),
                                                  .declines = declines,
                                                  .estimate = estimate,
+                                                 .tile = tile,
                                                  .run = run};
-
-static const char *declines_sm80(const kiln_call *call, const void *config) {
-  return kiln_fused_on_hopper(call) ? FUSED_NOT_FOR_HOPPER : declines(call, config);
-}
 
 const kiln_family kiln_transformer_whole_sm80 = {.name = "transformer_whole_sm80",
                                                  .operation = &kiln_transformer_operation,
                                                  .tier = KILN_TIER_TUNED,
                                                  .instruction = "mma.sync",
                                                  .min_arch = 80,
+                                                 .except_arch = 90,
                                                  .composite = true,
                                                  .knobs = {"tiles", "team", "cluster"},
                                                  .configs = sm80_configs,
                                                  .config_count = KILN_COUNT(sm80_configs),
-                                                 .declines = declines_sm80,
+                                                 .declines = declines,
                                                  .estimate = estimate,
+                                                 .tile = tile,
                                                  .run = run};
