@@ -18,16 +18,16 @@ static kiln_status check_log(const char *log) {
   return KILN_FAIL(KILN_COMPILE_ERROR, "it spills, is serialised or draws a warning:\n%s", log);
 }
 
-static kiln_status compile(const fused_shape *shape, const kiln_model *model, bool masked) {
+static kiln_status compile(const fused_shape *shape, const kiln_model *model, const char *arch) {
   kiln_transformer_args args;
   KILN_TRY(kiln_args_init(&args.header, KILN_OP_TRANSFORMER, sizeof args));
   args.model = model;
   args.x = args.out =
       kiln_tensor_view(NULL, KILN_FLOAT32, 0, 3, (int64_t[]){shape->batch, shape->length, shape->width});
-  if (masked) args.mask = kiln_tensor_view(NULL, KILN_BOOL, 0, 2, args.x.shape);
+  if (!shape->unmasked) args.mask = kiln_tensor_view(NULL, KILN_BOOL, 0, 2, args.x.shape);
 
   const kiln_target *target = NULL;
-  KILN_TRY(kiln_target_named(shape->family->min_arch == 90 ? "sm_90" : "sm_86", &target));
+  KILN_TRY(kiln_target_named(arch, &target));
   kiln_call call;
   kiln_chooser chooser = {context, KILN_TUNE_STATIC};
   kiln_artifact *artifact = NULL;
@@ -45,9 +45,11 @@ static kiln_status compile(const fused_shape *shape, const kiln_model *model, bo
   return status;
 }
 
-/* Every third model is post-norm, and every other call has a mask. */
+/* Every third model is post-norm, and the kernels that are not Hopper's take turns at the other architectures. */
 static kiln_status run_job(void *passed, int64_t index) {
+  static const char *const others[] = {"sm_80", "sm_86", "sm_89", "sm_100", "sm_120"};
   const fused_shape *shape = &fused_shapes[index];
+  const char *arch = shape->family->min_arch == 90 ? "sm_90" : others[index % KILN_COUNT(others)];
   kiln_config config = kiln_config_of(index % 3 == 2 ? KILN_MODEL_BERT : KILN_MODEL_KILN);
   config.layers = 2;
   config.width = shape->width;
@@ -55,8 +57,8 @@ static kiln_status run_job(void *passed, int64_t index) {
   config.ffn_width = shape->ffn_width;
   config.causal = shape->causal;
   kiln_model *model = NULL;
-  ((bool *)passed)[index] = kiln_model_invent(&config, KILN_FLOAT16, 0, true, &model) == KILN_OK &&
-                            compile(shape, model, index % 2 == 0) == KILN_OK;
+  ((bool *)passed)[index] =
+      kiln_model_invent(&config, KILN_FLOAT16, 0, true, &model) == KILN_OK && compile(shape, model, arch) == KILN_OK;
   kiln_model_destroy(model);
   if (!((bool *)passed)[index]) printf("FAILED  shape %d: %s\n", (int)index, kiln_last_error());
   return KILN_OK;

@@ -37,7 +37,7 @@ static void run_in_place(const fused_shape *shape, const stack *s, bool post_nor
   OK(kiln_args_init(&args.header, KILN_OP_TRANSFORMER, sizeof args));
   args.model = model;
   args.x = args.out = upload(x, KILN_FLOAT32, 3, sizes);
-  args.mask = upload(valid, KILN_BOOL, 2, sizes);
+  if (!shape->unmasked) args.mask = upload(valid, KILN_BOOL, 2, sizes);
 
   kiln_call call;
   kiln_artifact *artifact = NULL;
@@ -78,7 +78,8 @@ static void matches_the_reference(void **state) {
   float *x = zeroed(count, sizeof *x);
   double *expected = zeroed(count, sizeof *expected);
   for (int i = 0; i < tokens; i++)
-    valid[i] = i >= spoiled || is_valid(i / shape->length, i % shape->length, shape->length, &s.seed);
+    valid[i] =
+        shape->unmasked || i >= spoiled || is_valid(i / shape->length, i % shape->length, shape->length, &s.seed);
   for (int i = 0; i < count; i++)
     expected[i] = x[i] = valid[i / s.width] && i / s.width < spoiled ? (float)(2 * uniform(&s.seed)) : NAN;
   for (int i = 0; i < tokens; i += shape->length) stack_reference(&s, expected + i * s.width, valid + i, shape->length);
