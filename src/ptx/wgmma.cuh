@@ -20,6 +20,14 @@ DEVICE void wgmma_pin(float *sums, int count) {
   UNROLL for (int i = 0; i < count; i++) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
+/* For sums that a loop's first product overwrites. NVRTC 12 serialises the loop unless they already hold something. */
+DEVICE void wgmma_reserve(float *sums, int count) {
+#if __CUDACC_VER_MAJOR__ < 13
+  UNROLL for (int i = 0; i < count; i++) sums[i] = 0;
+  wgmma_pin(sums, count);
+#endif
+}
+
 DEVICE void wgmma_pin_words(u32 *words, int count) {
   UNROLL for (int i = 0; i < count; i++) asm volatile("" : "+r"(words[i])::"memory");
 }

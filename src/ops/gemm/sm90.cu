@@ -57,6 +57,7 @@ DEVICE void multiply(storage *shared, ring_position *next, int steps, int first_
                      float sums[SLABS][SUMS]) {
   int step = 0;
   u32 in_flight = 0;
+  UNROLL for (int slab = 0; slab < slabs; slab++) wgmma_reserve(sums[slab], SUMS);
   ROLLED do { /* a loop that might not run would make the compiler copy the sums, and so wait for them */
     ring_wait(shared->ring, *next);
     wgmma_fence();
