@@ -13,8 +13,8 @@
 
 /* ---- Layers ---- */
 
-/* out = the sum over k of expert_weights[k] * expert[expert_ids[k]](x). An id outside [0, E), such as -1, is skipped.
- */
+/* out = the sum over k of expert_weights[k] * expert[expert_ids[k]](x). Ids outside [0, E), such as -1, are skipped.
+ * The backward pass takes all the optional outputs. */
 typedef struct kiln_moe_experts_args {
   kiln_header header;
   kiln_tensor x;              /* [..., D], float */
@@ -24,14 +24,18 @@ typedef struct kiln_moe_experts_args {
   kiln_tensor down_weight;    /* [E, D, I], x's dtype */
   kiln_tensor out;            /* [..., D], float */
   kiln_tensor pre;            /* optional output: [R, H], x's dtype; the activation's input */
-  int32_t activation;         /* kiln_activation; KILN_SWIGLU */
+
+  /* Optional outputs: those of moe_sort. */
+  kiln_tensor rows, expert_offsets, token_indices, router_weights;
+  int32_t activation; /* kiln_activation; KILN_SWIGLU */
   int32_t reserved;
 } kiln_moe_experts_args;
 
 typedef struct kiln_moe_experts_backward_args {
   kiln_header header;
-  kiln_tensor x, expert_ids, expert_weights, gate_up_weight, down_weight, pre; /* as in the forward call */
-  kiln_tensor grad_out;                                                        /* [..., D], x's dtype */
+  kiln_tensor x, gate_up_weight, down_weight, pre;                 /* as in the forward call */
+  kiln_tensor rows, expert_offsets, token_indices, router_weights; /* likewise */
+  kiln_tensor grad_out;                                            /* [..., D], x's dtype */
 
   /* Each is optional, float, and of the shape of what it is named after. */
   kiln_tensor grad_x, grad_expert_weights, grad_gate_up_weight, grad_down_weight;
@@ -42,22 +46,23 @@ typedef struct kiln_moe_experts_backward_args {
 /* moe_route, and then moe_experts. */
 typedef struct kiln_moe_args {
   kiln_header header;
-  kiln_tensor x;                                     /* [..., D], float */
-  kiln_tensor router_logits;                         /* [..., E], float */
-  kiln_tensor gate_up_weight, down_weight, out, pre; /* as for moe_experts */
-  int64_t top_k;                                     /* K, from 1 to E; 1 */
-  int32_t normalize;                                 /* 1 */
-  int32_t activation;                                /* kiln_activation; KILN_SWIGLU */
+  kiln_tensor x;                                                   /* [..., D], float */
+  kiln_tensor router_logits;                                       /* [..., E], float */
+  kiln_tensor gate_up_weight, down_weight, out, pre;               /* as for moe_experts */
+  kiln_tensor rows, expert_offsets, token_indices, router_weights; /* likewise */
+  int64_t top_k;                                                   /* K, from 1 to E; 1 */
+  int32_t normalize;                                               /* 1 */
+  int32_t activation;                                              /* kiln_activation; KILN_SWIGLU */
 } kiln_moe_args;
 
 typedef struct kiln_moe_backward_args {
   kiln_header header;
-  kiln_tensor x, router_logits, gate_up_weight, down_weight, pre; /* as in the forward call */
-  kiln_tensor grad_out;                                           /* [..., D], x's dtype */
+  kiln_tensor x, router_logits, gate_up_weight, down_weight, pre;  /* as in the forward call */
+  kiln_tensor rows, expert_offsets, token_indices, router_weights; /* likewise */
+  kiln_tensor grad_out;                                            /* [..., D], x's dtype */
 
   /* Each is optional, float, and of the shape of what it is named after. */
   kiln_tensor grad_x, grad_router_logits, grad_gate_up_weight, grad_down_weight;
-  int64_t top_k;
   int32_t normalize;
   int32_t activation;
 } kiln_moe_backward_args;

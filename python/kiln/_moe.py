@@ -139,10 +139,11 @@ class _Experts(Rule):
     autocast = ("x", "gate_up_weight", "down_weight")
 
     def derive(self, fields: Fields, sizes: dict[str, Any]) -> None:
+        sizes["E + 1"] = sizes["E"] + 1
+        rows = sizes.setdefault("K", fields.get("top_k") or 1)
         if "R" not in sizes:
-            rows = sizes.get("K", fields.get("top_k") or 1)
             for size in sizes["T"] if isinstance(sizes["T"], tuple) else (sizes["T"],):
-                rows *= size
+                rows = rows * size
             sizes["R"] = rows
 
 

@@ -112,8 +112,8 @@ static void products_are_tuned_from_sm_80(void **state) {
   choose("gemm_ragged_m", "B=128 M=65536 N=1536 K=2048 b=transposed");
   choose("gemm_ragged_k", "B=128 K=65536 M=1536 N=2048 a=transposed");
   choose("linear_cross_entropy", "M=16384 K=2048 V=128256 loss=fp32 sum_grad_x=bf16 sum_grad_weight=bf16");
-  static const char moe[] = "T=8192 D=2048 H=1536 E=128 top_k=8 activation=swiglu";
-  choose("moe", "%s pre=bf16", moe);
+  static const char moe[] = "T=8192 D=2048 H=1536 E=128 activation=swiglu";
+  choose("moe", "%s top_k=8 pre=bf16", moe);
   choose("moe_backward", "%s grad_x=bf16 grad_router_logits=bf16 grad_gate_up_weight=bf16 grad_down_weight=bf16", moe);
   assert_int_equal(faults, 0);
 }

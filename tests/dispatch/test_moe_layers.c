@@ -64,15 +64,15 @@ static void bad_counts_ids_and_offsets_are_harmless(void **state) {
   expect_groups(3268, (double[]){4, -9, 20, 0x1p40, 5, 0x1p62});
   EXPECT_AS_ON_THE_CPU("moe_experts T=30 K=2 " SIZES " expert_ids=int64 expert_weights=fp32 pre=dense", "expert_ids", 0,
                        -1, 6, 0x1p32, 5, 5, -0x1p62, 2, 3);
-  EXPECT_AS_ON_THE_CPU("moe_experts_backward T=30 K=2 " SIZES " expert_ids=int64 expert_weights=fp32 "
-                       "grad_expert_weights=fp32 " EXPERT_GRADIENTS,
-                       "expert_ids", 0, -1, 6, 0x1p32, 5, 5, -0x1p62, 2, 3);
+  const char *backward = "moe_experts_backward T=30 K=2 " SIZES " grad_expert_weights=fp32 " EXPERT_GRADIENTS;
+  EXPECT_AS_ON_THE_CPU(backward, "rows", 0, -1, 60, INT32_MAX, 5, 5, INT32_MIN, 59);
   const char *up = "moe_up_proj_act R=60 T=30 " SIZES " token_indices=int32 preact=dense gate_up_bias=dense";
   const char *down =
       "moe_down_proj_dact R=60 T=30 " SIZES " token_indices=int32 router_weights=fp32 grad_router_weights=fp32";
-  for (int i = 0; i < 2; i++) {
-    EXPECT_AS_ON_THE_CPU(i ? down : up, "expert_offsets", -7, 20, 10, INT32_MIN, 45, INT32_MAX, 50);
-    EXPECT_AS_ON_THE_CPU(i ? down : up, "token_indices", 3, -1, 30, 29, INT32_MAX, INT32_MIN, 0);
+  const char *calls[] = {up, down, backward};
+  for (int i = 0; i < KILN_COUNT(calls); i++) {
+    EXPECT_AS_ON_THE_CPU(calls[i], "expert_offsets", -7, 20, 10, INT32_MIN, 45, INT32_MAX, 50);
+    EXPECT_AS_ON_THE_CPU(calls[i], "token_indices", 3, -1, 30, 29, INT32_MAX, INT32_MIN, 0);
   }
 }
 
@@ -100,7 +100,7 @@ static void running_measures_once_and_then_never_compiles_or_waits(void **state)
   needs_hopper();
   const kiln_sample *passes[] = {
       sample_of("moe T=%d top_k=2 " SIZES " pre=dense", MOST_TOKENS),
-      sample_of("moe_backward T=%d top_k=2 " SIZES " grad_router_logits=dense " EXPERT_GRADIENTS, MOST_TOKENS)};
+      sample_of("moe_backward T=%d K=2 " SIZES " grad_router_logits=dense " EXPERT_GRADIENTS, MOST_TOKENS)};
   kiln_options options = passes[0]->call.options;
   options.tune_mode = KILN_TUNE_RUNNING, options.workspace_size = WORKSPACE_BYTES;
   assert_ok(kiln_allocate(device, WORKSPACE_BYTES, &options.workspace));

@@ -5,8 +5,7 @@
 #include "ops/moe_sort/sort.h"
 
 static double make_count(const int64_t *size, int64_t index, kiln_random *random) {
-  (void)random;
-  return (double)(kiln_made_up_offset(size, index + 1) - kiln_made_up_offset(size, index));
+  return kiln_make_offset(size, index + 1, random) - kiln_make_offset(size, index, random);
 }
 
 #define COUNTS INPUT(counts), .shape = {E}, INTEGERS, .make = make_count
@@ -109,7 +108,7 @@ static const kiln_field mlp_fields[] = {
     {DOWN_WEIGHT},
     {COUNTS},
     {OUTPUT(out), .shape = {R, D}, ANY_FLOAT, .like = AT(x)},
-    {OUTPUT(pre), .optional = true, PRE},
+    {KEPT(pre), PRE},
     {ACTIVATION},
 };
 

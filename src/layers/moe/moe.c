@@ -1,53 +1,58 @@
-/* Softmax routing, and then moe_experts. The backward pass routes again, which always finds the same experts. */
+/* Softmax routing, and then moe_experts. */
 #include "layers/moe/table.h"
 #include "layers/tokens.h"
 #include "ops/moe_route/route.h"
 #include "ops/moe_sort/sort.h"
 
-#define DIMENSIONS(rows, width)                                                           \
-  SIZES, [R] = {"R", .run_time = true, .derive = (rows)}, [I] = {"I", .derive = (width)}, \
-         [T] = {"T", .example = 8192, .run_time = true}
-#define ROUTED_ROWS(name)                                                                          \
-  static int64_t name(const kiln_header *args, const int64_t *size) {                              \
-    return kiln_routed_rows(size[T], kiln_min(kiln_max(((const ARGS *)args)->top_k, 0), size[E])); \
-  }
+static int64_t top_k_of(const kiln_header *args, const int64_t *size) {
+  return kiln_min(kiln_max(((const kiln_moe_args *)args)->top_k, 0), size[E]);
+}
+
+static int64_t routed_rows(const kiln_header *args, const int64_t *size) {
+  return kiln_routed_rows(size[T], top_k_of(args, size));
+}
+
 #define LOGITS INPUT(router_logits), TOKENS(E), ANY_FLOAT, .any_layout = true
-#define TOP_K SCALAR(top_k, INTEGER), .initial = 1
 #define NORMALIZE SCALAR(normalize, FLAG), .initial = 1
 
 #define ARGS kiln_moe_args
-ROUTED_ROWS(rows)
 ACTIVATED_WIDTH(width)
-static const kiln_dimension dimensions[] = {DIMENSIONS(rows, width)};
+static const kiln_dimension dimensions[] = {ROUTED_SIZES(routed_rows, width), [K] = {"K", .derive = top_k_of}};
 static const kiln_field fields[] = {
     {INPUT(x), TOKENS(D), ANY_FLOAT},
     {LOGITS},
     {GATE_UP_WEIGHT},
     {DOWN_WEIGHT},
     {OUTPUT(out), TOKENS(D), ANY_FLOAT, .like = AT(x)},
-    {OUTPUT(pre), .optional = true, PRE},
-    {TOP_K},
+    {KEPT(pre), PRE},
+    {KEPT(rows), PAIR_ROWS},
+    {KEPT(expert_offsets), SORTED(BOUNDS, KILN_INT32)},
+    {KEPT(token_indices), SORTED(R, KILN_INT32)},
+    {KEPT(router_weights), SORTED(R, KILN_FLOAT32)},
+    {SCALAR(top_k, INTEGER), .initial = 1},
     {NORMALIZE},
     {ACTIVATION},
 };
 
 #undef ARGS
 #define ARGS kiln_moe_backward_args
-ROUTED_ROWS(backward_rows)
 ACTIVATED_WIDTH(backward_width)
-static const kiln_dimension backward_dimensions[] = {DIMENSIONS(backward_rows, backward_width)};
+static const kiln_dimension backward_dimensions[] = {ROUTED_SIZES(kiln_pair_count, backward_width), GIVEN_TOP_K};
 static const kiln_field backward_fields[] = {
     {INPUT(x), TOKENS(D), ANY_FLOAT},
     {LOGITS},
     {GATE_UP_WEIGHT},
     {DOWN_WEIGHT},
     {INPUT(pre), PRE},
+    {INPUT(rows), PAIR_ROWS, BELOW(R)},
+    {INPUT(expert_offsets), SORTED(BOUNDS, KILN_INT32), .make = kiln_make_offset},
+    {INPUT(token_indices), SORTED(R, KILN_INT32), BELOW(T)},
+    {INPUT(router_weights), SORTED(R, KILN_FLOAT32), .fill = KILN_FILL_WEIGHT, .fill_by = K},
     {INPUT(grad_out), TOKENS(D), .like = AT(x)},
     {GRADIENT(x), TOKENS(D)},
     {GRADIENT(router_logits), TOKENS(E), .any_layout = true},
     {GRADIENT(gate_up_weight), .shape = {E, H, D}},
     {GRADIENT(down_weight), .shape = {E, D, I}},
-    {TOP_K},
     {NORMALIZE},
     {ACTIVATION},
 };
@@ -60,7 +65,7 @@ static kiln_status check(kiln_call *call) {
 
 static kiln_status check_backward(kiln_call *call) {
   const ARGS *args = kiln_call_args(call);
-  KILN_TRY(kiln_check_top_k(args->top_k, call->size[E]));
+  KILN_TRY(kiln_check_top_k(call->size[K], call->size[E]));
   return kiln_check_experts(call, args->activation);
 }
 
@@ -97,26 +102,28 @@ const kiln_operation kiln_moe_backward_operation = {
 
 /* ---- Steps ---- */
 
-/* Leaves the ids and weights in scratch memory. */
-static kiln_status route(kiln_job *job, kiln_tensor logits, int64_t top_k, int32_t normalize, kiln_tensor *ids,
-                         kiln_tensor *weights) {
-  kiln_moe_route_args args;
-  kiln_operation_init(&kiln_moe_route_operation, &args.header, sizeof args);
-  args.router_logits = logits, args.top_k = top_k, args.normalize = normalize;
-  logits.shape[logits.rank - 1] = top_k;
-  *ids = args.expert_ids = kiln_job_scratch(job, KILN_INT32, logits.rank, logits.shape);
-  *weights = args.expert_weights = kiln_job_scratch(job, KILN_FLOAT32, logits.rank, logits.shape);
-  return kiln_job_call(job, &kiln_moe_route_operation, &args.header);
-}
+/* Gives a child call the fields that both structs name alike. */
+#define SHARE_LAYER(child, args)                                                                                     \
+  (child).x = (args)->x, (child).gate_up_weight = (args)->gate_up_weight, (child).down_weight = (args)->down_weight, \
+  (child).pre = (args)->pre, (child).rows = (args)->rows, (child).expert_offsets = (args)->expert_offsets,           \
+  (child).token_indices = (args)->token_indices, (child).router_weights = (args)->router_weights,                    \
+  (child).activation = (args)->activation
 
 static kiln_status run_moe(kiln_job *job, const kiln_call *call, const void *config) {
   (void)config;
   const kiln_moe_args *args = kiln_call_args(call);
+  kiln_moe_route_args router;
+  kiln_operation_init(&kiln_moe_route_operation, &router.header, sizeof router);
+  router.router_logits = args->router_logits, router.top_k = args->top_k, router.normalize = args->normalize;
+  kiln_tensor pairs = kiln_tensor_slice(args->router_logits, args->router_logits.rank - 1, 0, args->top_k);
+  router.expert_ids = kiln_job_scratch(job, KILN_INT32, pairs.rank, pairs.shape);
+  router.expert_weights = kiln_job_scratch(job, KILN_FLOAT32, pairs.rank, pairs.shape);
+  KILN_TRY(kiln_job_call(job, &kiln_moe_route_operation, &router.header));
+
   kiln_moe_experts_args experts;
   kiln_operation_init(&kiln_moe_experts_operation, &experts.header, sizeof experts);
-  KILN_TRY(route(job, args->router_logits, args->top_k, args->normalize, &experts.expert_ids, &experts.expert_weights));
-  experts.x = args->x, experts.gate_up_weight = args->gate_up_weight, experts.down_weight = args->down_weight;
-  experts.out = args->out, experts.pre = args->pre, experts.activation = args->activation;
+  SHARE_LAYER(experts, args);
+  experts.expert_ids = router.expert_ids, experts.expert_weights = router.expert_weights, experts.out = args->out;
   return kiln_job_call(job, &kiln_moe_experts_operation, &experts.header);
 }
 
@@ -125,15 +132,11 @@ static kiln_status run_moe_backward(kiln_job *job, const kiln_call *call, const 
   const ARGS *args = kiln_call_args(call);
   kiln_moe_experts_backward_args experts;
   kiln_operation_init(&kiln_moe_experts_backward_operation, &experts.header, sizeof experts);
-  KILN_TRY(route(job, args->router_logits, args->top_k, args->normalize, &experts.expert_ids, &experts.expert_weights));
-  experts.x = args->x, experts.gate_up_weight = args->gate_up_weight, experts.down_weight = args->down_weight;
-  experts.pre = args->pre, experts.activation = args->activation;
+  SHARE_LAYER(experts, args);
   experts.grad_out = args->grad_out, experts.grad_x = args->grad_x;
   experts.grad_gate_up_weight = args->grad_gate_up_weight, experts.grad_down_weight = args->grad_down_weight;
   bool for_logits = kiln_tensor_present(&args->grad_router_logits);
-  if (for_logits)
-    experts.grad_expert_weights =
-        kiln_job_scratch(job, KILN_FLOAT32, experts.expert_ids.rank, experts.expert_ids.shape);
+  if (for_logits) experts.grad_expert_weights = kiln_job_scratch(job, KILN_FLOAT32, args->rows.rank, args->rows.shape);
   KILN_TRY(kiln_job_call(job, &kiln_moe_experts_backward_operation, &experts.header));
   if (!for_logits) return KILN_OK;
 

@@ -4,19 +4,12 @@
 #include "layers/tokens.h"
 #include "ops/moe_activation/activation.h"
 
-enum { BOUNDS = T + 1 };
-
-static double make_offset(const int64_t *size, int64_t index, kiln_random *random) {
-  (void)random;
-  return (double)kiln_made_up_offset(size, index);
-}
-
 #define DIMENSIONS(width)                                                                                       \
   GIVEN_ROWS, SIZES, [I] = {"I", .derive = (width)},                                                            \
                      [T] = {"T", .example = 8192, .run_time = true, .same_as = R, .unless = AT(token_indices)}, \
-                     [BOUNDS] = {"E + 1", .same_as = E, .plus = 1}
-#define OFFSETS INPUT(expert_offsets), .shape = {BOUNDS}, INTEGERS, .make = make_offset
-#define INDICES INPUT(token_indices), .optional = true, .shape = {R}, INTEGERS, .fill = KILN_FILL_INDEX, .fill_by = T
+                     OFFSET_COUNT
+#define OFFSETS INPUT(expert_offsets), .shape = {BOUNDS}, INTEGERS, .make = kiln_make_offset
+#define INDICES INPUT(token_indices), .optional = true, .shape = {R}, INTEGERS, BELOW(T)
 
 /* ---- Up ---- */
 

@@ -2,6 +2,16 @@
 
 #include "ops/moe_sort/sort.h"
 
+int64_t kiln_offset_count(const kiln_header *args, const int64_t *size) {
+  (void)args;
+  return size[E] + 1;
+}
+
+int64_t kiln_pair_count(const kiln_header *args, const int64_t *size) {
+  (void)args;
+  return kiln_routed_rows(size[T], size[K]);
+}
+
 kiln_status kiln_check_experts(const kiln_call *call, int32_t activation) {
   KILN_TRY(kiln_check_moe_limits(call->size[E], call->size[R]));
   return kiln_check_halves(activation, call->size[H]);
@@ -20,7 +30,9 @@ double kiln_backward_flops(const kiln_call *call, const kiln_tensor *x, const ki
 }
 
 /* Every third expert has a third of the usual rows, and the next one the rest of them. */
-int64_t kiln_made_up_offset(const int64_t *size, int64_t expert) {
+double kiln_make_offset(const int64_t *size, int64_t expert, kiln_random *random) {
+  (void)random;
   int64_t thirds = 3 * expert - (expert % 3 == 1 && expert < size[E] ? 2 : 0);
-  return (size[R] - size[R] / 64) * thirds / (3 * kiln_max(size[E], 1));
+  int64_t offset = (size[R] - size[R] / 64) * thirds / (3 * kiln_max(size[E], 1));
+  return (double)offset;
 }

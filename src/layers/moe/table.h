@@ -7,9 +7,14 @@
 #include "ops/rows/table.h"
 
 /* An operation has the first few of these. */
-enum { R = 1, D, E, H, I, T, K };
+enum { R = 1, D, E, H, I, T, BOUNDS, K };
 
 #define SIZES [D] = {"D", .example = 2048}, [E] = {"E", .example = 64}, [H] = {"H", .example = 1536}
+#define OFFSET_COUNT [BOUNDS] = {"E + 1", .derive = kiln_offset_count}
+#define ROUTED_SIZES(rows, width)                                                                       \
+  SIZES, OFFSET_COUNT, [R] = {"R", .run_time = true, .derive = (rows)}, [I] = {"I", .derive = (width)}, \
+                       [T] = {"T", .example = 8192, .run_time = true}
+#define GIVEN_TOP_K [K] = {"K", .example = 8}
 #define GIVEN_ROWS [R] = {"R", .example = 65536, .run_time = true}
 
 #define ANY_FLOAT .dtypes = KILN_FLOATS
@@ -22,11 +27,21 @@ enum { R = 1, D, E, H, I, T, K };
 #define DOWN_WEIGHT INPUT(down_weight), WEIGHTS(D, I), .like = AT(x)
 #define PRE .shape = {R, H}, .like = AT(x)
 
+/* For moe_sort's results, as a layer's outputs or its gradient's inputs. */
+#define KEPT(member) OUTPUT(member), .optional = true
+#define PAIR_ROWS TOKENS(K), ONLY(KILN_INT32), .any_layout = true
+#define SORTED(length, dtype) .shape = {length}, ONLY(dtype), .any_layout = true
+#define BELOW(size) .fill = KILN_FILL_INDEX, .fill_by = (size)
+
 /* Defines `name` as the `derive` of I, for the struct ARGS. */
 #define ACTIVATED_WIDTH(name)                                               \
   static int64_t name(const kiln_header *args, const int64_t *size) {       \
     return kiln_activated_width(((const ARGS *)args)->activation, size[H]); \
   }
+
+/* The `derive` of E + 1; and of R, where K is given. */
+int64_t kiln_offset_count(const kiln_header *args, const int64_t *size);
+int64_t kiln_pair_count(const kiln_header *args, const int64_t *size);
 
 /* The limits, and that a gated H is even. */
 kiln_status kiln_check_experts(const kiln_call *call, int32_t activation);
@@ -40,6 +55,6 @@ double kiln_backward_flops(const kiln_call *call, const kiln_tensor *x, const ki
                            const kiln_tensor *down);
 
 /* Made-up sorted rows: where an expert's start. A few at the end are nobody's. */
-int64_t kiln_made_up_offset(const int64_t *size, int64_t expert);
+double kiln_make_offset(const int64_t *size, int64_t expert, kiln_random *random);
 
 #endif
