@@ -23,7 +23,7 @@ static shape shape_of(const kiln_call *call, const attention_problem *p, const k
   s.shared_bytes = (tile_queries(k) + 2 * k->tile_keys) * 2 * s.head + AMPERE_TASK_BYTES;
 
   /* Mixed values, scores, and the rest. */
-  s.registers = k->strips * (s.head + k->tile_keys) / 2 + 63 + (p->score_mask.dtype ? 24 : 0);
+  s.registers = k->strips * (s.head + k->tile_keys) / 2 + 63 + (p->score_mask.dtype ? 8 + 16 * k->strips : 0);
   s.blocks_per_sm = kiln_ampere_blocks_per_sm(call, k->warps, s.registers, s.shared_bytes);
   return s;
 }
