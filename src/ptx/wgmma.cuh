@@ -9,6 +9,9 @@
 #include "ptx/thread.cuh"
 #include "ptx/wgmma_operands.cuh"
 
+/* NVRTC 12 serialises a loop whose sums hold nothing when it starts, even if its first product overwrites them. */
+#define WGMMA_NEEDS_SUMS_SET (__CUDACC_VER_MAJOR__ < 13)
+
 DEVICE void wgmma_fence(void) { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void wgmma_commit(void) { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -18,14 +21,6 @@ DEVICE void wgmma_commit(void) { asm volatile("wgmma.commit_group.sync.aligned;"
 /* Stop the compiler from moving uses of these registers across this point. They emit no instruction. */
 DEVICE void wgmma_pin(float *sums, int count) {
   UNROLL for (int i = 0; i < count; i++) asm volatile("" : "+f"(sums[i])::"memory");
-}
-
-/* For sums that a loop's first product overwrites. NVRTC 12 serialises the loop unless they already hold something. */
-DEVICE void wgmma_reserve(float *sums, int count) {
-#if __CUDACC_VER_MAJOR__ < 13
-  UNROLL for (int i = 0; i < count; i++) sums[i] = 0;
-  wgmma_pin(sums, count);
-#endif
 }
 
 DEVICE void wgmma_pin_words(u32 *words, int count) {

@@ -176,6 +176,7 @@ int main(int argc, char **argv) {
     printf("skipped: %s\n", kiln_last_error());
     return SKIPPED;
   }
+  setvbuf(stdout, NULL, _IOLBF, 0);
   asked.nvrtc = 100 * nvrtc.major + nvrtc.minor;
   jobs = calloc(MAX_JOBS, sizeof *jobs);
   kiln_status status = jobs ? read_arguments(argv + 1) : KILN_NO_MEMORY();

@@ -72,6 +72,8 @@ const char *kiln_gemm_mma_declines(const kiln_call *call, const mma_knobs *k, bo
     return "fp8 needs registers for a second set of sums, and on some GPUs to convert its operands";
   if (sums_of(k) > GEMM_MMA_FEW_SUMS && !kiln_gemm_mma_whole_chunks(&plan))
     return "rows that are not multiples of 16 bytes need more registers";
+  if (sums_of(k) > GEMM_MMA_FEW_SUMS && plan.gather && plan.products > 1 && !tma_loads)
+    return "gathering beside two products needs more registers";
   return plan.stages < FEWEST_STAGES ? "its stages do not fit in shared memory" : NULL;
 }
 

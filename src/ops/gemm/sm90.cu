@@ -16,6 +16,9 @@
 #include "ptx/bulk.cuh"
 #include "ptx/wgmma.cuh"
 
+/* Such a producer has more to keep track of, and takes registers from the consumers. */
+#define BUSY_PRODUCER (RAGGED || (PRODUCTS > 1 && TILE_N <= 64))
+
 /* The other threads of the producer's warps gather, or only keep the appointments of a split tile; see
  * gather_partials(). */
 DEVICE void produce(const gemm_params *p, storage *shared, bool producer) {
@@ -57,7 +60,10 @@ DEVICE void multiply(storage *shared, ring_position *next, int steps, int first_
                      float sums[SLABS][SUMS]) {
   int step = 0;
   u32 in_flight = 0;
-  UNROLL for (int slab = 0; slab < slabs; slab++) wgmma_reserve(sums[slab], SUMS);
+  if (WGMMA_NEEDS_SUMS_SET || RAGGED) { /* or a ragged call keeps the last tile's sums alive, and spills */
+    UNROLL for (int i = 0; i < slabs * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
+    UNROLL for (int slab = 0; slab < slabs; slab++) wgmma_pin(sums[slab], SUMS);
+  }
   ROLLED do { /* a loop that might not run would make the compiler copy the sums, and so wait for them */
     ring_wait(shared->ring, *next);
     wgmma_fence();
@@ -204,10 +210,10 @@ KERNEL(gemm_sm90, gemm_params) {
   await_previous_kernel();
 
   if (warp >= WARPS) {
-    if (CONSUMERS > 1) registers_release(CONSUMERS == 3 ? 32 : RAGGED ? 40 : 24);
+    if (CONSUMERS > 1) registers_release(CONSUMERS == 3 ? 32 : BUSY_PRODUCER ? 40 : 24);
     produce(&params, shared, producer);
   } else {
-    if (CONSUMERS > 1) registers_claim(CONSUMERS == 3 ? 160 : RAGGED ? 232 : 240);
+    if (CONSUMERS > 1) registers_claim(CONSUMERS == 3 ? 160 : BUSY_PRODUCER ? 232 : 240);
     consume(&params, shared, warp);
   }
   if (SHARERS > 1) cluster_meet(); /* the other blocks may still arrive at this one's barriers */

@@ -142,6 +142,7 @@ static int registers_needed(const kiln_row_plan *plan) {
   int awkward = __builtin_popcount(scattered) + __builtin_popcount(plan->uneven);
   int working = 16 + operands * (2 + plan->vector / 4) + (plan->loops || plan->in_rounds ? 20 : 0) + 10 * awkward;
   if (plan->vector > 1) working += 8 * plan->pieces * __builtin_popcount(scattered & plan->row_inputs);
+  if (plan->split && plan->uneven) working += 8;
   if (plan->edges) working += plan->loops ? 6 : 10;
   if (__builtin_popcount(plan->column_sums) > 1) working += 10;
   if (__builtin_popcount(plan->column_sums) == 1 && plan->cluster > 1 && plan->fills) working += 16;

@@ -4,11 +4,12 @@
 
 #include "ptx/thread.cuh"
 
+#define WGMMA_NEEDS_SUMS_SET 0
+
 SIMULATED void wgmma_fence(void);
 SIMULATED void wgmma_commit(void);
 SIMULATED void wgmma_wait(int pending);
 SIMULATED void wgmma_pin(float *sums, int count);
-DEVICE void wgmma_reserve(float *sums, int count) { wgmma_pin(sums, count); }
 SIMULATED void wgmma_pin_words(u32 *words, int count);
 SIMULATED void wgmma_shared(int n, int dtype, float *sums, u64 a, bool a_transposed, u64 b, bool b_transposed,
                             bool keep);
