@@ -87,7 +87,7 @@ kiln_status kiln_experts_forward(kiln_job *job, const kiln_sorted_rows *rows, co
   return kiln_project(job, rows, hidden, kiln_each_transposed(experts->down), out);
 }
 
-/* The derivative has a kernel of its own. In an epilogue, its two loads and four stores would hold up the tensor cores
+/* The derivative has a kernel of its own. In an epilogue, its loads and stores hold up the tensor cores
  * for longer than that takes. */
 kiln_status kiln_experts_backward(kiln_job *job, const kiln_sorted_rows *rows, const kiln_experts *experts,
                                   const kiln_experts_gradients *pass) {
