@@ -22,11 +22,12 @@ WIDTHS = (1024, 4096, 32768, 131072, 262144)
 WIDEST_NORM_BACKWARD = 32768
 LARGE_BYTES = 256 << 20
 JOBS = 15  # each compiles its share of the peers
-TOLERANCE = {torch.bfloat16: 2**-7, torch.float32: 1e-5}
+TOLERANCE = {torch.float16: 2**-10, torch.bfloat16: 2**-7, torch.float32: 1e-5}
 
 # Compiling the peer and tuning it takes seconds a shape, so by default it runs on these alone.
 COMPARED = {("bfloat16", 4096), ("float32", 1024), ("bfloat16", 131072)}
 AWKWARD_WIDTHS = (768, 3584, 50257)
+OTHER_WIDTHS = (1023, 5001, 20000, 50257, 1 << 20)  # between the listed ones and beyond, with no peer
 FEW_ROWS = {"norm": ((1, 4096), (16, 3584), (64, 768)), "logits": ((1, 50257), (16, 4096), (64, 50257))}
 
 
@@ -43,12 +44,13 @@ class Case(NamedTuple):
 
     @property
     def passes(self) -> tuple[str, ...]:
-        too_wide = "norm" in self.operation and self.width > WIDEST_NORM_BACKWARD
+        widest = max(WIDTHS) if self.group == "other" else WIDEST_NORM_BACKWARD
+        too_wide = "norm" in self.operation and self.width > widest
         return ("forward",) if too_wide else ("forward", "backward")
 
     def compared(self, setup: Setup) -> bool:
         usual = self.group != "listed" or (self.dtype, self.width) in COMPARED
-        return setup.compiled_peer and (usual or setup.every_peer)
+        return setup.compiled_peer and self.group != "other" and (usual or setup.every_peer)
 
 
 def all_cases() -> Iterator[Case]:
@@ -61,6 +63,8 @@ def all_cases() -> Iterator[Case]:
             continue
         yield from (large(operation, dtype, width, "listed") for dtype in ("bfloat16", "float32") for width in WIDTHS)
         yield from (large(operation, "bfloat16", width, "awkward") for width in AWKWARD_WIDTHS)
+        if "norm" in operation:
+            yield from (large(operation, "float16", width, "other") for width in OTHER_WIDTHS)
         shapes = FEW_ROWS["norm" if "norm" in operation else "logits"]
         yield from (Case(operation, "bfloat16", *shape, "few rows") for shape in shapes)
 
