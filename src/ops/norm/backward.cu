@@ -16,11 +16,6 @@ typedef struct {
   float normal[VECTOR], grad_out[VECTOR], weighted[VECTOR];
 } terms;
 
-DEVICE moments moments_of(const row_params *p, i64 row) {
-  moments m = {PRESENT(MEAN) ? get_element(p, MEAN, row, 0) : 0, get_element(p, RSTD, row, 0)};
-  return m;
-}
-
 DEVICE void get_terms(const norm_params *params, const row_walk *walk, moments m, int v, terms *t) {
   get(walk, X, v, t->normal);
   get(walk, GRAD_OUT, v, t->grad_out);
@@ -31,7 +26,8 @@ DEVICE void get_terms(const norm_params *params, const row_walk *walk, moments m
   }
 }
 
-DEVICE void differentiate_row(const norm_params *params, row_walk *walk, moments m) {
+DEVICE void differentiate_row(const norm_params *params, row_walk *walk) {
+  moments m = {row_value(walk, MEAN), row_value(walk, RSTD)};
   float totals[2] = {0, 0}, result[VECTOR];
   terms t;
   FOR_PIECES(walk, v) {
@@ -62,11 +58,5 @@ DEVICE void differentiate_row(const norm_params *params, row_walk *walk, moments
 KERNEL(norm_backward, norm_params) {
   row_walk walk = {0};
   start_walk(&walk, &params.rows);
-  moments next = {0, 0};
-  if (params.rows.rows > 0) next = moments_of(&params.rows, walk.row);
-  FOR_ROWS(&walk) {
-    moments current = next;
-    if (LOOPS) next = moments_of(&params.rows, row_after(&walk, 1));
-    differentiate_row(&params, &walk, current);
-  }
+  FOR_ROWS(&walk) differentiate_row(&params, &walk);
 }

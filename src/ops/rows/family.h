@@ -16,7 +16,7 @@ int64_t kiln_rows_tile(const void *config, int dimension);
 
 /* Configurations for operations that hold a row through a reduction, that also sum down the columns, that only reduce,
  * and that reduce nothing. */
-extern const kiln_row_knobs kiln_rows_holding[8], kiln_rows_summing[6], kiln_rows_reducing[5], kiln_rows_mapping[3];
+extern const kiln_row_knobs kiln_rows_holding[9], kiln_rows_summing[8], kiln_rows_reducing[5], kiln_rows_mapping[3];
 
 /* Defines kiln_OP_general and kiln_OP_vector. */
 #define KILN_ROW_FAMILIES(op, knob_table, function)                                                               \

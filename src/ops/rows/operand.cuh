@@ -2,6 +2,7 @@
  *
  *     DTYPES         each one's dtype, or ABSENT
  *     ROW_INPUTS     inputs with the shape [..., N]
+ *     ROW_VALUES     float32 inputs with the shape [...] that are staged along with their rows
  *     COLUMN_INPUTS  inputs with the shape [N]
  *     COLUMN_SUMS    outputs with that shape; the kernel is given rows of partial sums in their place
  *     SUM_DTYPES     the dtypes of those outputs themselves, in order

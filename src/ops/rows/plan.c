@@ -41,6 +41,7 @@ static void find_operands(kiln_row_plan *plan, const kiln_call *call) {
       plan->uneven |= !kiln_tensor_pitch(tensor, tensor->rank - 1, &pitch) << i;
     } else if (field->shape[0] == ROWS_M) {
       plan->per_row |= 1 << i;
+      plan->row_values |= (plan->stages > 1 && input && tensor->dtype == KILN_FLOAT32) << i;
       plan->uneven |= !kiln_tensor_pitch(tensor, tensor->rank, &pitch) << i;
     } else if (input) {
       plan->column_inputs |= 1 << i;
@@ -154,6 +155,8 @@ static int registers_needed(const kiln_row_plan *plan) {
 static void ration_sm(kiln_row_plan *plan, const kiln_target *target) {
   int64_t elements = (int64_t)plan->threads * plan->pieces * plan->vector;
   int64_t staged = plan->stages * elements * kiln_row_plan_bytes(plan, plan->row_inputs);
+  int words = __builtin_popcount(plan->row_values | (plan->stages > 1 && plan->edges ? plan->row_inputs : 0));
+  staged += 4LL * plan->stages * plan->threads * words;
   int64_t folded = plan->column_sums && plan->team < plan->threads
                        ? plan->threads / plan->team * kiln_round_up(plan->width, FOLD_VECTOR) * 4
                        : 0;
@@ -190,10 +193,10 @@ static void count_blocks(kiln_row_plan *plan, const kiln_call *call) {
 }
 
 const char *kiln_row_plan_make(kiln_row_plan *plan, const kiln_call *call, const kiln_row_knobs *knobs) {
-  *plan = (kiln_row_plan){.rows = call->size[ROWS_M], .width = call->size[ROWS_N]};
+  *plan = (kiln_row_plan){.rows = call->size[ROWS_M], .width = call->size[ROWS_N], .stages = knobs ? knobs->stages : 0};
   find_operands(plan, call);
   if (knobs) {
-    plan->split = knobs->cluster == 0, plan->stages = knobs->stages;
+    plan->split = knobs->cluster == 0;
     choose_team(plan, call, knobs);
   } else {
     plan_general(plan);

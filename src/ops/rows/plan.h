@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
   const kiln_tensor *tensors[MAX_OPERANDS]; /* NULL where there is no operand */
   int dtypes, sum_dtypes;
-  int row_inputs, row_outputs, column_inputs, column_sums, per_row, scattered, shifted, uneven;
+  int row_inputs, row_outputs, column_inputs, column_sums, per_row, row_values, scattered, shifted, uneven;
 
   int64_t rows, width, rounds;
   int vector, pieces, team, stages;

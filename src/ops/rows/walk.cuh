@@ -37,7 +37,8 @@ enum {
   MARGIN = SHIFTED ? VECTOR : 0,
   SWEEP = TEAM * VECTOR,
   STAGED = STAGES ? ROW_INPUTS : 0,
-  FORESEEN = STAGES > 1 && EDGES ? ROW_INPUTS : 0,
+  STAGED_EDGES = STAGES > 1 && EDGES ? ROW_INPUTS : 0,
+  STAGED_WORDS = STAGED_EDGES | ROW_VALUES,
   KEPT = KEEPS_COLUMNS ? COLUMN_INPUTS : 0,
   HELD = ROW_INPUTS | KEPT,
   SUMS_IN_REGISTERS = ROUNDS ? 0 : COLUMN_SUMS,
@@ -61,7 +62,7 @@ typedef struct {
   u32 reductions;
   bool done, returning; /* the latter, in a pass from the last round to the first */
   share mine;
-  piece held[SET_SIZE(HELD)][SLOTS], next_edges[SET_SIZE(FORESEEN) + 1];
+  piece held[SET_SIZE(HELD)][SLOTS];
   float sums[SET_SIZE(SUMS_IN_REGISTERS) + 1][SLOTS][VECTOR];
 } row_walk;
 
@@ -114,22 +115,11 @@ DEVICE piece read_piece(const row_walk *walk, int operand, i64 row, const share 
 DEVICE void hold(row_walk *walk, int operands) {
   UNROLL for (int v = 0; v < SLOTS; v++) {
     FOR_OPERANDS(operand, operands) {
-      if (IN_SET(v == EDGE ? FORESEEN : STAGED, operand) || !has_piece(&walk->mine, v)) continue;
+      if (IN_SET(v == EDGE ? STAGED_EDGES : STAGED, operand) || !has_piece(&walk->mine, v)) continue;
       walk->held[PLACE_IN(HELD, operand)][v] = read_piece(walk, operand, walk->row, &walk->mine, v);
     }
   }
   start_loads_here(walk->p->rounds < 0);
-}
-
-/* An element cannot be staged, so the edges of the next row wait in registers. */
-DEVICE void foresee_edges(row_walk *walk, int turns) {
-  i64 row = row_after(walk, turns);
-  share s = SHARE_MOVES ? share_of(walk, row, 0) : walk->mine;
-  FOR_OPERANDS(operand, FORESEEN) {
-    piece *next = &walk->next_edges[PLACE_IN(FORESEEN, operand)];
-    walk->held[PLACE_IN(HELD, operand)][SLOTS - 1] = *next;
-    if (s.has_edge && block_has_row(walk, turns)) *next = read_piece(walk, operand, row, &s, EDGE);
-  }
 }
 
 /* Shared memory is laid out by stage, operand, piece and thread. */
@@ -140,6 +130,23 @@ DEVICE char *staged_piece(int stage, int operand, int v) {
     all += PIECES * THREADS * VECTOR * SIZE_OF(DTYPE_OF(other));
   }
   return (char *)shared_memory() + (EXCHANGE_BYTES + stage * all + before + (v * THREADS + thread_index()) * bytes);
+}
+
+/* After all stages' pieces come their single elements, likewise. Loaded ahead into registers, they would make the row
+ * before them wait, since the compiler likes to move a value early. */
+DEVICE u32 *staged_word(int stage, int operand) {
+  int bytes = 0, place = stage * SET_SIZE(STAGED_WORDS) + PLACE_IN(STAGED_WORDS, operand);
+  FOR_OPERANDS(other, STAGED) bytes += STAGES * PIECES * THREADS * VECTOR * SIZE_OF(DTYPE_OF(other));
+  return (u32 *)((char *)shared_memory() + (EXCHANGE_BYTES + bytes)) + (place * THREADS + thread_index());
+}
+
+/* How far into its word an element starts. */
+DEVICE int offset_in_word(int operand, const char *element) { return DTYPE_OF(operand) == F32 ? 0 : (int)((u64)element % 4); }
+
+DEVICE void stage_element(const row_walk *walk, int stage, int operand, i64 row, i64 column) {
+  const char *from = address_of(walk->p, operand, row, column);
+  int offset = offset_in_word(operand, from);
+  copy_async_word(staged_word(stage, operand), from - offset, offset + SIZE_OF(DTYPE_OF(operand)));
 }
 
 DEVICE void fill_stage(const row_walk *walk, int stage, int turns) {
@@ -153,6 +160,10 @@ DEVICE void fill_stage(const row_walk *walk, int stage, int turns) {
                      VECTOR * SIZE_OF(DTYPE_OF(operand)));
       }
     }
+    FOR_OPERANDS(operand, ROW_VALUES) stage_element(walk, stage, operand, row, 0);
+    FOR_OPERANDS(operand, STAGED_EDGES) {
+ if (s.has_edge) stage_element(walk, stage, operand, row, s.edge_column);
+}
   }
   copy_commit();
 }
@@ -164,12 +175,21 @@ DEVICE void get(const row_walk *walk, int operand, int v, float *values) {
   piece packed = {{0}};
   if (IN_SET(STAGED, operand) && v != EDGE) {
     packed = load_vector_piece(operand, staged_piece(walk->stage, operand, v));
+  } else if (IN_SET(STAGED_EDGES, operand)) {
+    int offset = offset_in_word(operand, address_of(walk->p, operand, walk->row, walk->mine.edge_column));
+    packed.words[0] = *staged_word(walk->stage, operand) >> 8 * offset;
   } else if (IN_SET(HELD, operand)) {
     packed = walk->held[PLACE_IN(HELD, operand)][v];
   } else if (PRESENT(operand)) {
     packed = read_piece(walk, operand, 0, &walk->mine, v);
   }
   unpack_piece(values, operand, packed, piece_length(v));
+}
+
+/* The row's element of an input with the shape [...], or 0 if that is absent. */
+DEVICE float row_value(const row_walk *walk, int operand) {
+  if (IN_SET(ROW_VALUES, operand)) return float_from_bits(*staged_word(walk->stage, operand));
+  return PRESENT(operand) ? get_element(walk->p, operand, walk->row, 0) : 0;
 }
 
 /* For the last pass. An absent output is skipped. */
@@ -298,7 +318,6 @@ DEVICE void start_walk(row_walk *walk, const row_params *p) {
   walk->mine = share_of(walk, walk->row, walk->round);
   await_previous_kernel();
   UNROLL for (int stage = 0; stage < STAGES; stage++) fill_stage(walk, stage, stage);
-  foresee_edges(walk, 0);
   if (KEPT && LOOPS) hold(walk, KEPT);
   if (ROUNDS) clear_partial_sums(walk);
 }
@@ -311,7 +330,6 @@ DEVICE bool enter_row(row_walk *walk) {
     return false;
   }
   if (LOOPS && SHARE_MOVES) walk->mine = share_of(walk, walk->row, walk->round = 0);
-  foresee_edges(walk, 1);
   hold(walk, LOOPS ? ROW_INPUTS : HELD);
 #if STAGES
   copy_wait(STAGES - 1);

@@ -8,7 +8,6 @@ static void start_copy(void *to, const void *from, int bytes, int present) {
   const char *what = "copy_async()";
   gpu_thread *thread = gpu.thread;
   if (gpu.launch->kernel->entry->arch < 80) fault("%s needs sm_80", what);
-  if (bytes != 8 && bytes != 16) fault("%s cannot move %d bytes", what, bytes);
   if (thread->copy_count == MAX_COPIES) fault("more than %d copies of one thread are in flight", MAX_COPIES);
   int offset = shared_offset(to, bytes, bytes, what);
   if (present) global_access(from, present, bytes, what);
@@ -19,12 +18,20 @@ static void start_copy(void *to, const void *from, int bytes, int present) {
   thread->block->loads++;
 }
 
-void copy_async(void *to, const void *from, int bytes) { start_copy(to, from, bytes, bytes); }
+void copy_async(void *to, const void *from, int bytes) {
+  if (bytes != 8 && bytes != 16) fault("copy_async() cannot move %d bytes", bytes);
+  start_copy(to, from, bytes, bytes);
+}
 
 void copy_async_padded(void *to, const void *from, int present) {
   if (present < 0 || present > CHUNK) fault("copy_async_padded() cannot read %d bytes", present);
   if ((uintptr_t)from % CHUNK) fault("misaligned copy_async_padded(): %p is not a multiple of %d", from, CHUNK);
   start_copy(to, from, CHUNK, present);
+}
+
+void copy_async_word(u32 *to, const void *from, int present) {
+  if (present < 0 || present > (int)sizeof *to) fault("copy_async_word() cannot read %d bytes", present);
+  start_copy(to, from, sizeof *to, present);
 }
 
 void copy_commit(void) { gpu.thread->copy_groups++; }

@@ -6,6 +6,7 @@
 
 SIMULATED void copy_async(void *to, const void *from, int bytes);
 SIMULATED void copy_async_padded(void *to, const void *from, int present);
+SIMULATED void copy_async_word(u32 *to, const void *from, int present);
 SIMULATED void copy_commit(void);
 SIMULATED void copy_arrive(u64 *barrier);
 SIMULATED void copy_wait(int pending);
