@@ -117,8 +117,8 @@ bool torch_describe(PyObject *library, PyObject *array, DLTensor *tensor) {
 }
 
 bool torch_allocates(PyObject *library, int32_t device) {
-  return serves(library) &&
-         (device == KILN_CPU || was_number(PyObject_CallNoArgs(torch.current_gpu), device) || decline());
+  return serves(library) && (device == KILN_CPU || kiln_gpu_count() == 1 ||
+                             was_number(PyObject_CallNoArgs(torch.current_gpu), device) || decline());
 }
 
 /* The shape, strides and dtype of a dense tensor, as a borrowed tuple. A program has few, so recent ones are kept. */

@@ -36,6 +36,7 @@ class _Block(threading.local):
 
 
 _block = _Block()
+_blocks_used = False  # by any thread so far; until then an eager call need not look for one
 _NO_OPTIONS = dict.fromkeys(sorted(Options.__optional_keys__))
 
 
@@ -53,6 +54,8 @@ def options(**given: Unpack[Options]) -> Iterator[None]:
     for name in given:
         if name not in _NO_OPTIONS:
             raise TypeError(f"unexpected keyword argument {name!r}")
+    global _blocks_used
+    _blocks_used = True
     outer = _block.options
     _block.options = {**outer, **given}
     try:
@@ -88,9 +91,10 @@ _is_compiling = sys.modules["torch"].compiler.is_dynamo_compiling if sys.modules
 
 def run(operation: str, first: object, fields: Fields, given: Options) -> Fields:
     """Runs an operation on arrays of `first`'s library, and gives back `fields` with the outputs in it."""
-    if _block.options:
+    compiling = _is_compiling()
+    if (compiling or _blocks_used) and _block.options:
         given = with_defaults(given)
-    if _is_compiling():
+    if compiling:
         from kiln.torch_ops import trace
 
         if trace(operation, first, fields, given):

@@ -37,7 +37,7 @@ bool kiln_kernel_spec_equal(const kiln_kernel_spec *a, const kiln_kernel_spec *b
   if (a->file != b->file || a->entry != b->entry || a->threads != b->threads || a->blocks_per_sm != b->blocks_per_sm ||
       a->cluster != b->cluster || a->shared_bytes != b->shared_bytes)
     return false;
-  for (int i = 0; i < KILN_MAX_DEFINES; i++) {
+  for (int i = 0; i < KILN_MAX_DEFINES && (a->defines[i].name || b->defines[i].name); i++) {
     if (a->defines[i].name != b->defines[i].name || a->defines[i].value != b->defines[i].value) return false;
   }
   return a->step_count == b->step_count && memcmp(a->steps, b->steps, (size_t)a->step_count * sizeof *a->steps) == 0;

@@ -54,6 +54,8 @@ static kiln_status add_family(kiln_context *context, const kiln_family *family) 
 static kiln_status set_up(kiln_context *context, const kiln_settings *settings) {
   kiln_mutex_init(&context->mutex);
   kiln_mutex_init(&context->memo.mutex);
+  for (int i = 0; i < context->catalog->operation_count; i++)
+    context->by_id[context->catalog->operations[i]->id % KILN_INDEXED_OPERATIONS] = context->catalog->operations[i];
   KILN_TRY(choose_cache_dir(settings->cache_dir, &context->cache_dir));
   context->requires_winners = kiln_environment_flag("KILN_REQUIRE_TUNE_CACHE");
   context->trace = kiln_environment_flag("KILN_DEBUG_TUNE");
@@ -176,8 +178,7 @@ kiln_status kiln_context_bind(const kiln_context *context, const kiln_header *ar
                               const char *target, kiln_call *call) {
   const kiln_operation *operation = NULL;
   const kiln_target *named = NULL;
-  KILN_TRY(check_context(context));
-  KILN_TRY(kiln_catalog_operation(context->catalog, args, &operation));
+  KILN_TRY(kiln_context_operation(context, args, &operation));
   if (target) KILN_TRY(kiln_target_named(target, &named));
   KILN_TRY(kiln_call_bind(call, operation, args, options, named));
   int num_sms = context->num_sms;
@@ -197,4 +198,13 @@ kiln_status kiln_catalog_operation(const kiln_catalog *catalog, const kiln_heade
                                    const kiln_operation **operation) {
   KILN_TRY(kiln_header_check(args, "arguments"));
   return kiln_catalog_find(catalog, args->kind, operation);
+}
+
+kiln_status kiln_context_operation(const kiln_context *context, const kiln_header *args,
+                                   const kiln_operation **operation) {
+  KILN_TRY(check_context(context));
+  KILN_TRY(kiln_header_check(args, "arguments"));
+  *operation = context->by_id[(uint32_t)args->kind % KILN_INDEXED_OPERATIONS];
+  return *operation && (*operation)->id == args->kind ? KILN_OK
+                                                      : kiln_catalog_find(context->catalog, args->kind, operation);
 }

@@ -8,7 +8,7 @@
 #include "dispatch/winners.h"
 #include "operator/artifact.h"
 
-enum { KILN_MAX_OPERATORS = 4096 };
+enum { KILN_MAX_OPERATORS = 4096, KILN_INDEXED_OPERATIONS = 256 };
 
 /* The operations and families that are built in. */
 typedef struct {
@@ -40,10 +40,11 @@ typedef struct kiln_plan {
 
 struct kiln_context {
   const kiln_catalog *catalog;
-  char *cache_dir;       /* NULL when there is nowhere to keep files */
-  int32_t tune_mode;     /* $KILN_TUNE_MODE */
-  bool requires_winners; /* $KILN_REQUIRE_TUNE_CACHE */
-  bool trace;            /* $KILN_DEBUG_TUNE */
+  const kiln_operation *by_id[KILN_INDEXED_OPERATIONS]; /* which spares a warm call the search */
+  char *cache_dir;                                      /* NULL when there is nowhere to keep files */
+  int32_t tune_mode;                                    /* $KILN_TUNE_MODE */
+  bool requires_winners;                                /* $KILN_REQUIRE_TUNE_CACHE */
+  bool trace;                                           /* $KILN_DEBUG_TUNE */
   atomic_bool frozen;
   atomic_int num_sms;
   atomic_int sweeps; /* how many it has made */
@@ -71,6 +72,8 @@ kiln_status kiln_context_bind(const kiln_context *context, const kiln_header *ar
 /* The operation with a kiln_op, or the one whose argument struct this is. */
 kiln_status kiln_catalog_find(const kiln_catalog *catalog, int32_t id, const kiln_operation **operation);
 kiln_status kiln_catalog_operation(const kiln_catalog *catalog, const kiln_header *args,
+                                   const kiln_operation **operation);
+kiln_status kiln_context_operation(const kiln_context *context, const kiln_header *args,
                                    const kiln_operation **operation);
 
 #endif

@@ -182,8 +182,7 @@ static kiln_status settle(kiln_context *context, const kiln_header *args, const 
   const kiln_operation *operation = NULL;
   kiln_signature signature;
   kiln_call *call = &settled->call;
-  if (!context) return KILN_FAIL(KILN_INVALID, "the context is NULL");
-  KILN_TRY(kiln_catalog_operation(context->catalog, args, &operation));
+  KILN_TRY(kiln_context_operation(context, args, &operation));
   int num_sms = context->num_sms;
   kiln_sign(&signature, operation, args, options, num_sms, KILN_MEMORY_ALIGNMENT);
   if (kiln_memo_recall(&context->memo, &signature, args, settled) && !due_for_review(context, settled->plan, call))

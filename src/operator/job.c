@@ -42,9 +42,10 @@ static kiln_status walk(kiln_job *job, kiln_operator op, const kiln_call *call) 
 }
 
 kiln_status kiln_job_launch(kiln_job *job, const kiln_kernel_spec *spec, int64_t blocks, const void *params) {
+  bool known = job->mode == LAUNCH && job->artifact->kernel_count == 1; /* its rehearsal found it */
   for (int i = 0; i < job->artifact->kernel_count; i++) {
     const kiln_bound_kernel *bound = &job->artifact->kernels[i];
-    if (kiln_kernel_spec_equal(&bound->spec, spec))
+    if (known || kiln_kernel_spec_equal(&bound->spec, spec))
       return job->mode == LAUNCH && blocks ? kiln_kernel_launch(bound->kernel, blocks, params, job->stream) : KILN_OK;
   }
   if (job->mode == DISCOVER) return kiln_artifact_add_kernel(job->growing, spec);

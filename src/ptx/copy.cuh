@@ -23,7 +23,8 @@ DEVICE void copy_async_padded(void *to, const void *from, int present) {
 
 /* The same for one word, of which from 0 to 4 bytes are read. */
 DEVICE void copy_async_word(u32 *to, const void *from, int present) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)), "l"(from), "r"(present) : "memory");
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)), "l"(from), "r"(present)
+               : "memory");
 }
 
 /* Closes a group of this thread's copies. */

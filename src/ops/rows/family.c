@@ -36,7 +36,7 @@ static void specialise(const kiln_row_plan *plan, kiln_kernel_spec *kernel) {
   const kiln_define defines[] = {{"DTYPES", plan->dtypes},
                                  {"ROW_INPUTS", plan->row_inputs},
                                  {"ROW_VALUES", plan->row_values},
-{"COLUMN_INPUTS", plan->column_inputs},
+                                 {"COLUMN_INPUTS", plan->column_inputs},
                                  {"COLUMN_SUMS", plan->column_sums},
                                  {"SUM_DTYPES", plan->sum_dtypes},
                                  {"SCATTERED", plan->scattered},

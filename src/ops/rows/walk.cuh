@@ -141,7 +141,9 @@ DEVICE u32 *staged_word(int stage, int operand) {
 }
 
 /* How far into its word an element starts. */
-DEVICE int offset_in_word(int operand, const char *element) { return DTYPE_OF(operand) == F32 ? 0 : (int)((u64)element % 4); }
+DEVICE int offset_in_word(int operand, const char *element) {
+  return DTYPE_OF(operand) == F32 ? 0 : (int)((u64)element % 4);
+}
 
 DEVICE void stage_element(const row_walk *walk, int stage, int operand, i64 row, i64 column) {
   const char *from = address_of(walk->p, operand, row, column);
@@ -162,8 +164,8 @@ DEVICE void fill_stage(const row_walk *walk, int stage, int turns) {
     }
     FOR_OPERANDS(operand, ROW_VALUES) stage_element(walk, stage, operand, row, 0);
     FOR_OPERANDS(operand, STAGED_EDGES) {
- if (s.has_edge) stage_element(walk, stage, operand, row, s.edge_column);
-}
+      if (s.has_edge) stage_element(walk, stage, operand, row, s.edge_column);
+    }
   }
   copy_commit();
 }
