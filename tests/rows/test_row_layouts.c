@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 typedef struct {
   const char *call;           /* it lacks only the value of its width */
@@ -37,6 +38,22 @@ static void a_misaligned_call_follows_an_aligned_one(void **state) {
       run_correctly(calls[i].call, widths[w], "9", calls[i].input, "misaligned");
     }
     run_correctly(calls[1].call, widths[w], "9", "weight", "misaligned");
+  }
+}
+
+/* Nine rows of an odd width have every alignment against the weights. */
+static void weights_are_cut_out_of_vectors_at_any_alignment(void **state) {
+  (void)state;
+  static const char *const changes[] = {"weight=bf16 bias=fp32,misaligned", "dtype=fp32 weight=fp32 bias=fp16"};
+  for (int i = 0; i < KILN_COUNT(changes); i++) {
+    char words[128];
+    snprintf(words, sizeof words, "layernorm M=9 N=263 %s", changes[i]);
+    kiln_sample *sample = sample_of("%s", words);
+    run(sample);
+    expect_correct(sample, words);
+    const kiln_define *define = kiln_last_artifact()->kernels[0].spec.defines;
+    while (strcmp(define->name, "SHIFTED") != 0) define++;
+    assert_int_equal(__builtin_popcount(define->value), 2);
   }
 }
 
@@ -153,6 +170,7 @@ static void a_batch_invariant_row_is_the_same_anywhere(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       ON_EVERY_TIER(a_misaligned_call_follows_an_aligned_one),
+      ON_A_GPU(weights_are_cut_out_of_vectors_at_any_alignment),
       ON_EVERY_TIER(an_input_may_be_transposed),
       ON_EVERY_TIER(an_upstream_gradient_may_have_strides_of_0),
       ON_EVERY_TIER(sliced_heads_leave_their_neighbours_alone),

@@ -79,5 +79,6 @@ double kiln_rows_estimate(const kiln_call *call, const void *config) {
                      (double)plan.blocks * block_start_time};
   double blend = 0;
   for (int i = 0; i < KILN_COUNT(bounds); i++) blend += pow(bounds[i], 4);
-  return 0.87 + (kiln_row_plan_sums_apart(&plan) || !plan.row_outputs ? 1.5 : 0) + pow(blend, 0.25);
+  double closing = 0.08 * plan.pieces * __builtin_popcount(plan.column_sums); /* a thread writes its sums in turn */
+  return 0.87 + closing + (kiln_row_plan_sums_apart(&plan) || !plan.row_outputs ? 1.5 : 0) + pow(blend, 0.25);
 }
