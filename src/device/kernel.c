@@ -80,13 +80,16 @@ void kiln_kernel_cache_destroy(kiln_kernel_cache *cache) {
 
 int64_t kiln_kernel_cache_compiles(const kiln_kernel_cache *cache) { return cache->compiles; }
 
-/* The cache's record of a kernel, which may not have been compiled yet; NULL when memory runs out. */
+/* The cache's record of a kernel, which may not have been compiled yet; NULL when memory runs out. One source may hold
+ * several kernels, which then have the same key and a record each. */
 static kiln_kernel *find_or_add(kiln_kernel_cache *cache, kiln_hash key, const kiln_kernel_spec *spec, int arch) {
+  const kiln_hash parts[] = {key, kiln_hash_bytes(spec->entry, strlen(spec->entry))};
+  kiln_hash record = kiln_hash_bytes(parts, sizeof parts);
   kiln_mutex_lock(&cache->mutex);
-  kiln_kernel *kernel = kiln_map_get(&cache->kernels, key);
+  kiln_kernel *kernel = kiln_map_get(&cache->kernels, record);
   if (!kernel && (kernel = malloc(sizeof *kernel))) {
     *kernel = (kiln_kernel){.spec = *spec, .key = key, .arch = arch, .mutex = KILN_MUTEX_INIT};
-    if (kiln_map_put(&cache->kernels, key, kernel) != KILN_OK) {
+    if (kiln_map_put(&cache->kernels, record, kernel) != KILN_OK) {
       free(kernel);
       kernel = NULL;
     }

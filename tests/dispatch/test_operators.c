@@ -266,6 +266,20 @@ static void a_family_is_checked_and_benchmarked(void **state) {
   assert_fails(kiln_operators_benchmark(found, 2, &sample->call.args.header, NULL, NULL, NULL), KILN_INVALID, "skew=1");
 }
 
+static void families_that_share_a_source_each_run_their_own_kernel(void **state) {
+  (void)state;
+  char *both = kiln_format("%sKERNEL(own_idle, own) {}\n", source);
+  const kiln_call *call = &sample_of(misaligned)->call;
+  kiln_family_definition family = definition(RIGHT, 1);
+  family.source = both;
+  assert_ok(kiln_family_register(context, &family));
+  family.name = "own_idle";
+  assert_ok(kiln_family_register(context, &family));
+  free(both);
+  assert_ok(kiln_operator_check(first_of("own_add", call, NULL), device, 0));
+  assert_fails(kiln_operator_check(first_of("own_idle", call, NULL), device, 0), KILN_INVALID, "against add_cpu");
+}
+
 static void a_family_is_used_only_where_it_is_measured_to_be_right(void **state) {
   (void)state;
   kiln_sample *sample = sample_of(misaligned);
@@ -359,6 +373,7 @@ int main(int argc, char **argv) {
       WITH_A_STORE(a_file_is_refused_if_damaged_and_rebuilt_if_it_can_be),
       WITH_A_STORE(an_artifact_of_another_operator_target_or_dtype_is_an_error),
       WITH_A_STORE(a_family_is_checked_and_benchmarked),
+      WITH_A_STORE(families_that_share_a_source_each_run_their_own_kernel),
       WITH_A_STORE(a_family_is_used_only_where_it_is_measured_to_be_right),
       WITH_A_STORE(a_new_or_changed_family_reopens_the_contest),
       WITH_A_STORE(a_workspace_has_a_size_an_alignment_and_leading_zeros),
