@@ -34,6 +34,11 @@ char *kiln_nvrtc_folder(void);
 /* Adds a folder to look in, if NVRTC is not open yet. Up to 8 are kept. */
 KILN_PRIVATE void kiln_nvrtc_add_folder(const char *folder);
 
+/* What follows sm_NN in the -arch option. Without it, wgmma and tcgen05 do not compile. */
+static inline const char *kiln_nvrtc_arch_suffix(int arch) {
+  return arch == 90 || arch == 100 || arch == 103 ? "a" : "";
+}
+
 /* Files in memory. The first is compiled, and may include the others by name. */
 typedef struct {
   const char *const *names;

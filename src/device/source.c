@@ -61,8 +61,7 @@ kiln_status kiln_source_compile(kiln_source main, const char *defines, int arch,
   kiln_nvrtc_info nvrtc;
   KILN_TRY(kiln_nvrtc_open(&nvrtc));
   int version = 100 * nvrtc.major + nvrtc.minor, real = kiln_real_arch(arch);
-  bool own_instructions = real == 90 || real == 100 || real == 103; /* wgmma and tcgen05 need the suffix */
-  char *line = kiln_format("-arch=sm_%d%s -DCHOSEN_ARCH=%d0 %s%s%s%s", real, own_instructions ? "a" : "", arch,
+  char *line = kiln_format("-arch=sm_%d%s -DCHOSEN_ARCH=%d0 %s%s%s%s", real, kiln_nvrtc_arch_suffix(real), arch,
                            fixed_options, version >= 1204 ? "--minimal " : "",
                            version >= 1209 ? "--no-cache " : "", /* a hit in NVRTC's own cache has no log */
                            defines);

@@ -45,13 +45,13 @@ static const struct {
 static void make_own_options(const kiln_guest_source *source, char *options[OWN_OPTIONS]) {
   const char *slash = strrchr(source->path, '/'), *home = kiln_environment("CUDA_HOME");
   if (!home) home = "/usr/local/cuda";
-  options[0] = kiln_format("-arch=sm_%d%s", source->arch, source->arch == 90 ? "a" : "");
+  options[0] = kiln_format("-arch=sm_%d%s", source->arch, kiln_nvrtc_arch_suffix(source->arch));
   options[1] = kiln_format("-std=c++20");
   options[2] = kiln_format("-I%.*s.", slash ? (int)(slash - source->path) + 1 : 0, source->path);
   options[3] = kiln_format("-I%s/include", home);
   options[4] = kiln_format("-I%s/include/cccl", home);
-  options[5] =
-      kiln_format("-default-device"); /* or NVRTC refuses headers, such as cuda.h, that declare host functions */
+  /* Without this, NVRTC refuses headers, such as cuda.h, that declare host functions. */
+  options[5] = kiln_format("-default-device");
 }
 
 /* Cuts NVRTC's log down to its first error. One that is in no file is in the function's name. */

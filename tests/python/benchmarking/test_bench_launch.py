@@ -62,6 +62,12 @@ def test_templates_headers_and_defines_compile(source):
     assert compile_for_hopper(source, "plain").pack([None, 0.5]) == struct.pack("<Qd", 0, 0.5)
 
 
+@pytest.mark.parametrize("arch", [90, 100])
+def test_a_kernel_may_use_its_gpus_own_instructions(write, arch):
+    path = write("own.cu", f"static_assert(__CUDA_ARCH_FEAT_SM{arch}_ALL);\n__global__ void own(int) {{}}")
+    assert CudaFunction(Path(path), "own", Launch(1, 1), {}, arch).pack([7]) == struct.pack("<i4x", 7)
+
+
 def test_a_tensor_must_fit_its_pointer():
     assert fits(torch.float32, "float", 4) and fits(torch.float16, "other", 0) and fits(torch.int64, "int", 8)
     assert not (fits(torch.float16, "float", 4) or fits(torch.int32, "float", 4) or fits(torch.int32, "int", 8))
