@@ -73,7 +73,7 @@ def _kiln_requirement(options: argparse.Namespace) -> str:
     if not url:
         raise ValueError("the job installs Kiln from git; give the repository with --remote-url or KILN_REMOTE_URL")
     url = url.removeprefix("git+")
-    if urlsplit(url).username:
+    if "@" in urlsplit(url).netloc:
         raise ValueError("the repository's URL would be visible in the job's command, so it may not hold credentials")
     if not re.fullmatch(r"[a-z]+://[^\s#;]+", url):
         raise ValueError(f"the repository must be a URL such as https://host/kiln.git, not {url!r}")

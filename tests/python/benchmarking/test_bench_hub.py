@@ -71,6 +71,7 @@ def test_hub_kernels_and_refusals(hub, write):
         "no flavor 'h100'; the flavors are cpu-basic, h200": [*QUICK, "-k", "torch", *REMOTE, "--remote", "h100"],
         "--remote-url": [*QUICK, "-k", "torch", "--remote", "h200"],
         "credentials": [*QUICK, "-k", "torch", *REMOTE, "--remote-url", "https://me:secret@git.invalid/kiln"],
+        "hold credentials": [*QUICK, "-k", "torch", *REMOTE, "--remote-url", "https://:secret@git.invalid/kiln"],
         "not a branch": [*QUICK, "-k", "torch", *REMOTE, "--remote-ref", "a; b"],
         "--remote-timeout": [*QUICK, "-k", "torch", *REMOTE, "--remote-timeout", "soon"],
         "only locally": [*QUICK, "-k", "torch", *REMOTE, "--profile"],
