@@ -19,6 +19,8 @@ from kiln._rules import RULES
 from kiln._tables import TABLES, Field
 from kiln._torch import LIBRARY
 
+__all__: list[str] = []  # importing this module is its whole interface
+
 _TYPES = {"input": "Tensor", "real": "float", "integer": "SymInt", "flag": "bool", "text": "str"}
 _OPTIONS = {
     "precision": "str",

@@ -95,13 +95,13 @@ class Bench:
         cold: bool = False,
         trust_remote_code: bool = False,
         function: str | None = None,
-        moved: Mapping[str, str] | None = None,
+        _moved: Mapping[str, str] | None = None,
     ) -> BenchResult:
         """Measures the kernels at every point. One that raises there is listed in the result's failures.
 
         console: a rich Console, whose file gets the progress.
         function: the bench's function is given each kernel's function of this name, in place of its module.
-        moved: the paths to read local kernels from, by the paths that `kernels` names.
+        _moved: for a remote job alone; where the local paths that `kernels` names now are.
         """
         if not 1 <= iterations <= MAX_ITERATIONS or not 0 <= warmup <= MAX_ITERATIONS:
             raise ValueError(f"iterations must be from 1 to {MAX_ITERATIONS}, and warmup from 0 to the same")
@@ -115,7 +115,7 @@ class Bench:
         if cold and not settings.has_cuda:
             raise ValueError("only a CUDA GPU can be measured with a cold cache")
         device = runtime.get_device_info()
-        contenders = Loader(settings.has_cuda, trust_remote_code, function, moved or {}).load_all(kernels)
+        contenders = Loader(settings.has_cuda, trust_remote_code, function, _moved or {}).load_all(kernels)
         if validate and len(contenders) == 1:
             print("kiln: with one kernel, validation has no other results to compare it with", file=sys.stderr)
 
@@ -142,7 +142,10 @@ class Bench:
         for values in itertools.product(*(dict.fromkeys(self.params[name]) for name in names)):
             params = dict(zip(names, values, strict=True))
             for spec in specs:
-                evaluate(spec.value, params) if isinstance(spec, ScalarSpec) else spec.resolve(params)
+                if isinstance(spec, ScalarSpec):
+                    evaluate(spec.value, params)
+                else:
+                    spec.resolve(params)
             flops, traffic = _amount(self.flops, params, "flops"), _amount(self.bytes_per_iter, params, "bytes")
             works.append(Work(self._fn, specs, self.launch, params, flops, traffic))
         return works

@@ -167,7 +167,7 @@ def measure(options: argparse.Namespace, moved: Mapping[str, str]) -> BenchResul
         cold=options.cache == "cold",
         trust_remote_code=options.trust_remote_code,
         function=options.fn if quick else None,
-        moved=moved,
+        _moved=moved,
     )
 
 
@@ -183,8 +183,8 @@ def _measure_and_report(options: argparse.Namespace) -> None:
         for path in options.output:
             result.save(path)
             print(f"Wrote {path}")
-    for failure in result.failures:
-        raise RuntimeError(f"{failure.kernel_id} failed: {failure.error}")
+    if result.failures:
+        raise RuntimeError(f"{result.failures[0].kernel_id} failed: {result.failures[0].error}")
     if result.validation and not result.validation.all_passed:
         raise RuntimeError("validation failed")
 
