@@ -14,7 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
-static kiln_status fail_with_errno(const char *path, const char *action) {
+kiln_status kiln_file_failure(const char *path, const char *action) {
   char reason[128];
   return KILN_FAIL(KILN_IO_ERROR, "%s: cannot %s: %s", path, action, strerror_r(errno, reason, sizeof reason));
 }
@@ -36,7 +36,7 @@ kiln_status kiln_folder_create(const char *path) {
   for (char *slash = strchr(prefix + 1, '/'); slash && status == KILN_OK; slash = strchr(slash + 1, '/')) {
     *slash = '\0';
     if (!kiln_folder_exists(prefix) && mkdir(prefix, 0777) != 0 && !(errno == EEXIST && kiln_folder_exists(prefix)))
-      status = fail_with_errno(prefix, "create the folder");
+      status = kiln_file_failure(prefix, "create the folder");
     *slash = '/';
   }
   free(prefix);
@@ -46,7 +46,7 @@ kiln_status kiln_folder_create(const char *path) {
 kiln_status kiln_file_open(const char *path, kiln_file *file) {
   *file = (kiln_file){0};
   int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not make it wait */
-  if (descriptor < 0) return fail_with_errno(path, "open");
+  if (descriptor < 0) return kiln_file_failure(path, "open");
   struct stat about;
   if (fstat(descriptor, &about) != 0 || !S_ISREG(about.st_mode)) {
     close(descriptor);
@@ -62,7 +62,7 @@ kiln_status kiln_file_read_at(const kiln_file *file, uint64_t offset, void *to, 
   for (size_t done = 0; done < bytes;) {
     ssize_t got = pread(file->descriptor, (char *)to + done, bytes - done, (off_t)(offset + done));
     if (got == 0) return KILN_FAIL(KILN_IO_ERROR, "%s: it ends at byte %" PRIu64, file->path, offset + done);
-    if (got < 0 && errno != EINTR) return fail_with_errno(file->path, "read");
+    if (got < 0 && errno != EINTR) return kiln_file_failure(file->path, "read");
     if (got > 0) done += (size_t)got;
   }
   return KILN_OK;
@@ -121,7 +121,7 @@ kiln_status kiln_file_write(const char *path, const kiln_bytes *parts, int part_
   int descriptor = open(aside, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   bool written = descriptor >= 0 && write_parts(descriptor, parts, part_count);
   if (descriptor >= 0 && close(descriptor) != 0) written = false;
-  kiln_status status = written && rename(aside, path) == 0 ? KILN_OK : fail_with_errno(path, "write");
+  kiln_status status = written && rename(aside, path) == 0 ? KILN_OK : kiln_file_failure(path, "write");
   if (status != KILN_OK && descriptor >= 0) unlink(aside);
   free(aside);
   return status;

@@ -11,6 +11,9 @@ typedef struct {
   size_t size;
 } kiln_bytes;
 
+/* KILN_IO_ERROR, with the message "PATH: cannot ACTION: " and what errno says. */
+kiln_status kiln_file_failure(const char *path, const char *action);
+
 bool kiln_file_exists(const char *path);
 bool kiln_folder_exists(const char *path);
 

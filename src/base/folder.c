@@ -1,6 +1,7 @@
-#define _GNU_SOURCE /* NOLINT: the C library's switch for POSIX and for strerror_r()'s result */
+#define _GNU_SOURCE /* NOLINT: the C library's switch for POSIX and for versionsort() */
 #include "base/folder.h"
 
+#include "base/file.h"
 #include "base/text.h"
 
 #include <dirent.h>
@@ -8,16 +9,13 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
 enum { LOCK_TRIES = 200, LOCK_PAUSE_NANOSECONDS = 5000000 };
 
 static kiln_status fail_unless_absent(const char *path, const char *action) {
-  char reason[128];
-  if (errno == ENOENT || errno == ENOTDIR) return KILN_OK;
-  return KILN_FAIL(KILN_IO_ERROR, "%s: cannot %s: %s", path, action, strerror_r(errno, reason, sizeof reason));
+  return errno == ENOENT || errno == ENOTDIR ? KILN_OK : kiln_file_failure(path, action);
 }
 
 static int is_visible(const struct dirent *entry) { return entry->d_name[0] != '.'; }

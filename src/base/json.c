@@ -1,14 +1,14 @@
 #include "base/json.h"
 
 #include "base/file.h"
+#include "base/text.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 static kiln_status parse(const char *text, size_t size, const char *origin, json_type type, json_t **object) {
-  static const char mark[] = "\xEF\xBB\xBF";
-  size_t start = size >= strlen(mark) && memcmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
+  size_t start = kiln_byte_order_mark(text, size);
   json_error_t error;
   *object = json_loadb(text + start, size - start, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
   if (!*object) return KILN_FAIL(KILN_INVALID, "%s: line %d is not valid JSON: %s", origin, error.line, error.text);

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static void add_list(kiln_text *text, const char *format, va_list values) {
   va_list again;
@@ -37,4 +38,17 @@ char *kiln_format(const char *format, ...) {
   add_list(&text, format, values);
   va_end(values);
   return text.data;
+}
+
+kiln_status kiln_parse_choice(const char *word, const char *const *choices, int32_t *index) {
+  for (*index = 0; choices[*index]; ++*index)
+    if (strcmp(word, choices[*index]) == 0) return KILN_OK;
+  kiln_set_error("it takes one of:");
+  for (; *choices; choices++) kiln_set_error("%s %s", kiln_last_error(), *choices);
+  return KILN_INVALID;
+}
+
+size_t kiln_byte_order_mark(const char *text, size_t size) {
+  static const char mark[] = "\xEF\xBB\xBF";
+  return size >= strlen(mark) && memcmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
 }

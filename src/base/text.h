@@ -1,4 +1,4 @@
-/* Building strings. */
+/* Building strings, and reading them. */
 #ifndef KILN_BASE_TEXT_H
 #define KILN_BASE_TEXT_H
 
@@ -19,5 +19,11 @@ static inline const char *kiln_text_get(const kiln_text *text) { return text->da
 
 /* A new string for the caller to free, or NULL when memory runs out. */
 char *kiln_format(const char *format, ...) KILN_PRINTF(1);
+
+/* Finds `word` among `choices`, which end with NULL. Otherwise the message is "it takes one of:" and the choices. */
+kiln_status kiln_parse_choice(const char *word, const char *const *choices, int32_t *index);
+
+/* The bytes of the byte order mark that a text of `size` bytes starts with, or 0. */
+size_t kiln_byte_order_mark(const char *text, size_t size);
 
 #endif

@@ -12,7 +12,7 @@ enum { COMPARED_ELEMENTS = 1 << 24, VERIFIED_BYTES = 1 << 27 };
 
 static kiln_tensor *tensor_at(const kiln_call *call, int field) {
   const kiln_field *row = &call->operation->fields[field];
-  kiln_tensor *tensor = kiln_member(&call->args.header, row->offset);
+  kiln_tensor *tensor = kiln_call_tensor(call, row);
   return kiln_field_is_tensor(row) && kiln_tensor_present(tensor) ? tensor : NULL;
 }
 
@@ -136,5 +136,5 @@ void kiln_case_describe(const kiln_case *test, kiln_text *text) {
   if (test->device == KILN_CPU) kiln_text_add(text, " --device cpu");
   if (test->device > 0) kiln_text_add(text, " --device %d", test->device);
   if (options->precision) kiln_text_add(text, " --precision %s", kiln_precision_names[options->precision]);
-  if (options->atol > 0 || options->rtol > 0) kiln_text_add(text, " --atol %g --rtol %g", options->atol, options->rtol);
+  if (kiln_options_tolerant(options)) kiln_text_add(text, " --atol %g --rtol %g", options->atol, options->rtol);
 }

@@ -4,7 +4,6 @@
 
 #include "base/integer.h"
 #include "base/random.h"
-#include "measure/tolerance.h"
 #include "operator/problem.h"
 
 #include <math.h>

@@ -29,11 +29,8 @@ kiln_status cli_parse_real(const char *name, const char *text, double *value) {
 }
 
 kiln_status cli_parse_choice(const char *name, const char *text, const char *const *choices, int32_t *index) {
-  for (*index = 0; choices[*index]; ++*index)
-    if (strcmp(text, choices[*index]) == 0) return KILN_OK;
-  kiln_set_error("%s cannot be '%s'; it takes one of:", name, text);
-  for (; *choices; choices++) kiln_set_error("%s %s", kiln_last_error(), *choices);
-  return KILN_INVALID;
+  if (kiln_parse_choice(text, choices, index) == KILN_OK) return KILN_OK;
+  return KILN_FAIL(KILN_INVALID, "%s cannot be '%s'; %s", name, text, kiln_last_error());
 }
 
 kiln_status cli_parse_device(const char *text, int32_t *device) {

@@ -27,9 +27,19 @@ static file_header header_for(kiln_hash key, const kiln_nvrtc_output *output) {
                        .code_size = output->size};
 }
 
+/* A file's name is this, and then the compiler's version. */
+typedef struct {
+  char text[40];
+} name_prefix;
+
+static name_prefix prefix_for(kiln_hash key) {
+  name_prefix prefix;
+  snprintf(prefix.text, sizeof prefix.text, "%016" PRIx64 "%016" PRIx64 "-", key.high, key.low);
+  return prefix;
+}
+
 static char *path_for(const char *folder, kiln_hash key, kiln_nvrtc_info compiler) {
-  return kiln_format("%s/%016" PRIx64 "%016" PRIx64 "-%d.%d.bin", folder, key.high, key.low, compiler.major,
-                     compiler.minor);
+  return kiln_format("%s/%s%d.%d.bin", folder, prefix_for(key).text, compiler.major, compiler.minor);
 }
 
 /* On success, the file's buffer becomes the output's code. */
@@ -58,7 +68,7 @@ bool kiln_binary_read(const char *folder, kiln_hash key, kiln_nvrtc_info compile
 typedef struct {
   const char *folder;
   kiln_hash key;
-  char prefix[40];
+  name_prefix prefix;
   kiln_nvrtc_output *output;
 } search;
 
@@ -66,9 +76,9 @@ typedef struct {
 static kiln_status consider(void *data, const char *path, const char *name) {
   (void)path;
   const search *s = data;
-  if (strncmp(name, s->prefix, strlen(s->prefix)) != 0) return KILN_OK;
+  if (strncmp(name, s->prefix.text, strlen(s->prefix.text)) != 0) return KILN_OK;
   char *dot = NULL;
-  kiln_nvrtc_info compiler = {.major = (int)strtol(name + strlen(s->prefix), &dot, 10)};
+  kiln_nvrtc_info compiler = {.major = (int)strtol(name + strlen(s->prefix.text), &dot, 10)};
   if (*dot != '.' || (kiln_driver_open() == KILN_OK && compiler.major > kiln_driver.version / 1000)) return KILN_OK;
   compiler.minor = (int)strtol(dot + 1, NULL, 10);
   kiln_nvrtc_output found;
@@ -80,8 +90,7 @@ static kiln_status consider(void *data, const char *path, const char *name) {
 }
 
 bool kiln_binary_read_any(const char *folder, kiln_hash key, kiln_nvrtc_output *output) {
-  search s = {folder, key, .output = output};
-  snprintf(s.prefix, sizeof s.prefix, "%016" PRIx64 "%016" PRIx64 "-", key.high, key.low);
+  search s = {folder, key, prefix_for(key), output};
   *output = (kiln_nvrtc_output){0};
   kiln_folder_visit(folder, consider, &s);
   return output->code != NULL;

@@ -132,10 +132,10 @@ kiln_status kiln_target_of_device(int device, const kiln_target **target) {
 }
 
 kiln_status kiln_target_named(const char *name, const kiln_target **target) {
-  kiln_text known = {0};
   for (*target = typical; *target < typical + KILN_COUNT(typical); ++*target) {
     if (strcmp((*target)->name, name) == 0) return KILN_OK;
   }
+  kiln_text known = {0};
   for (int i = 0; i < KILN_COUNT(typical); i++) kiln_text_add(&known, "%s%s", i ? ", " : "", typical[i].name);
   kiln_set_error("there is no target \"%s\"; the targets are %s", name, kiln_text_get(&known));
   free(known.data);

@@ -8,7 +8,7 @@
 typedef struct {
   double atol, rtol; /* an element may be off by max(atol, rtol * |expected|) */
   double norm;       /* the most that the relative error may be */
-  bool summed;       /* or by their sum instead, as in torch.allclose */
+  bool summed;       /* an element may be off by the sum of those two instead, as in torch.allclose */
 } kiln_tolerance;
 
 /* Over the finite values. */

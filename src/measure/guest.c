@@ -102,7 +102,6 @@ static kiln_status read_parameters(kiln_guest *guest, const char *function) {
 }
 
 kiln_status kiln_guest_compile(const kiln_guest_source *source, kiln_guest **guest) {
-  static const char byte_order_mark[] = "\xEF\xBB\xBF";
   *guest = NULL;
   if (source->option_count > KILN_MAX_GUEST_OPTIONS)
     return KILN_FAIL(KILN_INVALID, "a kernel takes at most %d compiler options", KILN_MAX_GUEST_OPTIONS);
@@ -112,7 +111,7 @@ kiln_status kiln_guest_compile(const kiln_guest_source *source, kiln_guest **gue
   kiln_guest *made = calloc(1, sizeof *made);
   kiln_status status = made ? KILN_OK : KILN_NO_MEMORY();
   if (strlen(text) != size) status = KILN_FAIL(KILN_INVALID, "%s is not UTF-8 text", source->path);
-  if (status == KILN_OK) status = compile(source, text + (strncmp(text, byte_order_mark, 3) ? 0 : 3), &made->binary);
+  if (status == KILN_OK) status = compile(source, text + kiln_byte_order_mark(text, size), &made->binary);
   if (status == KILN_OK) status = read_parameters(made, source->function);
   free(text);
   if (status == KILN_OK)

@@ -1,6 +1,7 @@
 #include "measure/results.h"
 
 #include "base/file.h"
+#include "base/integer.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -21,7 +22,7 @@ static kiln_status expect(bool met, const char *key, const json_t *value, const 
 static kiln_status read_string(const json_t *object, const char *key, const char **text) {
   const json_t *value = json_object_get(object, key);
   *text = json_string_value(value);
-  return *text ? KILN_OK : KILN_FAIL(KILN_INVALID, "%s is %s; it must be a string", key, kiln_json_text_of(value).text);
+  return expect(*text != NULL, key, value, "a string");
 }
 
 /* Gives NULL for one that is missing or null. */
@@ -182,7 +183,7 @@ static void write_back(const kiln_result *row) {
                  {"gflops_per_s", kiln_result_number(row, "flops") / (ms->median * 1e-3) / 1e9},
                  {"gb_per_s", kiln_result_number(row, "bytes_per_iter") / (ms->median * 1e-3) / 1e9},
                  {"roofline_share", kiln_result_number(row, "roofline_ms") / ms->median}};
-  for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
+  for (int i = 0; i < KILN_COUNT(numbers); i++)
     json_object_set_new(row->entry, numbers[i].key, number_or_null(numbers[i].value));
   json_object_set_new(row->entry, "has_warnings", json_boolean(row->noisy));
   json_t *verdict = json_null();
@@ -225,7 +226,7 @@ static char *without_nonfinite(const char *text, size_t *size) {
   bool quoted = false;
   for (const char *from = text, *end = text + *size; copy && from < end;) {
     size_t length = 0;
-    for (int i = 0; i < 3 && !quoted && !length; i++)
+    for (int i = 0; i < KILN_COUNT(words) && !quoted && !length; i++)
       if ((size_t)(end - from) >= strlen(words[i]) && memcmp(from, words[i], strlen(words[i])) == 0)
         length = strlen(words[i]);
     if (length) {

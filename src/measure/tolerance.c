@@ -10,21 +10,11 @@ static double roundoff(int dtype) {
   return dtype == KILN_BFLOAT16 ? 0x1p-8 : dtype == KILN_FLOAT16 ? 0x1p-11 : 0x1p-24;
 }
 
-const kiln_field *kiln_first_output(const kiln_operation *operation) {
-  const kiln_field *field = operation->fields;
-  while (field->type != KILN_FIELD_OUTPUT) field++;
-  return field;
-}
-
-static const kiln_tensor *tensor_of(const kiln_call *call, const kiln_field *field) {
-  return kiln_member(&call->args.header, field->offset);
-}
-
 static double operand_noise(const kiln_call *call, const kiln_field *output) {
   int products = call->operation->products;
   if (products == 0) return 0;
   const kiln_field *first = call->operation->fields; /* a model has its weights in float32 */
-  kiln_dtype given = kiln_field_is_tensor(first) ? tensor_of(call, first)->dtype : KILN_FLOAT32;
+  kiln_dtype given = kiln_field_is_tensor(first) ? kiln_call_tensor(call, first)->dtype : KILN_FLOAT32;
   kiln_dtype used = kiln_call_operand_dtype(call, given);
   if (used != given) return products * roundoff(used);
   if (given == KILN_FLOAT32 && call->options.precision == KILN_PRECISION_TF32) return products * 0x1p-11;
@@ -36,21 +26,21 @@ static double operand_noise(const kiln_call *call, const kiln_field *output) {
 static double stepwise_noise(const kiln_call *call) {
   int64_t longest = 0;
   for (int d = 1; d < call->operation->dimension_count; d++) longest = kiln_max(longest, call->size[d]);
-  kiln_dtype given = tensor_of(call, call->operation->fields)->dtype;
+  kiln_dtype given = kiln_call_tensor(call, call->operation->fields)->dtype;
   double sums = (16 + (double)longest / 4) * roundoff(KILN_FLOAT32) * call->operation->products;
   return sums + (given == KILN_FLOAT32 ? operand_noise(call, kiln_first_output(call->operation)) : roundoff(given) / 2);
 }
 
 kiln_tolerance kiln_tolerance_for(const kiln_call *call, kiln_tier tier, const kiln_field *output,
                                   kiln_dtype reference_dtype, kiln_magnitude reference) {
-  int dtype = tensor_of(call, output)->dtype;
+  int dtype = kiln_call_tensor(call, output)->dtype;
   if (!kiln_dtype_in(dtype, KILN_FLOATS)) return (kiln_tolerance){0};
-  if (call->options.atol > 0 || call->options.rtol > 0)
+  if (kiln_options_tolerant(&call->options))
     return (kiln_tolerance){.atol = call->options.atol, .rtol = call->options.rtol, .norm = INFINITY};
 
   const kiln_field *first = kiln_first_output(call->operation);
   int products = call->operation->products;
-  double results = fmax(1, (double)kiln_tensor_elements(tensor_of(call, first)));
+  double results = fmax(1, (double)kiln_tensor_elements(kiln_call_tensor(call, first)));
   double length = products ? kiln_call_flops(call) / (2 * results) : 0;
   double rounding = roundoff(dtype) + roundoff(reference_dtype);
   double noise = (16 + length / 4) * roundoff(KILN_FLOAT32);

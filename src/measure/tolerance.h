@@ -21,7 +21,4 @@
 kiln_tolerance kiln_tolerance_for(const kiln_call *call, kiln_tier tier, const kiln_field *output,
                                   kiln_dtype reference_dtype, kiln_magnitude reference);
 
-/* The output that an operation is mainly about. */
-const kiln_field *kiln_first_output(const kiln_operation *operation);
-
 #endif

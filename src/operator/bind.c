@@ -17,13 +17,10 @@ typedef struct {
   const kiln_field *first_tensor; /* it settles the device */
 } binder;
 
-static kiln_tensor *tensor_of(const binder *b, const kiln_field *field) {
-  return kiln_member(&b->call->args.header, field->offset);
-}
+static kiln_tensor *tensor_of(const binder *b, const kiln_field *field) { return kiln_call_tensor(b->call, field); }
 
-/* How many of a tensor's axes the first dimension in its field's shape stands for. */
 static int leading_rank(const binder *b, const kiln_field *field) {
-  return tensor_of(b, field)->rank - kiln_field_rank(field) + 1;
+  return kiln_field_leading_rank(field, tensor_of(b, field));
 }
 
 static kiln_status check_view(const char *name, const kiln_tensor *tensor) {
@@ -50,8 +47,8 @@ static kiln_status check_dtype(const binder *b, const kiln_field *field) {
   int dtype = tensor_of(b, field)->dtype;
   if (kiln_dtype_in(dtype, field->dtypes)) return KILN_OK;
   if (!field->dtypes) {
-    const kiln_field *like = b->call->operation->fields;
-    while (like->offset != field->like) like++;
+    const kiln_operation *operation = b->call->operation;
+    const kiln_field *like = &operation->fields[kiln_field_index(operation, field->like)];
     if (dtype == tensor_of(b, like)->dtype) return KILN_OK;
     return KILN_FAIL(KILN_INVALID, "%s is %s but %s is %s; their dtypes must agree", like->name,
                      kiln_dtype_name(tensor_of(b, like)->dtype), field->name, kiln_dtype_name(dtype));

@@ -15,16 +15,12 @@ void kiln_options_init(kiln_options *options, size_t size) {
 }
 
 kiln_status kiln_call_limit_sms(kiln_call *call, int count) {
-  const kiln_target *whole = call->target->whole ? call->target->whole : call->target;
+  const kiln_target *whole = kiln_target_whole(call->target);
   if (count < 0 || (whole->arch && count > whole->sm_count))
     return KILN_FAIL(KILN_INVALID, "num_sms is %d, and %s has %d SMs", count, whole->name, whole->sm_count);
   call->options.num_sms = whole->arch && count < whole->sm_count ? count : 0;
   call->target = whole;
   return call->options.num_sms ? kiln_target_share(whole, count, &call->target) : KILN_OK;
-}
-
-static const kiln_tensor *tensor_at(const kiln_call *call, size_t offset) {
-  return kiln_member(&call->args.header, offset);
 }
 
 static bool may_be(const kiln_field *output, const kiln_field *input) {
@@ -33,14 +29,14 @@ static bool may_be(const kiln_field *output, const kiln_field *input) {
 
 static kiln_status check_output(const kiln_call *call, const kiln_field *field) {
   const kiln_operation *operation = call->operation;
-  const kiln_tensor *output = tensor_at(call, field->offset);
+  const kiln_tensor *output = kiln_call_tensor(call, field);
   for (int axis = 0; axis < output->rank; axis++) {
     if (output->shape[axis] > 1 && output->strides[axis] == 0)
       return KILN_FAIL(KILN_INVALID, "%s: %s has a stride of 0, so it overlaps itself", operation->name, field->name);
   }
   for (const kiln_field *other = operation->fields; other < operation->fields + operation->field_count; other++) {
     if (other == field || !kiln_field_is_tensor(other)) continue;
-    const kiln_tensor *tensor = tensor_at(call, other->offset);
+    const kiln_tensor *tensor = kiln_call_tensor(call, other);
     if (kiln_tensor_overlap(output, tensor) && !(may_be(field, other) && kiln_tensor_same(output, tensor))) {
       return KILN_FAIL(KILN_INVALID, "%s: %s overlaps %s%s", operation->name, field->name, other->name,
                        may_be(field, other) ? " without being the very same view" : "");
@@ -53,7 +49,7 @@ kiln_status kiln_call_check_memory(const kiln_call *call) {
   const kiln_operation *operation = call->operation;
   for (const kiln_field *field = operation->fields; field < operation->fields + operation->field_count; field++) {
     if (!kiln_field_is_tensor(field)) continue;
-    const kiln_tensor *tensor = tensor_at(call, field->offset);
+    const kiln_tensor *tensor = kiln_call_tensor(call, field);
     if (kiln_tensor_elements(tensor) == 0) continue;
     if (!tensor->data) return KILN_FAIL(KILN_INVALID, "%s: %s's data is NULL", operation->name, field->name);
     if ((uintptr_t)tensor->data & (uintptr_t)(kiln_dtype_size(tensor->dtype) - 1))
@@ -107,7 +103,7 @@ static void add_contract(key_words *key, const kiln_call *call) {
     const void *member = kiln_member(&call->args.header, field->offset);
     if (kiln_field_is_tensor(field)) add_word(key, tensor_word(field, member));
     if (field->type == KILN_FIELD_TEXT) add_word(key, text_word(*(const char *const *)member));
-    if (field->type == KILN_FIELD_FLAG || field->type == KILN_FIELD_CHOICE) add_word(key, *(const int32_t *)member);
+    if (kiln_field_is_mode(field)) add_word(key, *(const int32_t *)member);
   }
 }
 
@@ -148,7 +144,7 @@ double kiln_call_bytes(const kiln_call *call) {
   double total = 0;
   for (const kiln_field *field = operation->fields; field < operation->fields + operation->field_count; field++) {
     if (!kiln_field_is_tensor(field)) continue;
-    const kiln_tensor *tensor = tensor_at(call, field->offset);
+    const kiln_tensor *tensor = kiln_call_tensor(call, field);
     double bytes = kiln_dtype_size(tensor->dtype);
     for (int axis = 0; axis < tensor->rank; axis++) bytes *= tensor->strides[axis] ? (double)tensor->shape[axis] : 1;
     total += bytes;
@@ -163,8 +159,8 @@ void kiln_call_describe(const kiln_call *call, kiln_text *text) {
     if (!kiln_dimension_follows(&operation->dimensions[i]))
       kiln_text_add(text, " %s=%" PRId64, operation->dimensions[i].name, call->size[i]);
   for (const kiln_field *field = operation->fields; field < operation->fields + operation->field_count; field++) {
-    if (kiln_field_is_tensor(field) && kiln_dtype_in(tensor_at(call, field->offset)->dtype, ~KILN_INDICES)) {
-      kiln_text_add(text, " %s", kiln_dtype_name(tensor_at(call, field->offset)->dtype));
+    if (kiln_field_is_tensor(field) && kiln_dtype_in(kiln_call_tensor(call, field)->dtype, ~KILN_INDICES)) {
+      kiln_text_add(text, " %s", kiln_dtype_name(kiln_call_tensor(call, field)->dtype));
       return;
     }
   }

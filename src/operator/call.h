@@ -25,6 +25,11 @@ struct kiln_call {
 
 static inline const void *kiln_call_args(const kiln_call *call) { return &call->args; }
 
+/* A tensor field's view. Like kiln_member(), it leaves constness to the caller. */
+static inline kiln_tensor *kiln_call_tensor(const kiln_call *call, const kiln_field *field) {
+  return kiln_member(&call->args.header, field->offset);
+}
+
 /* Checks all but the tensors' memory, so their data may be NULL. `options` may be NULL. With a NULL target the call
  * is for the tensors' own device. Messages start with the operation's name. */
 KILN_PRIVATE kiln_status kiln_call_bind(kiln_call *call, const kiln_operation *operation, const kiln_header *args,

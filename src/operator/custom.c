@@ -24,9 +24,7 @@ void kiln_family_definition_init(kiln_family_definition *definition, size_t size
   kiln_header_init((kiln_header *)definition, KILN_KIND_FAMILY, size);
 }
 
-static bool is_baked(const kiln_field *field) {
-  return kiln_field_is_tensor(field) || field->type == KILN_FIELD_FLAG || field->type == KILN_FIELD_CHOICE;
-}
+static bool is_baked(const kiln_field *field) { return kiln_field_is_tensor(field) || kiln_field_is_mode(field); }
 
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
   const kiln_family_definition *definition = kiln_job_operator(job).family->definition;

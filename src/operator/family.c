@@ -41,8 +41,7 @@ bool kiln_operator_is_exact(kiln_operator op, const kiln_call *call) {
   if (first->type != KILN_FIELD_INPUT || op.family->definition) return false;
   kiln_call exact = *call;
   exact.options.precision = KILN_PRECISION_IEEE;
-  const kiln_tensor *operand = kiln_member(&call->args.header, first->offset);
-  return operand->dtype == KILN_FLOAT32 && !kiln_operator_declines(op, &exact);
+  return kiln_call_tensor(call, first)->dtype == KILN_FLOAT32 && !kiln_operator_declines(op, &exact);
 }
 
 json_t *kiln_operator_identity(kiln_operator op) {

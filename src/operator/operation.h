@@ -18,8 +18,9 @@ typedef struct {
   int divides;     /* a dimension that it must divide, if any */
   int at_least;    /* a dimension that it must not be smaller than, if any */
   bool run_time;   /* a count of tokens or the like: kernels are never specialised on it */
-  size_t
-      varies_if; /* a flag, if any, under which all sizes in a bucket are one contract; never specialised on either */
+
+  /* Optional: the offset of a flag under which all sizes in a bucket are one contract, and none is specialised on. */
+  size_t varies_if;
 
   /* Optional: it is another dimension plus a number, unless the tensor at an offset is present. */
   int same_as, plus;
@@ -103,17 +104,17 @@ typedef struct {
   const kiln_field *fields;
   int field_count;
 
-  /* Optional: recipe words for fields that only make sense together, ending with NULL. Tests start from each in turn.
-   */
+  /* Optional: recipe words for fields that make sense only together, ending with NULL. Tests start from each. */
   const char *const *variants;
 
   /* Optional: the rules that the table cannot state. It runs once the inputs have passed the table's, before the
    * outputs do, and may settle defaults in the call's arguments and set sizes that no input gives. */
   kiln_status (*check)(kiln_call *call);
 
-  int products;  /* the matrix products that follow one another on the way to the first output */
-  bool stepwise; /* it is made of child calls in every tier, and keeps what lies between them in its first input's dtype
-                  */
+  int products; /* the matrix products that follow one another on the way to the first output */
+
+  /* It is made of child calls in every tier, and keeps what lies between them in its first input's dtype. */
+  bool stepwise;
 
   double (*flops)(const kiln_call *call); /* optional: 0 */
   double (*bytes)(const kiln_call *call); /* optional: every tensor once */
@@ -129,11 +130,27 @@ KILN_PRIVATE void kiln_operation_init(const kiln_operation *operation, kiln_head
 
 static inline bool kiln_field_is_tensor(const kiln_field *field) { return field->type <= KILN_FIELD_OUTPUT; }
 
+/* Whether it is a flag or a choice: a scalar that kernels may be specialised on. */
+static inline bool kiln_field_is_mode(const kiln_field *field) {
+  return field->type == KILN_FIELD_FLAG || field->type == KILN_FIELD_CHOICE;
+}
+
+/* The index of the field at `offset`, of which there must be one. */
+int kiln_field_index(const kiln_operation *operation, size_t offset);
+
+/* The output that an operation is mainly about. */
+const kiln_field *kiln_first_output(const kiln_operation *operation);
+
 /* The number of dimensions in a tensor field's shape. */
 static inline int kiln_field_rank(const kiln_field *field) {
   int rank = 0;
   while (rank < KILN_MAX_FIELD_RANK && field->shape[rank]) rank++;
   return rank;
+}
+
+/* How many of a tensor's axes the first dimension in its field's shape stands for. */
+static inline int kiln_field_leading_rank(const kiln_field *field, const kiln_tensor *tensor) {
+  return tensor->rank - kiln_field_rank(field) + 1;
 }
 
 /* What a handle points to starts with a number that no other in the process has had. This takes the member. */

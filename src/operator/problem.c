@@ -43,10 +43,6 @@ static int distance(const kiln_tensor *a, const kiln_tensor *b) {
          (((uintptr_t)a->data % 16 == 0) != ((uintptr_t)b->data % 16 == 0));
 }
 
-static int leading_rank(const kiln_field *field, const kiln_tensor *tensor) {
-  return tensor->rank - kiln_field_rank(field) + 1;
-}
-
 /* Merges the leading dimensions, which can be walked with one stride. */
 static kiln_tensor flatten(const kiln_tensor *tensor, int leading) {
   kiln_tensor flat = *tensor;
@@ -64,8 +60,8 @@ static bool keep_factors(const kiln_call *call, kiln_recipe *recipe) {
   const kiln_operation *operation = call->operation;
   for (const kiln_field *field = operation->fields; field < operation->fields + operation->field_count; field++) {
     if (field->first != KILN_FIRST_MANY || field->any_layout) continue;
-    const kiln_tensor *tensor = kiln_member(&call->args.header, field->offset);
-    int leading = leading_rank(field, tensor);
+    const kiln_tensor *tensor = kiln_call_tensor(call, field);
+    int leading = kiln_field_leading_rank(field, tensor);
     if (!kiln_tensor_present(tensor) || has_pitch(tensor, leading)) continue;
     for (int axis = 0; axis < kiln_min(leading - 1, KILN_COUNT(recipe->factors)); axis++)
       recipe->factors[axis] = tensor->shape[axis];
@@ -101,8 +97,7 @@ void kiln_problem_of(const kiln_call *call, kiln_problem *problem) {
     const kiln_field *field = &operation->fields[i];
     const void *member = kiln_member(&call->args.header, field->offset);
     if (field->type == KILN_FIELD_HANDLE) recipe->handle = *(void *const *)member;
-    bool baked = field->type == KILN_FIELD_FLAG || field->type == KILN_FIELD_CHOICE;
-    recipe->fields[i].value = baked ? *(const int32_t *)member : field->initial;
+    recipe->fields[i].value = kiln_field_is_mode(field) ? *(const int32_t *)member : field->initial;
     /* A checked call's texts fit. */
     if (field->type == KILN_FIELD_TEXT) kiln_recipe_set_text(recipe, i, *(const char *const *)member);
   }
@@ -111,10 +106,10 @@ void kiln_problem_of(const kiln_call *call, kiln_problem *problem) {
   for (int i = 0; i < operation->field_count; i++) {
     const kiln_field *field = &operation->fields[i];
     if (!kiln_field_is_tensor(field)) continue;
-    kiln_tensor tensor = *(const kiln_tensor *)kiln_member(&call->args.header, field->offset);
+    kiln_tensor tensor = *kiln_call_tensor(call, field);
     recipe->fields[i].dtype = tensor.dtype;
     if (!kiln_tensor_present(&tensor) || field->any_layout) continue;
-    if (flat && field->first == KILN_FIRST_MANY) tensor = flatten(&tensor, leading_rank(field, &tensor));
+    if (flat && field->first == KILN_FIRST_MANY) tensor = flatten(&tensor, kiln_field_leading_rank(field, &tensor));
     name_layout(recipe, i, &tensor);
   }
 
@@ -146,12 +141,8 @@ static const char *value_of(const char *word, const char *name) {
 }
 
 static kiln_status read_choice(const char *word, const char *value, const char *const *choices, int32_t *index) {
-  kiln_set_error("%s: it takes one of:", word);
-  for (*index = 0; choices[*index]; ++*index) {
-    if (strcmp(value, choices[*index]) == 0) return KILN_OK;
-    kiln_set_error("%s %s", kiln_last_error(), choices[*index]);
-  }
-  return KILN_INVALID;
+  if (kiln_parse_choice(value, choices, index) == KILN_OK) return KILN_OK;
+  return KILN_FAIL(KILN_INVALID, "%s: %s", word, kiln_last_error());
 }
 
 static kiln_status read_number(const char *word, const char *value, double *number) {
@@ -221,11 +212,9 @@ void kiln_problem_describe(const kiln_problem *problem, kiln_text *text) {
 }
 
 static int64_t contracted_size(const kiln_recipe *recipe, int dimension) {
-  const kiln_operation *operation = recipe->operation;
-  for (int i = 0; i < operation->field_count; i++)
-    if (operation->fields[i].offset == operation->dimensions[dimension].varies_if && recipe->fields[i].value != 0)
-      return kiln_bucket_of(recipe->size[dimension]);
-  return recipe->size[dimension];
+  size_t flag = recipe->operation->dimensions[dimension].varies_if;
+  bool varies = flag && recipe->fields[kiln_field_index(recipe->operation, flag)].value != 0;
+  return varies ? kiln_bucket_of(recipe->size[dimension]) : recipe->size[dimension];
 }
 
 /* Sizes of 0 are left out, so that an operation can gain optional tensors and keep its contracts. */

@@ -14,12 +14,6 @@ static const double max_elements = 0x1p48;
 static const char *const layout_names[KILN_LAYOUT_COUNT] = {"transposed", "permuted",   "padded",
                                                             "strided",    "misaligned", "broadcast"};
 
-static int field_at(const kiln_operation *operation, size_t offset) {
-  int index = 0;
-  while (operation->fields[index].offset != offset) index++;
-  return index;
-}
-
 static bool stands_for_many(const kiln_operation *operation, int dimension) {
   for (int i = 0; i < operation->field_count; i++)
     if (operation->fields[i].first == KILN_FIRST_MANY && operation->fields[i].shape[0] == dimension) return true;
@@ -41,7 +35,7 @@ void kiln_recipe_settle(kiln_recipe *recipe) {
       const kiln_ingredient *input = &recipe->fields[ingredient->same_as - operation->fields];
       ingredient->dtype = input->dtype, ingredient->layout = input->layout;
     } else if (ingredient->dtype && !field->dtypes) {
-      ingredient->dtype = recipe->fields[field_at(operation, field->like)].dtype;
+      ingredient->dtype = recipe->fields[kiln_field_index(operation, field->like)].dtype;
     }
   }
 }
@@ -112,7 +106,7 @@ static kiln_status read_size(reader *r, int dimension, char *text) {
 static bool read_alias(const kiln_operation *operation, const kiln_field *field, const char *name,
                        kiln_ingredient *ingredient) {
   for (int i = 0; i < KILN_COUNT(field->may_be) && field->may_be[i]; i++) {
-    const kiln_field *input = &operation->fields[field_at(operation, field->may_be[i])];
+    const kiln_field *input = &operation->fields[kiln_field_index(operation, field->may_be[i])];
     if (strcmp(name, input->name) != 0) continue;
     ingredient->same_as = input;
     return true;
@@ -161,14 +155,10 @@ static kiln_status read_scalar(const kiln_field *field, const char *text, double
     return KILN_FAIL(KILN_INVALID, "it takes a whole number from -2^48 to 2^48");
   }
   static const char *const flag_choices[] = {"0", "1", NULL};
-  const char *const *choices = field->type == KILN_FIELD_FLAG ? flag_choices : field->choices;
-  kiln_set_error("it takes one of:");
-  for (int i = 0; choices[i]; i++) {
-    *value = i;
-    if (strcmp(text, choices[i]) == 0) return KILN_OK;
-    kiln_set_error("%s %s", kiln_last_error(), choices[i]);
-  }
-  return KILN_INVALID;
+  int32_t index = 0;
+  KILN_TRY(kiln_parse_choice(text, field->type == KILN_FIELD_FLAG ? flag_choices : field->choices, &index));
+  *value = index;
+  return KILN_OK;
 }
 
 static kiln_status read_text(kiln_recipe *recipe, int field, char *text) {
@@ -242,7 +232,7 @@ static int64_t usual_size(const reader *r, int dimension) {
 static kiln_dtype usual_dtype(const reader *r, const kiln_field *field) {
   kiln_dtype dtype = r->dtype ? r->dtype : KILN_BFLOAT16;
   if (field->like && (!field->dtypes || !r->dtype))
-    dtype = r->recipe->fields[field_at(r->recipe->operation, field->like)].dtype;
+    dtype = r->recipe->fields[kiln_field_index(r->recipe->operation, field->like)].dtype;
   if (field->dtypes && kiln_dtype_in(dtype, KILN_FP8S & ~field->dtypes)) dtype = KILN_BFLOAT16;
   if (!field->dtypes || (field->dtypes & KILN_FLOATS) == KILN_FLOATS || kiln_dtype_in(dtype, field->dtypes))
     return dtype;
@@ -404,7 +394,7 @@ static void write_scalars(const kiln_recipe *recipe, kiln_header *args) {
 
 static int64_t size_of(const kiln_recipe *recipe, int dimension) {
   const kiln_dimension *own = &recipe->operation->dimensions[dimension];
-  if (own->same_as && !(own->unless && recipe->fields[field_at(recipe->operation, own->unless)].dtype))
+  if (own->same_as && !(own->unless && recipe->fields[kiln_field_index(recipe->operation, own->unless)].dtype))
     return recipe->size[own->same_as] + own->plus;
   if (!own->derive) return recipe->size[dimension];
   kiln_any_args args;

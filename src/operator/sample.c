@@ -151,7 +151,7 @@ static kiln_status add_tensor(kiln_sample *sample, const kiln_recipe *recipe, in
       KILN_TRY(make_pattern(buffer, field, by, kiln_random_start(seed, index)));
     KILN_TRY(allocate(buffer, sample->sets));
   }
-  kiln_tensor *argument = kiln_member(&sample->call.args.header, field->offset);
+  kiln_tensor *argument = kiln_call_tensor(&sample->call, field);
   if (kiln_tensor_present(argument)) argument->data = buffer->tensor.data; /* checking may drop an unused input */
   return KILN_OK;
 }
@@ -196,7 +196,7 @@ void kiln_sample_call(const kiln_sample *sample, int set, kiln_call *call) {
   *call = sample->call;
   for (int i = 0; i < call->operation->field_count; i++) {
     const kiln_field *field = &call->operation->fields[i];
-    kiln_tensor *tensor = kiln_member(&call->args.header, field->offset);
+    kiln_tensor *tensor = kiln_call_tensor(call, field);
     if (kiln_field_is_tensor(field) && kiln_tensor_present(tensor))
       tensor->data = (char *)tensor->data + sample->buffers[sample->buffer_of[i]].bytes * set;
   }
