@@ -38,6 +38,26 @@ typedef struct {
   char texts[1 + KILN_MAX_TEXT];
 } kiln_recipe;
 
+/* Copies a text, which may be NULL, into the recipe as a field's value. It fails if there is no room. */
+kiln_status kiln_recipe_set_text(kiln_recipe *recipe, int field, const char *text);
+const char *kiln_recipe_text(const kiln_recipe *recipe, int field);
+
+/* Gives each tensor that must be like another that one's dtype, and each alias its input's dtype and layout. */
+void kiln_recipe_settle(kiln_recipe *recipe);
+
+/* Fills `shape` with the dimensions that a size of many is split into, and gives their count. */
+int kiln_recipe_split(const kiln_recipe *recipe, int64_t size, int64_t *shape);
+
+/* A tensor field's view, as if its buffer were at address 0. */
+kiln_tensor kiln_recipe_tensor(const kiln_recipe *recipe, int field, int device);
+
+/* The call with those views: good for choosing and compiling an operator, but not for running it. It borrows the
+ * recipe's texts. */
+kiln_status kiln_recipe_bind(const kiln_recipe *recipe, int device, const kiln_options *options,
+                             const kiln_target *target, kiln_call *call);
+
+/* ---- Its text, in words.c ---- */
+
 /* Reads NAME=VALUE words. What they leave unsaid is as in a typical call: the table's example sizes, bfloat16, no
  * optional tensors, and weights stored with their summed dimension last. An operation with a handle is refused. */
 kiln_status kiln_recipe_parse(kiln_recipe *recipe, const kiln_operation *operation, int word_count, char *const *words);
@@ -57,19 +77,5 @@ void kiln_recipe_describe_fields(const kiln_recipe *recipe, kiln_text *text);
 
 /* The length of the word that `line` starts with. */
 size_t kiln_recipe_word_length(const char *line);
-
-/* Copies a text, which may be NULL, into the recipe as a field's value. It fails if there is no room. */
-kiln_status kiln_recipe_set_text(kiln_recipe *recipe, int field, const char *text);
-
-/* Gives each tensor that must be like another that one's dtype, and each alias its input's dtype and layout. */
-void kiln_recipe_settle(kiln_recipe *recipe);
-
-/* A tensor field's view, as if its buffer were at address 0. */
-kiln_tensor kiln_recipe_tensor(const kiln_recipe *recipe, int field, int device);
-
-/* The call with those views: good for choosing and compiling an operator, but not for running it. It borrows the
- * recipe's texts. */
-kiln_status kiln_recipe_bind(const kiln_recipe *recipe, int device, const kiln_options *options,
-                             const kiln_target *target, kiln_call *call);
 
 #endif
