@@ -1,8 +1,8 @@
 /* Errors, tensors, devices, contexts, and running an operation.
  *
  * Structs that start with a kiln_header are set up by their init function and grow only at the end, so a program
- * built against this header works with every later library. Enumerations are stored in int32_t fields.
- * Every function may be called from any thread. */
+ * built against this header works with every later library. Enumerations are stored in int32_t fields, and a field
+ * named `reserved` must stay 0. Every function may be called from any thread. */
 #ifndef KILN_CORE_H
 #define KILN_CORE_H
 

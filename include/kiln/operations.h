@@ -1,4 +1,5 @@
-/* The argument struct of each operation. Set one up with kiln_args_init() and pass it to kiln_run().
+/* The operations, and the argument structs of the simplest. KILN_OP_X takes a kiln_x_args, but both ragged products
+ * take a kiln_gemm_args. Set one up with kiln_args_init() and pass it to kiln_run().
  *
  * Tensors may have any strides. "Float" is float32, float16 or bfloat16, "..." is any number of dimensions, and a
  * dimension in parentheses may be left out. An output must not overlap another tensor, unless its comment allows it. */

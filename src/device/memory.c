@@ -23,6 +23,7 @@ static kiln_status explain(kiln_status status, int32_t device, uint64_t bytes) {
 }
 
 kiln_status kiln_allocate(int32_t device, uint64_t bytes, void **memory) {
+  if (!memory) return KILN_FAIL(KILN_INVALID, "there is nowhere to put the memory: the pointer is NULL");
   *memory = NULL;
   if (device == KILN_CPU) return allocate_on_host(bytes, memory);
   kiln_visit visit;
