@@ -20,7 +20,7 @@ static inline bool kiln_dtype_in(int dtype, unsigned set) {
 }
 
 /* Bytes per element; 0 for a value that is no dtype. */
-KILN_PRIVATE int kiln_dtype_size(int dtype);
+int kiln_dtype_size(int dtype);
 
 /* PyTorch's name, such as "bfloat16". */
 KILN_PRIVATE const char *kiln_dtype_name(int dtype);

@@ -20,7 +20,7 @@ typedef struct kiln_target {
 } kiln_target;
 
 /* The target lasts for the life of the process. */
-KILN_PRIVATE kiln_status kiln_target_of_device(int device, const kiln_target **target);
+kiln_status kiln_target_of_device(int device, const kiln_target **target);
 
 /* One of the driver's CU_DEVICE_ values, once it is open; 0 if it does not say. */
 int kiln_device_attribute(int device, int which);

@@ -32,8 +32,8 @@ static inline kiln_tensor *kiln_call_tensor(const kiln_call *call, const kiln_fi
 
 /* Checks all but the tensors' memory, so their data may be NULL. `options` may be NULL. With a NULL target the call
  * is for the tensors' own device. Messages start with the operation's name. */
-KILN_PRIVATE kiln_status kiln_call_bind(kiln_call *call, const kiln_operation *operation, const kiln_header *args,
-                                        const kiln_options *options, const kiln_target *target);
+kiln_status kiln_call_bind(kiln_call *call, const kiln_operation *operation, const kiln_header *args,
+                           const kiln_options *options, const kiln_target *target);
 
 /* Checks the caller's options, which may be NULL, and copies them into a whole struct. */
 kiln_status kiln_options_read(kiln_options *options, const kiln_options *given);
@@ -62,8 +62,8 @@ static inline bool kiln_options_tolerant(const kiln_options *options) { return o
 kiln_dtype kiln_call_operand_dtype(const kiln_call *call, kiln_dtype dtype);
 
 /* The work that the call asks for, and the least memory traffic that can do it. */
-KILN_PRIVATE double kiln_call_flops(const kiln_call *call);
-KILN_PRIVATE double kiln_call_bytes(const kiln_call *call);
+double kiln_call_flops(const kiln_call *call);
+double kiln_call_bytes(const kiln_call *call);
 
 /* Adds a line such as "gemm B=1 M=8 N=32 K=64 float16" to `text`. */
 void kiln_call_describe(const kiln_call *call, kiln_text *text);
