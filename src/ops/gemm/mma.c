@@ -4,17 +4,22 @@
 #include "base/integer.h"
 
 /* clang-format off */
-static const mma_knobs configs[] = {
-    /* Large tiles need the least traffic. fp8 needs one whose warps have only 32 x 64. */
-    {256, 128, 4, 2, 1, 1}, {128, 128, 2, 2, 2, 1}, {128, 128, 4, 2, 1, 1}, {64, 128, 2, 2, 2, 1},
-    /* Small ones, and splitting K, put more SMs to work on a small result. */
-    {64, 64, 2, 2, 2, 1}, {128, 128, 4, 2, 1, 2}, {64, 64, 2, 2, 2, 4},
-    /* Few rows. */
-    {32, 64, 2, 2, 2, 1}, {16, 32, 1, 2, 2, 1}, {16, 128, 1, 4, 2, 4},
-};
+/* Warps of 64 x 64 are the fastest. Under TMA two blocks of four fill each other's waits, but a block that copies needs
+ * eight, to have registers for its addresses. Narrower warps have room for fp8 and for any epilogue. */
+#define NARROWER                                                            \
+  {128, 128, 4, 2, 1, 1}, {64, 128, 2, 2, 2, 1},                            \
+  /* Small tiles, and splitting K, put more SMs to work on a small result. */ \
+  {64, 64, 2, 2, 2, 1}, {128, 128, 4, 2, 1, 2}, {64, 64, 2, 2, 2, 4},       \
+  /* Few rows. */                                                           \
+  {32, 64, 2, 2, 2, 1}, {16, 32, 1, 2, 2, 1}, {16, 128, 1, 4, 2, 4}
 
-static const mma_knobs ragged_m_configs[] = {{128, 128, 2, 2, 2, 1}, {64, 128, 2, 2, 2, 1}, {16, 128, 1, 4, 2, 1}};
-static const mma_knobs ragged_k_configs[] = {{128, 128, 2, 2, 2, 1}, {64, 64, 2, 2, 2, 1}};
+static const mma_knobs dense_80[] = {{256, 128, 4, 2, 1, 1}, NARROWER};
+static const mma_knobs ragged_m_80[] = {{128, 256, 2, 4, 1, 1}, {64, 128, 2, 2, 2, 1}, {16, 128, 1, 4, 2, 1}};
+static const mma_knobs ragged_k_80[] = {{128, 256, 2, 4, 1, 1}, {64, 128, 2, 2, 2, 1}};
+
+static const mma_knobs dense_120[] = {{128, 128, 2, 2, 2, 1}, NARROWER};
+static const mma_knobs ragged_m_120[] = {{128, 128, 2, 2, 2, 1}, {64, 128, 2, 2, 2, 1}, {16, 128, 1, 4, 2, 1}};
+static const mma_knobs ragged_k_120[] = {{128, 128, 2, 2, 2, 1}, {64, 128, 2, 2, 2, 1}};
 /* clang-format on */
 
 static int64_t tile(const void *config, int dimension) {
@@ -72,11 +77,11 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const mma_knobs *k,
                    .tile = tile, .run = run_##arch)
 
 MMA_FUNCTIONS(80, false)
-MMA_FAMILY(gemm, 80, configs);
-MMA_FAMILY(gemm_ragged_m, 80, ragged_m_configs);
-MMA_FAMILY(gemm_ragged_k, 80, ragged_k_configs);
+MMA_FAMILY(gemm, 80, dense_80);
+MMA_FAMILY(gemm_ragged_m, 80, ragged_m_80);
+MMA_FAMILY(gemm_ragged_k, 80, ragged_k_80);
 
 MMA_FUNCTIONS(120, true)
-MMA_FAMILY(gemm, 120, configs);
-MMA_FAMILY(gemm_ragged_m, 120, ragged_m_configs);
-MMA_FAMILY(gemm_ragged_k, 120, ragged_k_configs);
+MMA_FAMILY(gemm, 120, dense_120);
+MMA_FAMILY(gemm_ragged_m, 120, ragged_m_120);
+MMA_FAMILY(gemm_ragged_k, 120, ragged_k_120);

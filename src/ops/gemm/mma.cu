@@ -19,7 +19,7 @@
 
 /* One slice of a warp's operands. */
 typedef struct {
-  u32 a[4 * SLABS], b[SUMS / 2];
+  u32 a[4 * WARP_SLABS], b[SUMS / 2];
 } fragments;
 
 /* Where the row is that this lane names for the warp's first 16 lines of an operand, in the first slice. */
@@ -45,37 +45,43 @@ DEVICE void load_lines(u32 *words, const u8 *stage, int operand, int first, int 
 }
 
 DEVICE void load_fragments(fragments *to, const u8 *stage, const int *first_rows, int slice) {
-  load_lines(to->a, stage, A, first_rows[A], SLABS * SLAB, slice);
+  load_lines(to->a, stage, A, first_rows[A], WARP_SLABS * SLAB, slice);
   UNROLL for (int i = 0; i < PRODUCTS; i++) {
     load_lines(to->b + i * WARP_COLUMNS / 4, stage, B + i, first_rows[B], WARP_COLUMNS, slice);
   }
 }
 
-DEVICE void clear_sums(float sums[SLABS][SUMS]) {
-  UNROLL for (int i = 0; i < SLABS * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
+DEVICE void clear_sums(float sums[WARP_SLABS][SUMS]) {
+  UNROLL for (int i = 0; i < WARP_SLABS * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
+}
+
+DEVICE void load_scales(block_scales *scales, const gemm_params *p, place at, int step) {
+  UNROLL for (int slab = 0; slab < WARP_SLABS; slab++, at.row += SLAB) scales[slab] = load_block_scales(p, at, step);
 }
 
 /* Tensor cores may keep only about 14 bits of an fp8 sum, so each step's joins the total by ordinary arithmetic. */
-DEVICE void add_step(float sums[SLABS][SUMS], float step[SLABS][SUMS], const block_scales *scales) {
-  UNROLL for (int i = 0; i < SLABS * SUMS; i++) {
-    sums[i / SUMS][i % SUMS] += scales->rows[i / SUMS][sum_half(i)] * scales->columns * step[i / SUMS][i % SUMS];
+DEVICE void add_step(float sums[WARP_SLABS][SUMS], float step[WARP_SLABS][SUMS], const block_scales *scales) {
+  UNROLL for (int i = 0; i < WARP_SLABS * SUMS; i++) {
+    const block_scales *own = &scales[i / SUMS];
+    sums[i / SUMS][i % SUMS] += own->rows[0][sum_half(i)] * own->columns * step[i / SUMS][i % SUMS];
   }
   clear_sums(step);
 }
 
-DEVICE void multiply_slice(float sums[SLABS][SUMS], const fragments *from) {
-  mma(SLABS * SLAB, 2 * SUMS, A_DTYPE, B_DTYPE, sums[0], from->a, from->b);
+DEVICE void multiply_slice(float sums[WARP_SLABS][SUMS], const fragments *from) {
+  mma(WARP_SLABS * SLAB, 2 * SUMS, A_DTYPE, B_DTYPE, sums[0], from->a, from->b);
 }
 
 /* Each step multiplies the last slice of the step before, so that there is work to do while it reads its own first.
  * The feed has been opened, and `at` is the warp's place. */
 DEVICE void multiply(const gemm_mma_params *p, feed *f, storage *shared, u32 *parities, place at,
-                     float sums[SLABS][SUMS]) {
+                     float sums[WARP_SLABS][SUMS]) {
   const gemm_order *order = &p->common.order;
   const int first_rows[] = {first_row(A), first_row(B)};
   fragments held[2] = {0};
-  float fp8_sums[SLABS][SUMS], (*running)[SUMS] = OPERAND_BYTES == 1 ? fp8_sums : sums;
-  block_scales scales = load_block_scales(&p->common, at, step_boundary(order, at, 0));
+  float fp8_sums[WARP_SLABS][SUMS], (*running)[SUMS] = OPERAND_BYTES == 1 ? fp8_sums : sums;
+  block_scales scales[WARP_SLABS];
+  load_scales(scales, &p->common, at, step_boundary(order, at, 0));
   int reading = 0, filling = STAGES - 1;
   clear_sums(sums);
   if (OPERAND_BYTES == 1) clear_sums(fp8_sums);
@@ -86,27 +92,26 @@ DEVICE void multiply(const gemm_mma_params *p, feed *f, storage *shared, u32 *pa
       start_loads(p, f, shared, filling, slice);
       multiply_slice(running, &held[1 - slice % 2]);
       if (OPERAND_BYTES == 1 && slice == 0) {
-        add_step(sums, fp8_sums, &scales);
-        scales = load_block_scales(&p->common, at, step);
+        add_step(sums, fp8_sums, scales);
+        load_scales(scales, &p->common, at, step);
       }
     }
     filling = reading, reading = reading == STAGES - 1 ? 0 : reading + 1;
   }
   multiply_slice(running, &held[1]);
-  if (OPERAND_BYTES == 1) add_step(sums, fp8_sums, &scales);
+  if (OPERAND_BYTES == 1) add_step(sums, fp8_sums, scales);
   close_feed();
 }
 
 /* ---- Tiles ---- */
 
-/* Loading during the epilogue takes registers. A block that is short of them does without, if another fills its wait.
- */
-enum { LOADS_AHEAD = SLABS * SUMS <= GEMM_MMA_FEW_SUMS || BLOCKS_PER_SM == 1 };
+/* Loading during the epilogue takes registers. Wide warps that also follow a list have too few. */
+enum { LOADS_AHEAD = WARP_SLABS * SUMS <= GEMM_MMA_FEW_SUMS || !RAGGED };
 
 /* Leaves a warp's sums for the others that share them. The last to come adds up all, in the order of their ranks, and
  * is the one for which this is true. */
-DEVICE bool gather_partials(const gemm_mma_params *p, int tile, float sums[SLABS][SUMS]) {
-  enum { COUNT = SLABS * SUMS };
+DEVICE bool gather_partials(const gemm_mma_params *p, int tile, float sums[WARP_SLABS][SUMS]) {
+  enum { COUNT = WARP_SLABS * SUMS };
   int lane = thread_index() % WARP, before = 0;
   i64 share = (i64)tile * WARPS + thread_index() / WARP;
   float *partials = p->partials + share * SPLIT_K * COUNT * WARP + 4 * lane;
@@ -129,11 +134,15 @@ DEVICE bool gather_partials(const gemm_mma_params *p, int tile, float sums[SLABS
   return true;
 }
 
-DEVICE void finish_tile(const gemm_params *p, storage *shared, place at, float sums[SLABS][SUMS]) {
+/* Each slab in turn moves to the first one's registers. Unrolled, the compiler would work on all at once, and spill. */
+DEVICE void finish_tile(const gemm_params *p, storage *shared, place at, float sums[WARP_SLABS][SUMS]) {
   outlet way = {shared->stages[STAGES - 1].out[thread_index() / WARP], 0};
-  batch_inputs inputs;
-  fetch_batch(p, at, 0, &inputs);
-  finish_rows(p, &way, at, &inputs, sums);
+  ROLLED for (int slab = 0; slab < WARP_SLABS && at.row < row_end(&p->order, at); slab++, at.row += SLAB) {
+    batch_inputs inputs;
+    fetch_batch(p, at, 0, &inputs);
+    finish_rows(p, &way, at, &inputs, sums);
+    UNROLL for (int i = SUMS; i < WARP_SLABS * SUMS; i++) sums[i / SUMS - 1][i % SUMS] = sums[i / SUMS][i % SUMS];
+  }
   if (TMA_LOADS) async_proxy_fence(); /* before TMA fills that stage again */
 }
 
@@ -153,8 +162,8 @@ KERNEL(gemm_mma, gemm_mma_params) {
     int tile = walk.tile;
     place at = f.at;
     at.row += warp_line(A), at.column += warp_line(B);
-    UNROLL for (int slab = 0; slab < SLABS; slab++) prefetch_rows(p, at, slab * SLAB);
-    float sums[SLABS][SUMS];
+    UNROLL for (int slab = 0; slab < WARP_SLABS; slab++) prefetch_rows(p, at, slab * SLAB);
+    float sums[WARP_SLABS][SUMS];
     multiply(&params, &f, shared, &parities, at, sums);
     bool finishes = SPLIT_K == 1 || gather_partials(&params, tile, sums);
 

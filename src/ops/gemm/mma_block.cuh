@@ -12,7 +12,8 @@ enum {
 
   /* A warp's share of a tile. */
   SLAB = WARP_ROWS,
-  SLABS = TILE_M / (WARPS / WARPS_N) / SLAB,
+  SLABS = 1, /* that the shared headers are given at a time */
+  WARP_SLABS = TILE_M / (WARPS / WARPS_N) / SLAB,
   WARP_COLUMNS = COLUMNS / WARPS_N,
   SUMS = PRODUCTS * WARP_COLUMNS / 2, /* for each thread and slab */
 
@@ -49,7 +50,7 @@ DEVICE int box_width(int operand) { return is_transposed(operand) ? GEMM_WIDTH :
 /* The first of this warp's lines in a tile. */
 DEVICE int warp_line(int operand) {
   int warp = thread_index() / WARP;
-  return operand == A ? warp / WARPS_N * SLABS * SLAB : warp % WARPS_N * WARP_COLUMNS;
+  return operand == A ? warp / WARPS_N * WARP_SLABS * SLAB : warp % WARPS_N * WARP_COLUMNS;
 }
 
 #endif

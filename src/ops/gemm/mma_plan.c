@@ -10,6 +10,7 @@ enum {
   BARRIER_BYTES = 8 * MAX_STAGES,
   OUT_BOX_BYTES = 16 * 128,
   REGISTERS = 255,
+  GATHER_REGISTERS = 8,
   LIST_REGISTERS = 6,    /* for a ragged call's tile, and the next */
   WORKING_REGISTERS = 70 /* what a thread needs besides its sums and its epilogue, mostly for the next tile's loads */
 };
@@ -33,15 +34,16 @@ void kiln_gemm_mma_plan(gemm_plan *plan, const kiln_call *call, const mma_knobs 
                               .cluster_n = 1,
                               .split_k = k->split_k,
                               .blocks_per_sm = k->blocks_per_sm,
-                              .slabs = k->tile_m / k->warps_m / 16,
+                              .slabs = 1,
                               .warp_n = k->tile_n / k->warps_n,
                               .tma_loads = tma_loads});
-  plan->spare_registers = REGISTERS - WORKING_REGISTERS - (plan->ragged ? LIST_REGISTERS : 0) - sums_of(k);
+  plan->spare_registers = REGISTERS - WORKING_REGISTERS - (plan->ragged ? LIST_REGISTERS : 0) -
+                          (plan->gather ? GATHER_REGISTERS : 0) - sums_of(k);
 
-  /* A step takes whole cache lines of K if there is room for enough of them, and for twice the gathered addresses. */
+  /* A step takes whole cache lines of K if there is room for enough of them, and registers for twice the addresses. */
   int room = plan->shared_room - BARRIER_BYTES;
   bool fits =
-      room / stage_bytes(plan, k, GEMM_WIDTH) >= FEWEST_STAGES && (!plan->gather || sums_of(k) <= GEMM_MMA_FEW_SUMS);
+      room / stage_bytes(plan, k, GEMM_WIDTH) >= FEWEST_STAGES && (!plan->ragged || sums_of(k) <= GEMM_MMA_FEW_SUMS);
   int step_bytes = fits ? GEMM_WIDTH : GEMM_WIDTH / 2;
   kiln_gemm_plan_steps(plan, call, step_bytes);
   plan->stage_bytes = stage_bytes(plan, k, step_bytes);
@@ -72,8 +74,8 @@ const char *kiln_gemm_mma_declines(const kiln_call *call, const mma_knobs *k, bo
     return "fp8 needs registers for a second set of sums, and on some GPUs to convert its operands";
   if (sums_of(k) > GEMM_MMA_FEW_SUMS && !kiln_gemm_mma_whole_chunks(&plan))
     return "rows that are not multiples of 16 bytes need more registers";
-  if (sums_of(k) > GEMM_MMA_FEW_SUMS && plan.gather && plan.products > 1 && !tma_loads)
-    return "gathering beside two products needs more registers";
+  if (sums_of(k) > GEMM_MMA_FEW_SUMS && plan.gather && kiln_gemm_pieces_for(&plan, call).columns < 32)
+    return "gathering leaves too few registers for the epilogue";
   return plan.stages < FEWEST_STAGES ? "its stages do not fit in shared memory" : NULL;
 }
 

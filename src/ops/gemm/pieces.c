@@ -24,8 +24,7 @@ static register_need need_of(const gemm_plan *plan, const kiln_kernel_spec *kern
     if (operation == STEP_LOAD && flags & LOAD_SAME_COLUMNS && !(flags & LOAD_SAME_ROWS)) need.for_rows += 6;
     if (operation == STEP_LOAD && !(flags & LOAD_SAME_COLUMNS)) {
       need.fetched += (flags & LOAD_SAME_ROWS ? 1 : 2) * (flags & LOAD_PAIRS ? kiln_dtype_size(STEP_B(word)) : 14);
-      need.fetched += !(flags & LOAD_SAME_ROWS) && !plan->whole_columns;          /* for the test of its bounds */
-      if (!(flags & LOAD_SAME_ROWS) && plan->block.slabs > 2) need.for_rows += 4; /* so many addresses add up */
+      need.fetched += !(flags & LOAD_SAME_ROWS) && !plan->whole_columns; /* for the test of its bounds */
     }
   }
   need.working += (int)kiln_max(stored, 0) + (int)kiln_max(arithmetic, 0);
