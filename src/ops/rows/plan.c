@@ -145,7 +145,7 @@ static int registers_needed(const kiln_row_plan *plan) {
   if (plan->vector > 1) working += 8 * plan->pieces * __builtin_popcount(scattered & plan->row_inputs);
   if (plan->split && plan->uneven) working += 8;
   if (plan->edges) working += plan->loops ? 6 : 10;
-  if (__builtin_popcount(plan->column_sums) > 1) working += 10;
+  if (__builtin_popcount(plan->column_sums) > 1) working += plan->fills && plan->pieces > 4 ? 26 : 10;
   if (__builtin_popcount(plan->column_sums) == 1 && plan->cluster > 1 && plan->fills) working += 16;
   if (plan->split && plan->per_row) working += 12;
   if (!plan->split && plan->row_outputs) working += 8 * __builtin_popcount(late_columns);
