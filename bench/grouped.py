@@ -30,7 +30,7 @@ def measure(setup: Setup, a: torch.Tensor, b: torch.Tensor, offsets: torch.Tenso
     ours = partial(kiln.gemm, a, b, cu_seqlens_m=offsets) if along_m else partial(kiln.gemm, a, b, cu_seqlens_k=offsets)
     peer = partial(torch._grouped_mm, a, b, offsets[1:].clone())
     results = {"error": ours(), "peer_error": peer()}
-    row = last_operators() | dict.fromkeys(results, 0.0)
+    row: Row = last_operators() | dict.fromkeys(results, 0.0)
     for expert in range(0, len(bounds) - 1, max(len(bounds) // 4, 1)):
         own = slice(bounds[expert], bounds[expert + 1])
         if own.start < own.stop:

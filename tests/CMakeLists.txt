@@ -1,5 +1,5 @@
-# Every tests/<floor>/test_*.c is a cmocka program, linked with the library's code and with tests/support/. CTest runs
-# each on the simulator. Run by hand, the same program uses the machine's GPU, and skips what needs one if there is none.
+# Every tests/<floor>/test_*.c is a cmocka program, linked with the library's code. CTest runs each on the simulator.
+# Run by hand, the same program uses the machine's GPU, and skips what needs one if there is none.
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 
 add_subdirectory(simulator)
@@ -21,11 +21,10 @@ function(kiln_compiled_test program)
   endforeach()
 endfunction()
 
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 file(GLOB test_sources CONFIGURE_DEPENDS */test_*.c)
 foreach(source IN LISTS test_sources)
   get_filename_component(name ${source} NAME_WE)
-  add_executable(${name} ${source} ${support_sources})
+  add_executable(${name} ${source})
   target_include_directories(${name} PRIVATE .)
   target_link_libraries(${name} PRIVATE kiln_objects ${CMOCKA_LIBRARY})
   add_dependencies(${name} kiln_simulator)
