@@ -94,6 +94,14 @@ def test_the_error_does_not_grow_with_the_number_of_chunks(device):
     assert all(many <= 1.05 * one + 1e-6 for many, one in zip(apart, whole, strict=True))
 
 
+def test_scratch_memory_is_one_chunk_of_logits():
+    (x, weight, _), target = problem("cpu", torch.bfloat16, (4096,), 8, 1024)
+    outputs = dict.fromkeys(("loss", "sum_grad_x", "sum_grad_weight"), "float32")
+    call = kiln.Arguments("linear_cross_entropy", x=x, weight=weight, target=target, chunk_size=64, **outputs)
+    logits, losses = 64 * 1024 * 2, 4096 * 4
+    assert kiln.get_operators(call)[0].get_workspace_size(call).size_bytes == logits + losses
+
+
 def test_leading_dimensions_that_do_not_merge(device):
     (x, weight, _), target = problem(device)
     target[0, 5] = -100
