@@ -1,9 +1,10 @@
 /* The plan for any model: a child call for each step of each layer.
  *
- * The residual stream stays in fp32, and what enters a matrix product is in the operand dtype. Each norm writes 0 for
- * an invalid token and attention hides its key, so whatever its row of the residual holds reaches no other row. */
+ * The residual stream stays in fp32, or in the two halves of split.cu, and what enters a matrix product is in the
+ * operand dtype. Each norm writes 0 for an invalid token and attention hides its key, so whatever its row of the
+ * residual holds reaches no other row. */
 #include "base/integer.h"
-#include "layers/plan.h"
+#include "layers/split.h"
 #include "ops/convert/convert.h"
 #include "ops/norm/norm.h"
 
@@ -15,18 +16,22 @@ typedef struct {
   int defers;   /* a sublayer's last product stores its result in the operand dtype, for the next norm to add */
 } knobs;
 
-static const knobs configs[] = {
-    {KILN_PIECE_KIB, 0, 0}, {KILN_PIECE_KIB, 1, 0}, {KILN_PIECE_KIB, 0, 1}, {KILN_PIECE_KIB, 1, 1}};
+static const knobs configs[] = {{KILN_PIECE_KIB, 0, 0}, {KILN_PIECE_KIB, 1, 0}, {KILN_PIECE_KIB, 0, 1}};
 
-/* The residual stream is `x`, plus `change` if that is present. */
+/* The residual stream is `x`, or `split` once that has a norm; plus `change` if that is present. */
 typedef struct {
   kiln_tensor x, change;
+  kiln_split_stream split;
 } stream;
 
 static const knobs *knobs_of(const kiln_piece *p) { return (const knobs *)p->knobs; }
 
-/* The columns that the keys, values and queries share with the feed-forward network's hidden values. */
-static int64_t widest(const kiln_config *config) { return kiln_max(3 * config->width, config->ffn_width); }
+static bool splits(const kiln_config *config, const knobs *k) { return k->defers && !config->post_norm; }
+
+/* The columns that the keys, values and queries share with a deferred change and the hidden values after it. */
+static int64_t widest(const kiln_config *config, const knobs *k) {
+  return kiln_round_up(kiln_max(3 * config->width, k->defers * config->width + config->ffn_width), 8);
+}
 
 static void reverse_tokens(kiln_tensor *tensor) {
   for (int axis = 0; axis < 2 && kiln_tensor_present(tensor); axis++) {
@@ -50,7 +55,7 @@ static kiln_layernorm_args norm_of(const kiln_piece *p, const kiln_module *norm,
 }
 
 static kiln_status normalize(const kiln_piece *p, kiln_layernorm_args args) {
-  kiln_tensor *by_token[] = {&args.x, &args.residual, &args.mask, &args.out, &args.sum, &args.copy};
+  kiln_tensor *by_token[] = {&args.x, &args.residual, &args.mask, &args.out, &args.copy};
   for (int i = 0; i < KILN_COUNT(by_token) && knobs_of(p)->reverses; i++) reverse_tokens(by_token[i]);
   return kiln_job_call(p->job, &kiln_layernorm_operation, &args.header);
 }
@@ -65,28 +70,25 @@ static kiln_status clear_padding(const kiln_piece *p, kiln_tensor x, kiln_tensor
   return kiln_job_call(p->job, &kiln_convert_operation, &args.header);
 }
 
-/* Gives a sublayer its operand, and leaves the stream with no change to add. A post-norm replaces the stream. A
- * pre-norm overwrites the change, which is still in L2 and so need never reach memory. */
+/* Gives a sublayer its operand, and leaves the stream with no change to add. A post-norm replaces the stream. */
 static kiln_status open_sublayer(const kiln_piece *p, const kiln_module *norm, stream *s, kiln_tensor *operand) {
-  *operand = p->operand;
+  bool adds_to_split = splits(&p->model->config, knobs_of(p)) && kiln_tensor_present(&s->change);
+  const stream before = *s;
+  s->change = (kiln_tensor){0};
+  *operand = adds_to_split ? s->split.normed : p->operand;
+  if (adds_to_split) return kiln_split_add(p, &s->split, before.change, norm, false);
   if (!norm) return clear_padding(p, s->x, p->operand);
-  kiln_layernorm_args args = norm_of(p, norm, s, p->operand);
+  kiln_layernorm_args args = norm_of(p, norm, &before, p->operand);
   if (p->model->config.post_norm) {
     args.out = s->x = p->residual;
     args.copy = p->operand;
-  } else if (kiln_tensor_present(&s->change)) {
-    args.x = args.out = *operand = s->change; /* since only a norm's residual may be its sum */
-    args.residual = s->x;
-    args.sum = s->x = p->residual;
   }
-  s->change = (kiln_tensor){0};
   return normalize(p, args);
 }
 
 static kiln_status close_sublayer(const kiln_piece *p, const kiln_module *module, kiln_tensor operand, stream *s) {
   if (knobs_of(p)->defers) {
-    const kiln_config *config = &p->model->config;
-    s->change = kiln_piece_extra(p, widest(config) * kiln_dtype_size(operand.dtype), config->width);
+    s->change = kiln_piece_extra(p, 0, p->model->config.width);
     return kiln_piece_linear(p, module, operand, KILN_NO_ACTIVATION, NULL, s->change);
   }
   kiln_tensor x = s->x;
@@ -105,7 +107,7 @@ static kiln_status run_attention(const kiln_piece *p, const kiln_module *modules
 
 static kiln_status run_ffn(const kiln_piece *p, const kiln_module *modules, stream *s) {
   const kiln_config *config = &p->model->config;
-  kiln_tensor hidden = kiln_piece_extra(p, 0, config->ffn_width), operand;
+  kiln_tensor hidden = kiln_piece_extra(p, knobs_of(p)->defers ? 2 * config->width : 0, config->ffn_width), operand;
   KILN_TRY(open_sublayer(p, &modules[config->post_norm ? KILN_NORM1 : KILN_NORM2], s, &operand));
   KILN_TRY(kiln_piece_linear(p, &modules[KILN_FFN_IN], operand, config->activation, NULL, hidden));
   return close_sublayer(p, &modules[KILN_FFN_OUT], hidden, s);
@@ -118,12 +120,14 @@ static kiln_status run_layers(const kiln_piece *p) {
   kiln_piece attention = kiln_piece_at(p, KILN_ATTENTION_STAGE), ffn = kiln_piece_at(p, KILN_FFN_STAGE);
   const kiln_module *pending = kiln_plan_embedding_norm(p->call);
   stream s = {.x = p->input};
+  if (splits(config, knobs_of(p))) s.split = kiln_split_start(p, 2 * widest(config, knobs_of(p)));
   for (int64_t layer = 0; layer < config->layers; layer++) {
     const kiln_module *modules = model->layers[layer];
     KILN_TRY(run_attention(&attention, modules, config->post_norm ? pending : &modules[KILN_NORM1], &s));
     KILN_TRY(run_ffn(&ffn, modules, &s));
     pending = &modules[KILN_NORM2];
   }
+  if (splits(config, knobs_of(p))) return kiln_split_add(p, &s.split, s.change, &model->final_norm, true);
   if (config->post_norm) {
     KILN_TRY(normalize(p, norm_of(p, pending, &s, config->final_norm ? p->residual : p->output)));
     s = (stream){.x = p->residual};
@@ -135,11 +139,11 @@ static kiln_status run_layers(const kiln_piece *p) {
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
   const kiln_config *model = kiln_call_config(call);
   const knobs *k = config;
-  int64_t columns = widest(model) + (k->defers ? model->width : 0);
+  int64_t bytes = widest(model, k) * kiln_dtype_size(kiln_plan_dtype(call));
   kiln_piece_plan plan = {.piece_kib = k->piece_kib,
-                          .residual = true,
+                          .residual = !splits(model, k),
                           .operand = true,
-                          .extra_bytes = columns * kiln_dtype_size(kiln_plan_dtype(call)),
+                          .extra_bytes = bytes + (splits(model, k) ? kiln_split_bytes(model->width) : 0),
                           .run_layers = run_layers};
   return kiln_plan_run(job, call, config, plan);
 }
@@ -163,7 +167,8 @@ static const char *declines(const kiln_call *call, const void *config) {
   if ((k->reverses || k->defers) && share > 8) return "the residual is far larger than L2";
   if ((k->reverses && share < 0.25) || (k->defers && share < 0.0625)) return "the residual is far smaller than L2";
   if (k->defers && kiln_plan_dtype(call) != KILN_FLOAT16) return "it defers sums only in float16";
-  return k->defers && !model->post_norm && !model->final_norm ? "no norm follows the last layer" : NULL;
+  if (splits(model, k) && !kiln_split_fits(model->width)) return "it needs a width that is a multiple of 8, up to 8192";
+  return splits(model, k) && !model->final_norm ? "no norm follows the last layer" : NULL;
 }
 
 /* Six launches besides attention, and their products and traffic. */
@@ -173,7 +178,7 @@ static double estimate(const kiln_call *call, const void *config) {
   double tokens = (double)call->size[TRANSFORMER_B] * (double)call->size[TRANSFORMER_S];
   double width = (double)model->width, ffn_width = (double)model->ffn_width, sms = call->target->sm_count;
   double products = tokens * width * (8 * width + 4 * ffn_width) / 5e6 / sms;
-  double traffic = tokens * (42 * width + 4 * ffn_width) / 3e6 * (k->reverses ? 0.95 : 1);
+  double traffic = tokens * (42 * width + 4 * ffn_width) / 3e6 * (splits(model, k) ? 0.85 : k->reverses ? 0.95 : 1);
   return (double)model->layers * (12 + hypot(products, traffic) + kiln_plan_attention_time(call));
 }
 
