@@ -158,12 +158,12 @@ const kiln_family kiln_transformer_cpu = {.name = "transformer_cpu",
                                           .run = run};
 
 /* The plain configuration serves every call. The others are about L2, so they are tried only on residuals near its
- * size. */
+ * size. That is judged for a whole bucket, so that a warmed plan serves all of it. */
 static const char *declines(const kiln_call *call, const void *config) {
   const knobs *k = config;
-  const kiln_transformer_args *args = kiln_call_args(call);
-  const kiln_config *model = &args->model->config;
-  double share = 4 * (double)kiln_tensor_elements(&args->out) / (double)call->target->l2_bytes;
+  const kiln_config *model = kiln_call_config(call);
+  double tokens = (double)kiln_bucket_of(call->size[TRANSFORMER_B]) * (double)kiln_bucket_of(call->size[TRANSFORMER_S]);
+  double share = 4 * tokens * (double)model->width / (double)call->target->l2_bytes;
   if ((k->reverses || k->defers) && share > 8) return "the residual is far larger than L2";
   if ((k->reverses && share < 0.25) || (k->defers && share < 0.0625)) return "the residual is far smaller than L2";
   if (k->defers && kiln_plan_dtype(call) != KILN_FLOAT16) return "it defers sums only in float16";

@@ -24,21 +24,23 @@ static kiln_status compile(const fused_shape *shape, const kiln_model *model, co
   args.model = model;
   args.x = args.out =
       kiln_tensor_view(NULL, KILN_FLOAT32, 0, 3, (int64_t[]){shape->batch, shape->length, shape->width});
-  if (!shape->unmasked) args.mask = kiln_tensor_view(NULL, KILN_BOOL, 0, 2, args.x.shape);
+  args.mask = kiln_tensor_view(NULL, KILN_BOOL, 0, 2, args.x.shape);
 
-  const kiln_target *target = NULL;
-  KILN_TRY(kiln_target_named(arch, &target));
+  const kiln_target *typical = NULL;
+  KILN_TRY(kiln_target_named(arch, &typical));
+  kiln_target target = *typical;
+  target.l2_bytes = (int64_t)kiln_tensor_bytes(&args.x); /* so that no plan finds the call too small */
   kiln_call call;
   kiln_chooser chooser = {context, KILN_TUNE_STATIC};
   kiln_artifact *artifact = NULL;
-  KILN_TRY(kiln_call_bind(&call, &kiln_transformer_operation, &args.header, NULL, target));
+  KILN_TRY(kiln_call_bind(&call, &kiln_transformer_operation, &args.header, NULL, &target));
   KILN_TRY(kiln_discover(&chooser, (kiln_operator){shape->family, shape->knobs}, &call, &artifact));
   kiln_status status = KILN_OK;
   for (int i = 0; status == KILN_OK && i < artifact->kernel_count; i++) {
     const kiln_kernel_spec *spec = &artifact->kernels[i].spec;
     kiln_kernel *kernel = NULL;
     if (strncmp(spec->file, "layers/", strlen("layers/")) != 0) continue;
-    status = kiln_kernel_get(context->kernels, spec, target->arch, &kernel);
+    status = kiln_kernel_get(context->kernels, spec, target.arch, &kernel);
     if (status == KILN_OK) status = check_log(kiln_kernel_log(kernel));
   }
   kiln_artifact_destroy(artifact);

@@ -37,7 +37,7 @@ static void run_in_place(const fused_shape *shape, const stack *s, bool post_nor
   OK(kiln_args_init(&args.header, KILN_OP_TRANSFORMER, sizeof args));
   args.model = model;
   args.x = args.out = upload(x, KILN_FLOAT32, 3, sizes);
-  if (!shape->unmasked) args.mask = upload(valid, KILN_BOOL, 2, sizes);
+  args.mask = upload(valid, KILN_BOOL, 2, sizes);
 
   kiln_call call;
   kiln_artifact *artifact = NULL;
@@ -72,14 +72,16 @@ static void matches_the_reference(void **state) {
   stack_fill(&s);
   float *queries = (float *)stack_data(&s, "layers.0.attention.q_proj.weight");
   for (int i = 0; i < s.width * s.width; i++) queries[i] *= 4; /* so that the softmax has peaks */
+  float *weight = (float *)stack_data(&s, "layers.1.norm1.weight");
+  for (int i = 0; i < 8; i++)
+    weight[i] = i ? powf(10, (float)-i) : 0; /* from which a split stream cannot be read back */
   int tokens = shape->batch * shape->length, count = tokens * s.width;
   int spoiled = shape->batch > 8 ? tokens - shape->length : tokens;
   bool *valid = zeroed(tokens, sizeof *valid);
   float *x = zeroed(count, sizeof *x);
   double *expected = zeroed(count, sizeof *expected);
   for (int i = 0; i < tokens; i++)
-    valid[i] =
-        shape->unmasked || i >= spoiled || is_valid(i / shape->length, i % shape->length, shape->length, &s.seed);
+    valid[i] = i >= spoiled || is_valid(i / shape->length, i % shape->length, shape->length, &s.seed);
   for (int i = 0; i < count; i++)
     expected[i] = x[i] = valid[i / s.width] && i / s.width < spoiled ? (float)(2 * uniform(&s.seed)) : NAN;
   for (int i = 0; i < tokens; i += shape->length) stack_reference(&s, expected + i * s.width, valid + i, shape->length);

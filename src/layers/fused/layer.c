@@ -6,9 +6,10 @@
 
 typedef struct {
   int tiles; /* of 64 tokens, in a block */
+  int packs; /* the layers take only the valid tokens */
 } knobs;
 
-static const knobs configs[] = {{2}, {1}};
+static const knobs configs[] = {{2, 0}, {1, 0}, {2, 1}, {1, 1}};
 
 enum { QKV_BYTES = 3 * 2, RESIDUAL_BYTES = 4 }; /* for each channel of a token */
 enum { PACKING_BYTES = 4 * 4 };                 /* for each token: room for its place, two offsets and a count */
@@ -24,18 +25,22 @@ static const char *declines(const kiln_call *call, const void *config) {
   const knobs *k = config;
   const char *reason = kiln_fused_declines(call);
   if (reason) return reason;
+  if (k->packs && !kiln_tensor_present(&((const kiln_transformer_args *)kiln_call_args(call))->mask))
+    return "there is no mask";
   return kiln_fused_stages(call, shared_bytes(call, k), k->tiles) ? NULL : "it would not fit in shared memory";
 }
 
-/* A launch is bound by its SMs, and overlaps only part of its tokens' traffic with that. */
+/* A launch is bound by its SMs, and overlaps only part of its tokens' traffic with that. The host cannot see a
+ * mask, so a fifth of the tokens count as padding, as they do when plans are measured. */
 static double estimate(const kiln_call *call, const void *config) {
   const knobs *k = config;
   const kiln_config *model = kiln_call_config(call);
   int64_t tokens = call->size[TRANSFORMER_B] * call->size[TRANSFORMER_S];
+  if (k->packs) tokens -= tokens / 5;
   double turns = (double)kiln_ceil_div(kiln_ceil_div(tokens, round_tokens(k)), call->target->sm_count);
   double alone = kiln_fused_cycles(call) + 2000;
   double traffic = (double)tokens * 16 * (double)model->width / 3e6;
-  double launch = 2 + hypot(turns * alone * (k->tiles > 1 ? 1.55 : 1) / 1600, traffic);
+  double launch = (k->packs ? 5 : 2) + hypot(turns * alone * (k->tiles > 1 ? 1.55 : 1) / 1600, traffic);
   return 3 + (double)model->layers * (launch + kiln_plan_attention_time(call));
 }
 
@@ -46,8 +51,6 @@ static kiln_status map_tokens(const kiln_piece *piece, tensor_map *map, const ki
   kiln_tensor flat = kiln_tensor_view(tensor->data, tensor->dtype, tensor->device, 3, shape);
   return kiln_job_tensor_map(piece->job, map, &flat, (kiln_box){.rows = 16, .columns = chunk});
 }
-
-static bool packs(const kiln_piece *piece) { return kiln_tensor_present(&piece->args.mask); }
 
 /* Gives the tokens their order, and each sequence its offset in that. */
 static kiln_status pack(const kiln_piece *piece, void *room, token_rows *tokens, kiln_tensor *offsets) {
@@ -87,12 +90,13 @@ static kiln_status launch(const kiln_piece *piece, layer_params *params, int64_t
       .entry = "transformer_layer",
       .shared_bytes = shared_bytes(piece->call, k),
       .defines = {
-          {"TILES", k->tiles}, {"CLOSES", closes}, {"OPENS", layer < model->config.layers}, {"PACKED", packs(piece)}}};
+          {"TILES", k->tiles}, {"CLOSES", closes}, {"OPENS", layer < model->config.layers}, {"PACKED", k->packs}}};
   kiln_fused_complete(&kernel, piece, k->tiles);
   return kiln_job_launch(piece->job, &kernel, kiln_fused_blocks(piece->call, params->rounds, 1), params);
 }
 
 static kiln_status run_layers(const kiln_piece *piece) {
+  const knobs *k = (const knobs *)piece->knobs;
   const kiln_config *config = &piece->model->config;
   int chunk = kiln_fused_layout(piece->call).chunk;
   kiln_tensor qkv = kiln_piece_extra(piece, 0, 3 * config->width), offsets = {0};
@@ -102,12 +106,12 @@ static kiln_status run_layers(const kiln_piece *piece) {
                          .residual = kiln_piece_extra(piece, qkv_bytes + PACKING_BYTES, 0).data,
                          .eps = (float)config->eps,
                          .qkv_data = qkv.data};
-  params.rounds = (int)kiln_ceil_div(params.tokens.count, round_tokens((const knobs *)piece->knobs));
+  params.rounds = (int)kiln_ceil_div(params.tokens.count, round_tokens(k));
   if (kiln_fused_on_hopper(piece->call)) {
     KILN_TRY(map_tokens(piece, &params.context, &piece->operand, chunk));
     KILN_TRY(map_tokens(piece, &params.qkv, &qkv, chunk));
   }
-  if (packs(piece)) KILN_TRY(pack(piece, kiln_piece_extra(piece, qkv_bytes, 0).data, &params.tokens, &offsets));
+  if (k->packs) KILN_TRY(pack(piece, kiln_piece_extra(piece, qkv_bytes, 0).data, &params.tokens, &offsets));
   for (int64_t layer = 0; layer < config->layers; layer++) {
     KILN_TRY(launch(piece, &params, layer));
     KILN_TRY(kiln_piece_attend(piece, qkv, offsets));
@@ -132,7 +136,7 @@ const kiln_family kiln_transformer_layers_sm90 = {.name = "transformer_layers_sm
                                                   .max_arch = 90,
                                                   .composite = true,
                                                   .graph = true,
-                                                  .knobs = {"tiles"},
+                                                  .knobs = {"tiles", "packs"},
                                                   .configs = configs,
                                                   .config_count = KILN_COUNT(configs),
                                                   .declines = declines,
@@ -148,7 +152,7 @@ const kiln_family kiln_transformer_layers_sm80 = {.name = "transformer_layers_sm
                                                   .except_arch = 90,
                                                   .composite = true,
                                                   .graph = true,
-                                                  .knobs = {"tiles"},
+                                                  .knobs = {"tiles", "packs"},
                                                   .configs = configs,
                                                   .config_count = KILN_COUNT(configs),
                                                   .declines = declines,
