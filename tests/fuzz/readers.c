@@ -119,7 +119,8 @@ static kiln_status read_call(json_t *line) {
   KILN_TRY(kiln_target_named("cpu", &cpu));
   KILN_TRY(kiln_problem_furnish(&problem, 0, true));
   kiln_status status = kiln_problem_bind(&problem, 0, cpu, &call);
-  if (status == KILN_OK) choose_everywhere(&problem);
+  /* A call that works in chunks takes time to rehearse in proportion to its size. */
+  if (status == KILN_OK && kiln_call_bytes(&call) < (problem.recipe.handle ? 1e8 : 1e11)) choose_everywhere(&problem);
   kiln_problem_release(&problem);
   KILN_TRY(status);
   kiln_problem_describe(&problem, &first);
