@@ -30,6 +30,7 @@ static int shared_bytes(backward_tiles tiles, const knobs *k) {
 
 static const char *declines(const kiln_call *call, const void *config) {
   attention_problem p = kiln_attention_backward_problem(call);
+  if (p.softcap > 0 && p.score_mask.dtype) return TILED_TOO_MANY_REGISTERS;
   return kiln_backward_declines(call, tiles_of(&p), shared_bytes(tiles_of(&p), config));
 }
 
