@@ -31,7 +31,7 @@ static shape shape_of(const attention_problem *p, const kiln_target *target, con
   /* Mixed values, scores, weights, and the rest. */
   s.registers = s.head / 2 + k->tile_keys * 3 / 4 + (k->consumers == 1 ? 48 : 32) + (p->score_mask.dtype ? 24 : 0);
   if (p->mask.dtype && k->consumers > 1) s.registers += k->tile_keys / WARP;
-  if (p->score_mask.dtype && kiln_tiled_windowed(p) && k->consumers == 3) s.registers += 8;
+  if (p->score_mask.dtype && k->consumers == 3) s.registers += 8;
   if (p->softcap > 0) s.registers += 8;
 
   /* Small blocks share an SM, and fill each other's waits. Warps go to its four quarters whole. */
