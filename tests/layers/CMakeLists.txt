@@ -27,9 +27,7 @@ kiln_simulated_test(check_every_transformer COMMAND kiln_command check transform
 add_executable(compile_plans compile_plans.c)
 target_include_directories(compile_plans PRIVATE ..)
 target_link_libraries(compile_plans PRIVATE kiln_objects)
-add_test(NAME compile_plans COMMAND compile_plans)
-set_tests_properties(compile_plans PROPERTIES SKIP_RETURN_CODE 77 PROCESSORS 2
-                                              ENVIRONMENT KILN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+kiln_compiled_test(compile_plans)
 
 # The linear loss: made-up calls, and one with all that a chunk can do, whose tokens do not merge.
 kiln_simulated_test(check_linear_loss COMMAND kiln_command check --family linear_cross_entropy_products --rounds 1)

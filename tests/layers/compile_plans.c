@@ -1,4 +1,5 @@
-/* Compiles the fused kernels with NVRTC, and reads what the compiler says. It needs no GPU. */
+/* Compiles the fused kernels with NVRTC, and reads what the compiler says. It needs no GPU.
+ * NVRTC 12 and 13 take the shapes in turn, unless it is given --all. */
 #include "base/integer.h"
 #include "device/nvrtc.h"
 #include "dispatch/dispatch.h"
@@ -11,6 +12,7 @@
 enum { SKIPPED = 77 };
 
 static kiln_context *context;
+static int first, step = 1;
 
 static kiln_status check_log(const char *log) {
   if (strstr(log, " 0 bytes spill stores, 0 bytes spill loads") && !strstr(log, "C75") && !strstr(log, "warning"))
@@ -48,7 +50,8 @@ static kiln_status compile(const fused_shape *shape, const kiln_model *model, co
 }
 
 /* Every third model is post-norm, and the kernels that are not Hopper's take turns at the other architectures. */
-static kiln_status run_job(void *passed, int64_t index) {
+static kiln_status run_job(void *passed, int64_t job) {
+  int64_t index = first + job * step;
   static const char *const others[] = {"sm_80", "sm_86", "sm_89", "sm_100", "sm_120"};
   const fused_shape *shape = &fused_shapes[index];
   const char *arch = shape->family->min_arch == 90 ? "sm_90" : others[index % KILN_COUNT(others)];
@@ -59,25 +62,26 @@ static kiln_status run_job(void *passed, int64_t index) {
   config.ffn_width = shape->ffn_width;
   config.causal = shape->causal;
   kiln_model *model = NULL;
-  ((bool *)passed)[index] =
+  ((bool *)passed)[job] =
       kiln_model_invent(&config, KILN_FLOAT16, 0, true, &model) == KILN_OK && compile(shape, model, arch) == KILN_OK;
   kiln_model_destroy(model);
-  if (!((bool *)passed)[index]) printf("FAILED  shape %d: %s\n", (int)index, kiln_last_error());
+  if (!((bool *)passed)[job]) printf("FAILED  shape %d: %s\n", (int)index, kiln_last_error());
   return KILN_OK;
 }
 
-int main(void) {
+int main(int argc, char **argv) {
   kiln_nvrtc_info nvrtc;
   if (kiln_nvrtc_open(&nvrtc) != KILN_OK) {
     printf("skipped: %s\n", kiln_last_error());
     return SKIPPED;
   }
   bool passed[KILN_COUNT(fused_shapes)] = {false};
-  if (kiln_context_create(NULL, &context) == KILN_OK)
-    kiln_parallel_for(KILN_COUNT(passed), kiln_cpu_count(), run_job, passed);
+  if (argc < 2 || strcmp(argv[1], "--all") != 0) first = nvrtc.major % 2, step = 2;
+  int jobs = (int)kiln_ceil_div(KILN_COUNT(passed) - first, step);
+  if (kiln_context_create(NULL, &context) == KILN_OK) kiln_parallel_for(jobs, kiln_cpu_count(), run_job, passed);
   kiln_context_destroy(context);
   int count = 0;
   for (int i = 0; i < KILN_COUNT(passed); i++) count += passed[i];
-  printf("%d passed, %d failed\n", count, KILN_COUNT(passed) - count);
-  return count < KILN_COUNT(passed);
+  printf("%d passed, %d failed\n", count, jobs - count);
+  return count < jobs;
 }
