@@ -36,8 +36,8 @@ kiln_simulated_test(check_linear_loss_in_chunks
                             target=int64,padded class_weight=fp32 label_smoothing=0.1 softcap=4 z_loss=0.01
                             grad_x=padded grad_weight=dense grad_bias=dense)
 
-# At full size it asks for one configuration of the GEMM, which must still exist.
+# At full size it asks for certain configurations of the GEMM, which must still exist.
 add_test(NAME explain_linear_loss COMMAND kiln_command explain linear_cross_entropy M=16384 V=128256 K=2048 loss=fp32
-                                          sum_grad_weight=fp32 --target sm_90)
-set_tests_properties(explain_linear_loss PROPERTIES PASS_REGULAR_EXPRESSION "tile_n=256 consumers=2 schedule=0 cluster_m=2"
-                                                    FAIL_REGULAR_EXPRESSION "schedule=1")
+                                          sum_grad_x=fp32 sum_grad_weight=fp32 --target sm_90)
+set_tests_properties(explain_linear_loss PROPERTIES PASS_REGULAR_EXPRESSION "tile_n=192 consumers=2 schedule=1 cluster_m=2"
+                                                    FAIL_REGULAR_EXPRESSION "cluster_m=1")
