@@ -67,9 +67,9 @@ static const kiln_field fields[] = {
 
 /* Between them they have each kind of head, norm, activation and input that the kernels tell apart. */
 static const char *const variants[] = {"layers=2 D=128 H=4 F=128 causal=1 x=dense",
-                                       "layers=2 D=32 H=4 F=40 post_norm=1 V=50 P=1024 C=3 ids=int32",
+                                       "layers=2 D=32 H=4 F=40 post_norm=1 V=50 P=1024 C=3 ids=int32 mask=bool",
                                        "layers=2 D=96 H=2 F=200 causal=1 activation=5 V=50 P=1024 ids=int64",
-                                       "layers=1 D=256 H=4 F=300 activation=1 x=dense",
+                                       "layers=1 D=256 H=4 F=300 activation=1 x=dense mask=bool",
                                        "layers=3 D=64 H=1 F=64 post_norm=1 operand_dtype=3 x=dense",
                                        NULL};
 

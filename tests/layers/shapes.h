@@ -26,16 +26,16 @@ static const fused_shape fused_shapes[] = {
     {WHOLE, {2, 1, 1}, 29, 21, 96, 2, 100, true},
     {WHOLE, {1, 2, 1}, 5, 50, 192, 6, 256, false},
     {WHOLE, {1, 1, 1}, 70, 1, 64, 1, 128, true},
-    {LAYERS, {2, 1}, 4, 150, 128, 2, 128, true},
+    {LAYERS, {2, 0}, 4, 150, 128, 2, 128, true},
     {LAYERS, {2, 1}, 4, 139, 256, 4, 192, false},
-    {LAYERS, {1, 1}, 5, 77, 32, 2, 40, true},
+    {LAYERS, {1, 1}, 5, 77, 32, 2, 40, false},
     {LAYERS, {1, 0}, 4, 70, 160, 4, 96, false},
 
     {WHOLE_SM80, {2, 1, 1}, 5, 100, 128, 4, 128, true},
     {WHOLE_SM80, {2, 1, 1}, 3, 70, 32, 4, 40, false},
     {WHOLE_SM80, {1, 1, 1}, 10, 21, 96, 2, 64, true},
-    {LAYERS_SM80, {1, 0}, 3, 43, 256, 4, 128, false},
-    {LAYERS_SM80, {2, 1}, 5, 77, 32, 2, 40, true},
+    {LAYERS_SM80, {1, 0}, 3, 43, 256, 4, 128, true},
+    {LAYERS_SM80, {2, 1}, 5, 77, 32, 2, 40, false},
 
     {&kiln_transformer_steps, {KILN_PIECE_KIB, 0, 1}, 3, 7, 264, 3, 50, true},
 };

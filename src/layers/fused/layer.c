@@ -27,6 +27,7 @@ static const char *declines(const kiln_call *call, const void *config) {
   if (reason) return reason;
   if (k->packs && !kiln_tensor_present(&((const kiln_transformer_args *)kiln_call_args(call))->mask))
     return "there is no mask";
+  if (k->packs && kiln_call_config(call)->causal) return "packing makes a causal stack slower when nothing is padded";
   return kiln_fused_stages(call, shared_bytes(call, k), k->tiles) ? NULL : "it would not fit in shared memory";
 }
 
