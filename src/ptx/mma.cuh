@@ -32,8 +32,10 @@ DEVICE void mma_instruction(int a_dtype, int b_dtype, float *sums, const u32 *a,
  * small. */
 DEVICE void mma(int m, int n, int a_dtype, int b_dtype, float *sums, const u32 *a, const u32 *b) {
   UNROLL for (int i = 0; i < m / 16; i++) {
-    UNROLL for (int j = 0; j < n / 8; j++)
-        mma_instruction(a_dtype, b_dtype, sums + i * (n / 2) + 4 * j, a + 4 * i, b + 2 * j);
+    UNROLL for (int turn = 0; turn < n / 8; turn++) {
+      int j = i % 2 ? n / 8 - 1 - turn : turn; /* to and fro, so that each instruction reuses an operand of the last */
+      mma_instruction(a_dtype, b_dtype, sums + i * (n / 2) + 4 * j, a + 4 * i, b + 2 * j);
+    }
   }
 }
 

@@ -82,6 +82,7 @@ DEVICE void multiply(const gemm_mma_params *p, feed *f, storage *shared, u32 *pa
   float fp8_sums[WARP_SLABS][SUMS], (*running)[SUMS] = OPERAND_BYTES == 1 ? fp8_sums : sums;
   block_scales scales[WARP_SLABS];
   load_scales(scales, &p->common, at, step_boundary(order, at, 0));
+  bool copies_last = WIDE_WARPS && !TMA_LOADS; /* the order that was measured to be the fastest */
   int reading = 0, filling = STAGES - 1;
   clear_sums(sums);
   if (OPERAND_BYTES == 1) clear_sums(fp8_sums);
@@ -89,8 +90,9 @@ DEVICE void multiply(const gemm_mma_params *p, feed *f, storage *shared, u32 *pa
     await_stage(shared, reading, parities);
     UNROLL for (int slice = 0; slice < SLICES; slice++) {
       load_fragments(&held[slice % 2], shared->stages[reading].operands, first_rows, slice);
-      start_loads(p, f, shared, filling, slice);
+      if (!copies_last) start_loads(p, f, shared, filling, slice);
       multiply_slice(running, &held[1 - slice % 2]);
+      if (copies_last) start_loads(p, f, shared, filling, slice);
       if (OPERAND_BYTES == 1 && slice == 0) {
         add_step(sums, fp8_sums, scales);
         load_scales(scales, &p->common, at, step);
@@ -105,8 +107,8 @@ DEVICE void multiply(const gemm_mma_params *p, feed *f, storage *shared, u32 *pa
 
 /* ---- Tiles ---- */
 
-/* Loading during the epilogue takes registers. Wide warps that also follow a list have too few. */
-enum { LOADS_AHEAD = WARP_SLABS * SUMS <= GEMM_MMA_FEW_SUMS || !RAGGED };
+/* Loading during the epilogue takes registers, which wide warps lack beside a list of tiles or several results. */
+enum { LOADS_AHEAD = !WIDE_WARPS || (!RAGGED && STORES == 1) };
 
 /* Leaves a warp's sums for the others that share them. The last to come adds up all, in the order of their ranks, and
  * is the one for which this is true. */
@@ -137,7 +139,7 @@ DEVICE bool gather_partials(const gemm_mma_params *p, int tile, float sums[WARP_
 /* Each slab in turn moves to the first one's registers. Unrolled, the compiler would work on all at once, and spill. */
 DEVICE void finish_tile(const gemm_params *p, storage *shared, place at, float sums[WARP_SLABS][SUMS]) {
   outlet way = {shared->stages[STAGES - 1].out[thread_index() / WARP], 0};
-  ROLLED for (int slab = 0; slab < WARP_SLABS && at.row < row_end(&p->order, at); slab++, at.row += SLAB) {
+  ROLLED for (int slab = 0; slab < WARP_SLABS; slab++, at.row += SLAB) {
     batch_inputs inputs;
     fetch_batch(p, at, 0, &inputs);
     finish_rows(p, &way, at, &inputs, sums);

@@ -16,6 +16,7 @@ enum {
   WARP_SLABS = TILE_M / (WARPS / WARPS_N) / SLAB,
   WARP_COLUMNS = COLUMNS / WARPS_N,
   SUMS = PRODUCTS * WARP_COLUMNS / 2, /* for each thread and slab */
+  WIDE_WARPS = WARP_SLABS * SUMS > GEMM_MMA_FEW_SUMS,
 
   /* The operands are numbered: a, b and perhaps b_up. Their lines are the result's rows or columns. */
   A = 0,

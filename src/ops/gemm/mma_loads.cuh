@@ -117,14 +117,20 @@ DEVICE void load_box(const own_box *box, u8 *stage, int k, mbarrier *full) {
 
 /* ---- Either ---- */
 
+/* Narrow warps wait for memory, so their loads start at once, in turns among the slices. Wide ones wait for the tensor
+ * cores, which loads disturb least at the end of a step. */
+DEVICE bool is_due(int slice, int turn) {
+  return slice == ALL_SLICES || slice == (WIDE_WARPS ? SLICES - 1 : turn % SLICES);
+}
+
 /* Starts the loads of the feed's next step: all of them, or those that go with the products of one slice. */
 DEVICE void start_loads(const gemm_mma_params *p, feed *f, storage *shared, int stage, int slice) {
-  if (TMA_LOADS && slice <= 0 && f->box.asks && f->next_k < f->end_k)
+  if (TMA_LOADS && is_due(slice, 0) && f->box.asks && f->next_k < f->end_k)
     load_box(&f->box, shared->stages[stage].operands, mapped_k(f->at, f->next_k), &shared->full[stage]);
   int turn = 0;
   UNROLL for (int operand = A; operand < OPERANDS; operand++) {
     UNROLL for (int pass = 0; pass * pass_rows(operand) < box_rows(operand); pass++, turn++) {
-      if (is_copied(operand) && (slice == ALL_SLICES || slice == turn % SLICES))
+      if (is_copied(operand) && is_due(slice, turn))
         copy_pass(p, f, shared->stages[stage].operands + start_in_stage(operand), operand, pass);
     }
   }

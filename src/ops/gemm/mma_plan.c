@@ -42,8 +42,7 @@ void kiln_gemm_mma_plan(gemm_plan *plan, const kiln_call *call, const mma_knobs 
 
   /* A step takes whole cache lines of K if there is room for enough of them, and registers for twice the addresses. */
   int room = plan->shared_room - BARRIER_BYTES;
-  bool fits =
-      room / stage_bytes(plan, k, GEMM_WIDTH) >= FEWEST_STAGES && (!plan->ragged || sums_of(k) <= GEMM_MMA_FEW_SUMS);
+  bool fits = room / stage_bytes(plan, k, GEMM_WIDTH) >= FEWEST_STAGES && sums_of(k) <= GEMM_MMA_FEW_SUMS;
   int step_bytes = fits ? GEMM_WIDTH : GEMM_WIDTH / 2;
   kiln_gemm_plan_steps(plan, call, step_bytes);
   plan->stage_bytes = stage_bytes(plan, k, step_bytes);
@@ -63,20 +62,23 @@ bool kiln_gemm_mma_whole_chunks(const gemm_plan *plan) {
   return true;
 }
 
+/* These limits are those under which the compilers were seen not to spill. */
+static const char *lacks_registers(const gemm_plan *plan, const kiln_call *call, const mma_knobs *k) {
+  bool costly_fp8 = has_larger_instruction(call->target->arch) || k->split_k > 1;
+  if (plan->operand_bytes == 1 && sums_of(k) > GEMM_MMA_FEW_SUMS / (costly_fp8 ? 2 : 1))
+    return "fp8 needs registers for a second set of sums";
+  if (sums_of(k) <= GEMM_MMA_FEW_SUMS || (plan->block.tma_loads && !plan->gather)) return NULL;
+  if (!kiln_gemm_mma_whole_chunks(plan)) return "rows that are not multiples of 16 bytes need more registers";
+  return kiln_gemm_pieces_for(plan, call).columns < 32 ? "its copies leave too few registers for the epilogue" : NULL;
+}
+
 const char *kiln_gemm_mma_declines(const kiln_call *call, const mma_knobs *k, bool tma_loads) {
   gemm_plan plan;
   kiln_gemm_mma_plan(&plan, call, k, tma_loads);
   if (plan.operand_bytes == 1 && call->target->arch < 89) return "fp8 needs sm_89";
   const char *reason = kiln_gemm_plan_declines(&plan, call);
   if (reason) return reason;
-  if (plan.operand_bytes == 1 &&
-      sums_of(k) > (has_larger_instruction(call->target->arch) ? GEMM_MMA_FEW_SUMS / 2 : GEMM_MMA_FEW_SUMS))
-    return "fp8 needs registers for a second set of sums, and on some GPUs to convert its operands";
-  if (sums_of(k) > GEMM_MMA_FEW_SUMS && !kiln_gemm_mma_whole_chunks(&plan))
-    return "rows that are not multiples of 16 bytes need more registers";
-  if (sums_of(k) > GEMM_MMA_FEW_SUMS && plan.gather && kiln_gemm_pieces_for(&plan, call).columns < 32)
-    return "gathering leaves too few registers for the epilogue";
-  return plan.stages < FEWEST_STAGES ? "its stages do not fit in shared memory" : NULL;
+  return plan.stages < FEWEST_STAGES ? "its stages do not fit in shared memory" : lacks_registers(&plan, call, k);
 }
 
 /* ---- The cost model. It counts the cycles of the busiest SM, and sets them against the time that device memory needs.
