@@ -50,6 +50,9 @@ class KilnOperation(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
         rule, wanted, outputs, values, names = ctx.note
+        # Autograd takes what a forward call kept for this pass to be constant, unless it was also a result.
+        if torch.is_grad_enabled() and any(name in rule.written and name not in outputs for name in names):
+            raise RuntimeError(f"{rule.backward_operation}: Kiln has no second derivatives, so drop create_graph=True")
         grads = {name: grad for name, grad in zip(outputs, upstream, strict=True) if grad is not None}
         saved = values | dict(zip(names, ctx.saved_tensors, strict=True))
         found = rule.backward(saved, grads, dict(wanted), for_backward(ctx.options)) if grads else {}

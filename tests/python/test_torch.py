@@ -176,6 +176,13 @@ def test_gradients_that_kiln_lacks_are_refused_not_dropped():
         kiln.add(x, x, out=torch.empty_like(x))
     with pytest.raises(RuntimeError, match=r"softmax_backward: \w+ requires a gradient"):
         torch.autograd.grad(kiln.softmax(x).sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="linear_cross_entropy_backward: Kiln has no second derivatives"):
+        torch.autograd.grad(kiln.linear_cross_entropy(x, torch.eye(8), target), x, create_graph=True)
+    bias = torch.zeros(8, requires_grad=True)
+    with pytest.raises(RuntimeError, match="linear_backward: Kiln has no second derivatives"):
+        torch.autograd.grad(
+            kiln.linear(x.detach(), torch.eye(8), bias, activation="gelu").sum(), bias, create_graph=True
+        )
     with pytest.raises(NotImplementedError, match=r"softmax cannot be used under a transform of torch\.func"):
         torch.func.grad(lambda x: kiln.softmax(x).sum())(x)
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="x has a tangent"):
