@@ -3,6 +3,7 @@
 #include "base/integer.h"
 #include "layers/invent.h"
 #include "layers/precision.h"
+#include "ops/table.h"
 
 #include <inttypes.h>
 
@@ -41,28 +42,25 @@ static const kiln_dimension dimensions[] = {
     [POST_NORM] = {.name = "post_norm", .max = 1},
 };
 
-#define FIELD(member, type) KILN_FIELD(kiln_transformer_args, member, KILN_FIELD_##type)
-#define X offsetof(kiln_transformer_args, x)
-
 static double first_type(const int64_t *size, int64_t index, kiln_random *random) {
   (void)size, (void)index, (void)random;
   return 0;
 }
 
+#define ARGS kiln_transformer_args
 static const kiln_field fields[] = {
-    {FIELD(model, HANDLE)},
-    {FIELD(x, INPUT), .optional = true, .shape = {B, S, D}, .dtypes = KILN_FLOATS},
-    {FIELD(ids, INPUT), .optional = true, .shape = {B, S}, .dtypes = KILN_INDICES, .any_layout = true,
-     .fill = KILN_FILL_INDEX, .fill_by = V},
-    {FIELD(mask, INPUT), .optional = true, .shape = {B, S}, .dtypes = KILN_DTYPE_BIT(KILN_BOOL), .any_layout = true,
-     .fill = KILN_FILL_MASK},
-    {FIELD(out, OUTPUT), .shape = {B, S, D}, .dtypes = KILN_FLOATS, .like = X, .may_be = {X}},
-    {FIELD(logits, OUTPUT), .optional = true, .shape = {B, S, V}, .dtypes = KILN_FLOATS},
-    {FIELD(last_logits, OUTPUT), .optional = true, .shape = {B, V}, .dtypes = KILN_FLOATS},
-    {FIELD(type_ids, INPUT), .optional = true, .shape = {B, S}, .dtypes = KILN_INDICES, .any_layout = true,
+    {SCALAR(model, HANDLE)},
+    {INPUT(x), .optional = true, .shape = {B, S, D}, .dtypes = KILN_FLOATS},
+    {INPUT(ids), .optional = true, .shape = {B, S}, .dtypes = KILN_INDICES, .any_layout = true, .fill = KILN_FILL_INDEX,
+     .fill_by = V},
+    {INPUT(mask), .optional = true, .shape = {B, S}, ONLY(KILN_BOOL), .any_layout = true, .fill = KILN_FILL_MASK},
+    {OUTPUT(out), .shape = {B, S, D}, .dtypes = KILN_FLOATS, .like = AT(x), .may_be = {AT(x)}},
+    {OUTPUT(logits), .optional = true, .shape = {B, S, V}, .dtypes = KILN_FLOATS},
+    {OUTPUT(last_logits), .optional = true, .shape = {B, V}, .dtypes = KILN_FLOATS},
+    {INPUT(type_ids), .optional = true, .shape = {B, S}, .dtypes = KILN_INDICES, .any_layout = true,
      .make = first_type},
-    {FIELD(pooled, OUTPUT), .optional = true, .shape = {B, D}, .dtypes = KILN_FLOATS, .any_layout = true},
-    {FIELD(class_logits, OUTPUT), .optional = true, .shape = {B, LABELS}, .dtypes = KILN_FLOATS},
+    {OUTPUT(pooled), .optional = true, .shape = {B, D}, .dtypes = KILN_FLOATS, .any_layout = true},
+    {OUTPUT(class_logits), .optional = true, .shape = {B, LABELS}, .dtypes = KILN_FLOATS},
 };
 
 /* Between them they have each kind of head, norm, activation and input that the kernels tell apart. */
@@ -168,11 +166,7 @@ const kiln_operation kiln_transformer_operation = {
     .id = KILN_OP_TRANSFORMER,
     .name = "transformer",
     .summary = "a model's stack of layers, from hidden states or token ids",
-    .args_size = sizeof(kiln_transformer_args),
-    .dimensions = dimensions,
-    .dimension_count = KILN_COUNT(dimensions),
-    .fields = fields,
-    .field_count = KILN_COUNT(fields),
+    TABLES(kiln_transformer_args, dimensions, fields),
     .variants = variants,
     .check = check,
     .products = 3, /* there are many more, but each adds only a part of the residual */

@@ -4,7 +4,7 @@
 
 #include "layers/linear/linear.h"
 #include "ops/activation.h"
-#include "ops/rows/table.h"
+#include "ops/table.h"
 
 enum { M = LINEAR_M, K, H, I, N, P };
 

@@ -4,7 +4,7 @@
 
 #include "layers/moe/moe.h"
 #include "ops/activation.h"
-#include "ops/rows/table.h"
+#include "ops/table.h"
 
 /* An operation has the first few of these. */
 enum { R = 1, D, E, H, I, T, BOUNDS, K };

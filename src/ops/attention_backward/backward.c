@@ -1,12 +1,9 @@
 #include "ops/attention_backward/backward.h"
 
-#include "base/integer.h"
+#include "ops/table.h"
 
 #include <math.h>
 
-#define INPUT(member) KILN_FIELD(kiln_attention_backward_args, member, KILN_FIELD_INPUT)
-#define OUTPUT(member) KILN_FIELD(kiln_attention_backward_args, member, KILN_FIELD_OUTPUT)
-#define AT(member) offsetof(kiln_attention_backward_args, member)
 #define BATCHED(...) .first = KILN_FIRST_OPTIONAL, .shape = {B, __VA_ARGS__}
 
 enum { B = ATTENTION_B, S, T, H, G, D, N };
@@ -17,30 +14,30 @@ static double make_lse(const int64_t *size, int64_t index, kiln_random *random) 
   return log((double)size[T] + 1) + 0.5 + kiln_random_normal(random) / 8;
 }
 
+#define ARGS kiln_attention_backward_args
 static const kiln_field fields[] = {
     {INPUT(q), BATCHED(S, H, D), .dtypes = KILN_FLOATS},
     {INPUT(k), BATCHED(T, G, D), .like = AT(q)},
     {INPUT(v), BATCHED(T, G, D), .like = AT(q)},
-    {INPUT(mask), BATCHED(T), .optional = true, .dtypes = KILN_DTYPE_BIT(KILN_BOOL), .any_layout = true,
-     .fill = KILN_FILL_MASK},
+    {INPUT(mask), BATCHED(T), .optional = true, ONLY(KILN_BOOL), .any_layout = true, .fill = KILN_FILL_MASK},
     {INPUT(score_mask), .shape = {B, H, S, T}, .optional = true, .broadcasts = true,
      .dtypes = KILN_FLOATS | KILN_DTYPE_BIT(KILN_BOOL), .any_layout = true, .fill = KILN_FILL_MASK},
-    {INPUT(cu_seqlens_q), .shape = {N}, .optional = true, .dtypes = KILN_DTYPE_BIT(KILN_INT32), .any_layout = true,
+    {INPUT(cu_seqlens_q), .shape = {N}, .optional = true, ONLY(KILN_INT32), .any_layout = true,
      .make = kiln_attention_make_query_offset},
-    {INPUT(cu_seqlens_k), .shape = {N}, .optional = true, .dtypes = KILN_DTYPE_BIT(KILN_INT32), .any_layout = true,
+    {INPUT(cu_seqlens_k), .shape = {N}, .optional = true, ONLY(KILN_INT32), .any_layout = true,
      .make = kiln_attention_make_key_offset},
     {INPUT(out), BATCHED(S, H, D), .dtypes = KILN_FLOATS, .like = AT(q), .any_layout = true, .fill = KILN_FILL_WEIGHT,
      .fill_by = T},
-    {INPUT(lse), BATCHED(H, S), .dtypes = KILN_DTYPE_BIT(KILN_FLOAT32), .any_layout = true, .make = make_lse},
+    {INPUT(lse), BATCHED(H, S), ONLY(KILN_FLOAT32), .any_layout = true, .make = make_lse},
     {INPUT(grad_out), BATCHED(S, H, D), .like = AT(q)},
     {OUTPUT(grad_q), BATCHED(S, H, D), .dtypes = KILN_FLOATS, .like = AT(q), .any_layout = true},
     {OUTPUT(grad_k), BATCHED(T, G, D), .dtypes = KILN_FLOATS, .like = AT(q), .any_layout = true, .like_first = true},
     {OUTPUT(grad_v), BATCHED(T, G, D), .dtypes = KILN_FLOATS, .like = AT(q), .any_layout = true, .like_first = true},
-    {KILN_FIELD(kiln_attention_backward_args, scale, KILN_FIELD_REAL), .initial = NAN},
-    {KILN_FIELD(kiln_attention_backward_args, softcap, KILN_FIELD_REAL)},
-    {KILN_FIELD(kiln_attention_backward_args, window_left, KILN_FIELD_INTEGER), .initial = -1},
-    {KILN_FIELD(kiln_attention_backward_args, window_right, KILN_FIELD_INTEGER), .initial = -1},
-    {KILN_FIELD(kiln_attention_backward_args, causal, KILN_FIELD_FLAG)},
+    {SCALAR(scale, REAL), .initial = NAN},
+    {SCALAR(softcap, REAL)},
+    {SCALAR(window_left, INTEGER), .initial = -1},
+    {SCALAR(window_right, INTEGER), .initial = -1},
+    {SCALAR(causal, FLAG)},
 };
 
 static kiln_attention_args forward_of(const kiln_attention_backward_args *args) {
@@ -90,11 +87,7 @@ const kiln_operation kiln_attention_backward_operation = {
     .id = KILN_OP_ATTENTION_BACKWARD,
     .name = "attention_backward",
     .summary = "the gradients of attention",
-    .args_size = sizeof(kiln_attention_backward_args),
-    .dimensions = kiln_attention_dimensions,
-    .dimension_count = KILN_COUNT(kiln_attention_dimensions),
-    .fields = fields,
-    .field_count = KILN_COUNT(fields),
+    TABLES(kiln_attention_backward_args, kiln_attention_dimensions, fields),
     .variants = kiln_attention_variants,
     .check = check,
     .products = 2,

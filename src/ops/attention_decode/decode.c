@@ -1,14 +1,12 @@
 #include "ops/attention_decode/decode.h"
 
 #include "base/integer.h"
+#include "ops/table.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-#define INPUT(member) KILN_FIELD(kiln_attention_decode_args, member, KILN_FIELD_INPUT)
-#define OUTPUT(member) KILN_FIELD(kiln_attention_decode_args, member, KILN_FIELD_OUTPUT)
-#define AT(member) offsetof(kiln_attention_decode_args, member)
-#define INTEGERS .dtypes = KILN_DTYPE_BIT(KILN_INT32), .any_layout = true
+#define INTEGERS ONLY(KILN_INT32), .any_layout = true
 
 enum { B = DECODE_B, P, S, T, H, G, D, W, N, L, R };
 
@@ -45,6 +43,7 @@ static double make_page(const int64_t *size, int64_t index, kiln_random *random)
   return index < size[P] ? (double)(index * prime % size[P]) : -1;
 }
 
+#define ARGS kiln_attention_decode_args
 static const kiln_field fields[] = {
     {INPUT(q), .shape = {B, S, H, D}, .dtypes = KILN_FLOATS, .any_layout = true},
     {INPUT(k_cache), .shape = {P, T, G, D}, .like = AT(q), .updated = true},
@@ -57,13 +56,13 @@ static const kiln_field fields[] = {
     {INPUT(cos), .optional = true, .shape = {L, R}, .dtypes = KILN_FLOATS, .any_layout = true},
     {INPUT(sin), .optional = true, .shape = {L, R}, .like = AT(cos), .any_layout = true},
     {OUTPUT(out), .shape = {B, S, H, D}, .dtypes = KILN_FLOATS, .like = AT(q), .any_layout = true},
-    {OUTPUT(lse), .optional = true, .shape = {B, H, S}, .dtypes = KILN_DTYPE_BIT(KILN_FLOAT32), .any_layout = true},
-    {KILN_FIELD(kiln_attention_decode_args, scale, KILN_FIELD_REAL), .initial = NAN},
-    {KILN_FIELD(kiln_attention_decode_args, softcap, KILN_FIELD_REAL)},
-    {KILN_FIELD(kiln_attention_decode_args, window_left, KILN_FIELD_INTEGER), .initial = -1},
-    {KILN_FIELD(kiln_attention_decode_args, window_right, KILN_FIELD_INTEGER), .initial = -1},
-    {KILN_FIELD(kiln_attention_decode_args, causal, KILN_FIELD_FLAG), .initial = 1},
-    {KILN_FIELD(kiln_attention_decode_args, interleaved, KILN_FIELD_FLAG)},
+    {OUTPUT(lse), .optional = true, .shape = {B, H, S}, ONLY(KILN_FLOAT32), .any_layout = true},
+    {SCALAR(scale, REAL), .initial = NAN},
+    {SCALAR(softcap, REAL)},
+    {SCALAR(window_left, INTEGER), .initial = -1},
+    {SCALAR(window_right, INTEGER), .initial = -1},
+    {SCALAR(causal, FLAG), .initial = 1},
+    {SCALAR(interleaved, FLAG)},
 };
 
 static const char *const variants[] = {"", "page_table=int32 k_new=dense v_new=dense", NULL};
@@ -169,11 +168,7 @@ const kiln_operation kiln_attention_decode_operation = {
     .id = KILN_OP_ATTENTION_DECODE,
     .name = "attention_decode",
     .summary = "attention for a few queries against a cache, which it can append to",
-    .args_size = sizeof(kiln_attention_decode_args),
-    .dimensions = dimensions,
-    .dimension_count = KILN_COUNT(dimensions),
-    .fields = fields,
-    .field_count = KILN_COUNT(fields),
+    TABLES(kiln_attention_decode_args, dimensions, fields),
     .variants = variants,
     .check = check,
     .products = 2,

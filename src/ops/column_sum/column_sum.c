@@ -1,6 +1,6 @@
 #include "ops/column_sum/column_sum.h"
 
-#include "base/integer.h"
+#include "ops/table.h"
 
 enum { M = COLUMN_SUM_M, N };
 
@@ -9,22 +9,17 @@ static const kiln_dimension dimensions[] = {
     [N] = {"N", .example = 4096},
 };
 
+#define ARGS kiln_column_sum_args
 static const kiln_field fields[] = {
-    {KILN_FIELD(kiln_column_sum_args, x, KILN_FIELD_INPUT), .first = KILN_FIRST_MANY, .shape = {M, N},
-     .dtypes = KILN_FLOATS},
-    {KILN_FIELD(kiln_column_sum_args, out, KILN_FIELD_OUTPUT), .shape = {N}, .dtypes = KILN_FLOATS,
-     .like = offsetof(kiln_column_sum_args, x), .any_layout = true},
+    {INPUT(x), .first = KILN_FIRST_MANY, .shape = {M, N}, .dtypes = KILN_FLOATS},
+    {OUTPUT(out), .shape = {N}, .dtypes = KILN_FLOATS, .like = AT(x), .any_layout = true},
 };
 
 const kiln_operation kiln_column_sum_operation = {
     .id = KILN_OP_COLUMN_SUM,
     .name = "column_sum",
     .summary = "the sum of all rows",
-    .args_size = sizeof(kiln_column_sum_args),
-    .dimensions = dimensions,
-    .dimension_count = KILN_COUNT(dimensions),
-    .fields = fields,
-    .field_count = KILN_COUNT(fields),
+    TABLES(kiln_column_sum_args, dimensions, fields),
 };
 
 kiln_status kiln_job_column_sum(kiln_job *job, kiln_tensor x, kiln_tensor out) {

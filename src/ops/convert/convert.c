@@ -1,30 +1,23 @@
 #include "ops/convert/convert.h"
 
-#include "base/integer.h"
-
-#define INPUT(member) KILN_FIELD(kiln_convert_args, member, KILN_FIELD_INPUT)
-#define OUTPUT(member) KILN_FIELD(kiln_convert_args, member, KILN_FIELD_OUTPUT)
-#define AT(member) offsetof(kiln_convert_args, member)
+#include "ops/table.h"
 
 static const kiln_dimension dimensions[] = {[CONVERT_N] = {"N", .example = 100000000, .run_time = true}};
 
+#define ARGS kiln_convert_args
 static const kiln_field fields[] = {
     {INPUT(x), .first = KILN_FIRST_MANY, .shape = {CONVERT_N}, .dtypes = KILN_FLOATS | KILN_FP8S},
     {OUTPUT(out), .first = KILN_FIRST_MANY, .shape = {CONVERT_N}, .dtypes = KILN_FLOATS | KILN_FP8S, .like = AT(x),
      .may_be = {AT(x)}},
-    {INPUT(mask), .optional = true, .first = KILN_FIRST_MANY, .shape = {CONVERT_N}, .dtypes = KILN_DTYPE_BIT(KILN_BOOL),
-     .any_layout = true, .fill = KILN_FILL_MASK},
+    {INPUT(mask), .optional = true, .first = KILN_FIRST_MANY, .shape = {CONVERT_N}, ONLY(KILN_BOOL), .any_layout = true,
+     .fill = KILN_FILL_MASK},
 };
 
 const kiln_operation kiln_convert_operation = {
     .id = KILN_OP_CONVERT,
     .name = "convert",
     .summary = "a copy in another float dtype or layout",
-    .args_size = sizeof(kiln_convert_args),
-    .dimensions = dimensions,
-    .dimension_count = KILN_COUNT(dimensions),
-    .fields = fields,
-    .field_count = KILN_COUNT(fields),
+    TABLES(kiln_convert_args, dimensions, fields),
 };
 
 kiln_status kiln_job_convert(kiln_job *job, kiln_tensor x, kiln_tensor out) {

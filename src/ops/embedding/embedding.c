@@ -1,10 +1,6 @@
 #include "ops/embedding/embedding.h"
 
-#include "base/integer.h"
-
-#define INPUT(member) KILN_FIELD(kiln_embedding_args, member, KILN_FIELD_INPUT)
-#define OUTPUT(member) KILN_FIELD(kiln_embedding_args, member, KILN_FIELD_OUTPUT)
-#define AT(member) offsetof(kiln_embedding_args, member)
+#include "ops/table.h"
 
 enum { B = EMBEDDING_B, S, D, V, P, T };
 
@@ -17,6 +13,7 @@ static const kiln_dimension dimensions[] = {
     [T] = {"T", .example = 2},
 };
 
+#define ARGS kiln_embedding_args
 static const kiln_field fields[] = {
     {INPUT(ids), .first = KILN_FIRST_MANY, .shape = {B, S}, .dtypes = KILN_INDICES, .any_layout = true,
      .fill = KILN_FILL_INDEX, .fill_by = V},
@@ -46,11 +43,7 @@ const kiln_operation kiln_embedding_operation = {
     .id = KILN_OP_EMBEDDING,
     .name = "embedding",
     .summary = "weight[ids] + position_weight + type_weight[type_ids]",
-    .args_size = sizeof(kiln_embedding_args),
-    .dimensions = dimensions,
-    .dimension_count = KILN_COUNT(dimensions),
-    .fields = fields,
-    .field_count = KILN_COUNT(fields),
+    TABLES(kiln_embedding_args, dimensions, fields),
     .check = check,
     .bytes = bytes,
 };

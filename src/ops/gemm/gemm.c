@@ -37,7 +37,7 @@ static const kiln_field fields[] = {
     {INPUT(block_scale_a), .shape = {M, K_BLOCKS}, SCALES},
     {INPUT(block_scale_b), .shape = {K_BLOCKS, N_BLOCKS}, SCALES},
     EPILOGUE_FIELDS(B),
-    {KILN_FIELD(kiln_gemm_args, k_varies, KILN_FIELD_FLAG)},
+    {SCALAR(k_varies, FLAG)},
 };
 
 static const char *const variants[] = {
@@ -106,11 +106,7 @@ const kiln_operation kiln_gemm_operation = {
     .id = KILN_OP_GEMM,
     .name = "gemm",
     .summary = "activation(alpha * a @ b + bias) + beta * c",
-    .args_size = sizeof(kiln_gemm_args),
-    .dimensions = dimensions,
-    .dimension_count = KILN_COUNT(dimensions),
-    .fields = fields,
-    .field_count = KILN_COUNT(fields),
+    TABLES(kiln_gemm_args, dimensions, fields),
     .variants = variants,
     .check = kiln_gemm_check,
     .products = 1,

@@ -1,7 +1,7 @@
 #include "ops/moe_activation/activation.h"
 
 #include "ops/activation.h"
-#include "ops/rows/table.h"
+#include "ops/table.h"
 
 enum { R = ACTIVATED_R, H, I, BOUNDS };
 

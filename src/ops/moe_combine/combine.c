@@ -1,6 +1,6 @@
 #include "ops/moe_combine/combine.h"
 
-#include "ops/rows/table.h"
+#include "ops/table.h"
 
 enum { R = COMBINE_R, N, T, K };
 

@@ -1,7 +1,7 @@
 #include "ops/moe_route/route.h"
 
 #include "ops/moe_sort/sort.h"
-#include "ops/rows/table.h"
+#include "ops/table.h"
 
 enum { T = ROUTE_T, E, K };
 

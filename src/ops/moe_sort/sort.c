@@ -1,6 +1,6 @@
 #include "ops/moe_sort/sort.h"
 
-#include "ops/rows/table.h"
+#include "ops/table.h"
 
 enum { E = SORT_E, BOUNDS, T, K, R };
 

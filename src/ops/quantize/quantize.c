@@ -1,8 +1,7 @@
 #include "ops/quantize/quantize.h"
 
 #include "base/integer.h"
-
-#define FIELD(member, type) KILN_FIELD(kiln_quantize_args, member, KILN_FIELD_##type)
+#include "ops/table.h"
 
 enum { M = QUANTIZE_M, K, SCALE_ROWS, SCALE_COLUMNS };
 
@@ -35,21 +34,17 @@ static const kiln_dimension dimensions[] = {
 
 static const char *const granularities[] = {"tensor", "row", "1x128", "128x128", NULL};
 
+#define ARGS kiln_quantize_args
 static const kiln_field fields[] = {
-    {FIELD(x, INPUT), .shape = {M, K}, .dtypes = KILN_FLOATS},
-    {FIELD(out, OUTPUT), .shape = {M, K}, .dtypes = KILN_FP8S},
-    {FIELD(scale, OUTPUT), .shape = {SCALE_ROWS, SCALE_COLUMNS}, .dtypes = KILN_DTYPE_BIT(KILN_FLOAT32),
-     .any_layout = true},
-    {FIELD(granularity, CHOICE), .choices = granularities},
+    {INPUT(x), .shape = {M, K}, .dtypes = KILN_FLOATS},
+    {OUTPUT(out), .shape = {M, K}, .dtypes = KILN_FP8S},
+    {OUTPUT(scale), .shape = {SCALE_ROWS, SCALE_COLUMNS}, ONLY(KILN_FLOAT32), .any_layout = true},
+    {SCALAR(granularity, CHOICE), .choices = granularities},
 };
 
 const kiln_operation kiln_quantize_operation = {
     .id = KILN_OP_QUANTIZE,
     .name = "quantize",
     .summary = "float8 values, and the scales that gemm takes",
-    .args_size = sizeof(kiln_quantize_args),
-    .dimensions = dimensions,
-    .dimension_count = KILN_COUNT(dimensions),
-    .fields = fields,
-    .field_count = KILN_COUNT(fields),
+    TABLES(kiln_quantize_args, dimensions, fields),
 };

@@ -1,6 +1,6 @@
 #include "ops/rotary/rotary.h"
 
-#include "ops/rows/table.h"
+#include "ops/table.h"
 
 #include <inttypes.h>
 
