@@ -33,6 +33,22 @@ enum { R = 1, D, E, H, I, T, BOUNDS, K };
 #define SORTED(length, dtype) .shape = {length}, ONLY(dtype), .any_layout = true
 #define BELOW(size) .fill = KILN_FILL_INDEX, .fill_by = (size)
 
+/* All that a routed layer keeps for its backward pass. */
+/* clang-format off */
+#define KEPT_OUTPUTS                                                                                     \
+  {KEPT(pre), PRE},                                                                                      \
+  {KEPT(rows), PAIR_ROWS},                                                                               \
+  {KEPT(expert_offsets), SORTED(BOUNDS, KILN_INT32)},                                                    \
+  {KEPT(token_indices), SORTED(R, KILN_INT32)},                                                          \
+  {KEPT(router_weights), SORTED(R, KILN_FLOAT32)}
+#define KEPT_INPUTS                                                                                      \
+  {INPUT(pre), PRE},                                                                                     \
+  {INPUT(rows), PAIR_ROWS, BELOW(R)},                                                                    \
+  {INPUT(expert_offsets), SORTED(BOUNDS, KILN_INT32), .make = kiln_make_offset},                         \
+  {INPUT(token_indices), SORTED(R, KILN_INT32), BELOW(T)},                                               \
+  {INPUT(router_weights), SORTED(R, KILN_FLOAT32), .fill = KILN_FILL_WEIGHT, .fill_by = K}
+/* clang-format on */
+
 /* Defines `name` as the `derive` of I, for the struct ARGS. */
 #define ACTIVATED_WIDTH(name)                                               \
   static int64_t name(const kiln_header *args, const int64_t *size) {       \

@@ -1,14 +1,10 @@
 #include "ops/attention/attention.h"
 
 #include "base/integer.h"
-#include "ops/table.h"
+#include "ops/attention/table.h"
 
 #include <inttypes.h>
 #include <math.h>
-
-#define BATCHED(...) .first = KILN_FIRST_OPTIONAL, .shape = {B, __VA_ARGS__}
-
-enum { B = ATTENTION_B, S, T, H, G, D, N };
 
 const kiln_dimension kiln_attention_dimensions[] = {
     [B] = {"B", .example = 4, .run_time = true},    [S] = {"S", .example = 4096, .run_time = true},
@@ -36,23 +32,10 @@ double kiln_attention_make_key_offset(const int64_t *size, int64_t index, kiln_r
 
 #define ARGS kiln_attention_args
 static const kiln_field fields[] = {
-    {INPUT(q), BATCHED(S, H, D), .dtypes = KILN_FLOATS},
-    {INPUT(k), BATCHED(T, G, D), .like = AT(q)},
-    {INPUT(v), BATCHED(T, G, D), .like = AT(q)},
-    {INPUT(mask), BATCHED(T), .optional = true, ONLY(KILN_BOOL), .any_layout = true, .fill = KILN_FILL_MASK},
-    {INPUT(score_mask), .shape = {B, H, S, T}, .optional = true, .broadcasts = true,
-     .dtypes = KILN_FLOATS | KILN_DTYPE_BIT(KILN_BOOL), .any_layout = true, .fill = KILN_FILL_MASK},
-    {INPUT(cu_seqlens_q), .shape = {N}, .optional = true, ONLY(KILN_INT32), .any_layout = true,
-     .make = kiln_attention_make_query_offset},
-    {INPUT(cu_seqlens_k), .shape = {N}, .optional = true, ONLY(KILN_INT32), .any_layout = true,
-     .make = kiln_attention_make_key_offset},
+    ATTENTION_INPUTS,
     {OUTPUT(out), BATCHED(S, H, D), .dtypes = KILN_FLOATS, .like = AT(q), .any_layout = true},
     {OUTPUT(lse), BATCHED(H, S), .optional = true, ONLY(KILN_FLOAT32), .any_layout = true},
-    {SCALAR(scale, REAL), .initial = NAN},
-    {SCALAR(softcap, REAL)},
-    {SCALAR(window_left, INTEGER), .initial = -1},
-    {SCALAR(window_right, INTEGER), .initial = -1},
-    {SCALAR(causal, FLAG)},
+    ATTENTION_OPTIONS,
 };
 
 static kiln_status check_packing(const kiln_attention_args *args) {

@@ -1,12 +1,8 @@
 #include "ops/attention_backward/backward.h"
 
-#include "ops/table.h"
+#include "ops/attention/table.h"
 
 #include <math.h>
-
-#define BATCHED(...) .first = KILN_FIRST_OPTIONAL, .shape = {B, __VA_ARGS__}
-
-enum { B = ATTENTION_B, S, T, H, G, D, N };
 
 /* The gradients are a function of any out and lse, so made-up ones need only be of the usual size. */
 static double make_lse(const int64_t *size, int64_t index, kiln_random *random) {
@@ -16,16 +12,7 @@ static double make_lse(const int64_t *size, int64_t index, kiln_random *random) 
 
 #define ARGS kiln_attention_backward_args
 static const kiln_field fields[] = {
-    {INPUT(q), BATCHED(S, H, D), .dtypes = KILN_FLOATS},
-    {INPUT(k), BATCHED(T, G, D), .like = AT(q)},
-    {INPUT(v), BATCHED(T, G, D), .like = AT(q)},
-    {INPUT(mask), BATCHED(T), .optional = true, ONLY(KILN_BOOL), .any_layout = true, .fill = KILN_FILL_MASK},
-    {INPUT(score_mask), .shape = {B, H, S, T}, .optional = true, .broadcasts = true,
-     .dtypes = KILN_FLOATS | KILN_DTYPE_BIT(KILN_BOOL), .any_layout = true, .fill = KILN_FILL_MASK},
-    {INPUT(cu_seqlens_q), .shape = {N}, .optional = true, ONLY(KILN_INT32), .any_layout = true,
-     .make = kiln_attention_make_query_offset},
-    {INPUT(cu_seqlens_k), .shape = {N}, .optional = true, ONLY(KILN_INT32), .any_layout = true,
-     .make = kiln_attention_make_key_offset},
+    ATTENTION_INPUTS,
     {INPUT(out), BATCHED(S, H, D), .dtypes = KILN_FLOATS, .like = AT(q), .any_layout = true, .fill = KILN_FILL_WEIGHT,
      .fill_by = T},
     {INPUT(lse), BATCHED(H, S), ONLY(KILN_FLOAT32), .any_layout = true, .make = make_lse},
@@ -33,11 +20,7 @@ static const kiln_field fields[] = {
     {OUTPUT(grad_q), BATCHED(S, H, D), .dtypes = KILN_FLOATS, .like = AT(q), .any_layout = true},
     {OUTPUT(grad_k), BATCHED(T, G, D), .dtypes = KILN_FLOATS, .like = AT(q), .any_layout = true, .like_first = true},
     {OUTPUT(grad_v), BATCHED(T, G, D), .dtypes = KILN_FLOATS, .like = AT(q), .any_layout = true, .like_first = true},
-    {SCALAR(scale, REAL), .initial = NAN},
-    {SCALAR(softcap, REAL)},
-    {SCALAR(window_left, INTEGER), .initial = -1},
-    {SCALAR(window_right, INTEGER), .initial = -1},
-    {SCALAR(causal, FLAG)},
+    ATTENTION_OPTIONS,
 };
 
 static kiln_attention_args forward_of(const kiln_attention_backward_args *args) {
