@@ -3,6 +3,7 @@
 #include "base/integer.h"
 #include "layers/state.h"
 #include "operator/call.h"
+#include "ops/rows/cpu.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -102,8 +103,7 @@ kiln_status kiln_model_property(const kiln_model *model, const char *key, int64_
 static kiln_status check_ids(const kiln_tensor *ids, const char *kind, int64_t vocabulary) {
   int64_t count = kiln_tensor_elements(ids);
   for (int64_t i = 0; i < count; i++) {
-    int64_t at = kiln_tensor_offset(ids, ids->rank, i);
-    int64_t id = ids->dtype == KILN_INT32 ? ((const int32_t *)ids->data)[at] : ((const int64_t *)ids->data)[at];
+    int64_t id = kiln_integer_get(ids, i);
     if (id < 0 || id >= vocabulary)
       return KILN_FAIL(KILN_INVALID,
                        "%s id %" PRId64 " at index %" PRId64 " is out of range: the model's ids are 0 to %" PRId64,

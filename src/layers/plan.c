@@ -94,10 +94,6 @@ static kiln_status embed(const kiln_piece *piece) {
   return kiln_job_call(piece->job, &kiln_embedding_operation, &args.header);
 }
 
-static bool wants_logits(const kiln_transformer_args *args) {
-  return kiln_tensor_present(&args->logits) || kiln_tensor_present(&args->last_logits);
-}
-
 static kiln_status run_language_head(const kiln_piece *piece) {
   const kiln_model *model = piece->model;
   const kiln_transformer_args *args = &piece->args;
@@ -143,7 +139,7 @@ static bool usable(const kiln_tensor *tensor) {
 
 /* A head reads the final states before they are rounded. */
 static bool writes_out(const kiln_transformer_args *args) {
-  bool heads = wants_logits(args) || kiln_tensor_present(&args->class_logits) || kiln_tensor_present(&args->pooled);
+  bool heads = kiln_wants_head(args) || kiln_tensor_present(&args->pooled);
   return usable(&args->out) && (args->out.dtype == KILN_FLOAT32 || !heads);
 }
 
@@ -160,7 +156,7 @@ static kiln_status run_piece(kiln_piece *piece, const kiln_piece_plan *plan) {
   if (kiln_tensor_present(&args->pooled)) KILN_TRY(pool(piece));
   kiln_piece head = kiln_piece_at(piece, KILN_HEAD_STAGE);
   if (kiln_tensor_present(&args->class_logits)) KILN_TRY(run_classifier(&head));
-  return wants_logits(args) ? run_language_head(&head) : KILN_OK;
+  return kiln_wants_logits(args) ? run_language_head(&head) : KILN_OK;
 }
 
 static kiln_piece slice_piece(kiln_piece piece, int64_t first, int64_t count) {
@@ -207,7 +203,7 @@ kiln_status kiln_plan_run(kiln_job *job, const kiln_call *call, const void *knob
   kiln_dtype dtype = kiln_plan_dtype(call);
   if (call->size[TRANSFORMER_WIDE]) kiln_job_set_precision(job, kiln_wide_precision(call->size[TRANSFORMER_WIDE]));
   plan.residual |= !usable(&args->x) || !writes_out(args);
-  plan.operand |= wants_logits(args) || kiln_tensor_present(&args->class_logits);
+  plan.operand |= kiln_wants_head(args);
 
   int64_t token_bytes = width * (plan.residual ? 4 : 0) + width * (plan.operand ? kiln_dtype_size(dtype) : 0);
   int64_t tokens = ((int64_t)plan.piece_kib << 10) / kiln_max(1, token_bytes + plan.extra_bytes);

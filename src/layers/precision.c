@@ -24,11 +24,6 @@ static const char *const stage_names[] = {"attention", "ffn", "head"};
 enum { ATTENTION = KILN_ATTENTION_STAGE, FFN = KILN_FFN_STAGE, HEAD = KILN_HEAD_STAGE };
 static const unsigned ladder[] = {HEAD, FFN, FFN | HEAD, ATTENTION, ATTENTION | HEAD, ATTENTION | FFN, KILN_ALL_STAGES};
 
-static bool wants_head(const kiln_transformer_args *args) {
-  return kiln_tensor_present(&args->logits) || kiln_tensor_present(&args->last_logits) ||
-         kiln_tensor_present(&args->class_logits);
-}
-
 void kiln_model_settle_precision(const kiln_model *model, kiln_call *call) {
   kiln_options *options = &call->options;
   if (!kiln_options_give_accuracy(options))
@@ -41,7 +36,7 @@ void kiln_model_settle_precision(const kiln_model *model, kiln_call *call) {
     if (options->precision == KILN_PRECISION_AUTO) options->precision = KILN_PRECISION_FP16;
     options->atol = options->rtol = 0;
   }
-  unsigned stages = wants_head(kiln_call_args(call)) ? KILN_ALL_STAGES : ATTENTION | FFN;
+  unsigned stages = kiln_wants_head(kiln_call_args(call)) ? KILN_ALL_STAGES : ATTENTION | FFN;
   call->size[TRANSFORMER_WIDE] = narrow && model->wide & stages ? model->wide & (stages | KILN_WIDE_IS_TF32) : 0;
 }
 
@@ -188,7 +183,7 @@ static kiln_status climb(trial *t, unsigned *wide) {
   for (int rung = isfinite(used) ? KILN_COUNT(ladder) : 0; rung < 2 * KILN_COUNT(ladder) && used > KILN_HEADROOM;
        rung++) {
     *wide = ladder[rung % KILN_COUNT(ladder)] | (rung < KILN_COUNT(ladder) ? KILN_WIDE_IS_TF32 : 0);
-    if (!(*wide & HEAD) || wants_head(&t->args)) KILN_TRY(measure_error(t, *wide, &used));
+    if (!(*wide & HEAD) || kiln_wants_head(&t->args)) KILN_TRY(measure_error(t, *wide, &used));
   }
   return KILN_OK;
 }

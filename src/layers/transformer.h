@@ -19,6 +19,15 @@ static inline const kiln_config *kiln_call_config(const kiln_call *call) {
   return &((const kiln_transformer_args *)kiln_call_args(call))->model->config;
 }
 
+/* Whether a call runs the language head; and that or the classification head. */
+static inline bool kiln_wants_logits(const kiln_transformer_args *args) {
+  return kiln_tensor_present(&args->logits) || kiln_tensor_present(&args->last_logits);
+}
+
+static inline bool kiln_wants_head(const kiln_transformer_args *args) {
+  return kiln_wants_logits(args) || kiln_tensor_present(&args->class_logits);
+}
+
 extern const kiln_family kiln_transformer_cpu, kiln_transformer_steps; /* a call for each step of each layer */
 extern const kiln_family kiln_transformer_layers_sm80, kiln_transformer_layers_sm90; /* two launches a layer */
 extern const kiln_family kiln_transformer_whole_sm80, kiln_transformer_whole_sm90;   /* one launch */

@@ -1,18 +1,18 @@
 /* Linear layers as child calls. The activation runs in the epilogue of the product before it, and in an MLP its
  * derivative runs in that of the backward product after it. */
-#include "base/integer.h"
 #include "layers/gates.h"
 #include "layers/linear/linear.h"
 #include "layers/tokens.h"
 #include "ops/activation/activation.h"
 #include "ops/column_sum/column_sum.h"
+#include "ops/repack.h"
 
 /* ---- Steps ---- */
 
 /* Rows are padded to 16 bytes, so that any width can be read in place. */
 static kiln_tensor scratch_tokens(kiln_job *job, const kiln_call *call, int dtype, int dimension) {
-  int64_t width = call->size[dimension], shape[] = {call->size[LINEAR_M], kiln_round_up(width, 8)};
-  return kiln_tensor_slice(kiln_job_scratch(job, dtype, 2, shape), 1, 0, width);
+  kiln_tensor like = {.rank = 2, .shape = {call->size[LINEAR_M], call->size[dimension]}};
+  return kiln_mappable_scratch(job, &like, (kiln_dtype)dtype);
 }
 
 static kiln_tensor transposed(kiln_tensor matrix) { return kiln_tensor_transpose(matrix, 0, 1); }

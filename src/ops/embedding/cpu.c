@@ -1,15 +1,12 @@
 #include "ops/embedding/embedding.h"
 
-#include <inttypes.h>
+#include "ops/rows/cpu.h"
 
-static int64_t id_of(const kiln_tensor *ids, int64_t token) {
-  int64_t offset = kiln_tensor_offset(ids, ids->rank, token);
-  return ids->dtype == KILN_INT64 ? ((const int64_t *)ids->data)[offset] : ((const int32_t *)ids->data)[offset];
-}
+#include <inttypes.h>
 
 static kiln_status check_ids(const kiln_tensor *ids, const char *kind, const kiln_tensor *table, const char *name) {
   for (int64_t token = 0; kiln_tensor_present(ids) && token < kiln_tensor_elements(ids); token++) {
-    int64_t id = id_of(ids, token);
+    int64_t id = kiln_integer_get(ids, token);
     if (id < 0 || id >= table->shape[0])
       return KILN_FAIL(KILN_INVALID,
                        "embedding: %s id %" PRId64 " at index %" PRId64 " is out of range; %s has %" PRId64 " rows",
@@ -28,8 +25,9 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
   KILN_TRY(check_ids(&args->type_ids, "type", types, "type_weight"));
 
   for (int64_t token = 0; token < tokens; token++) {
-    int64_t from = id_of(&args->ids, token) * weight->strides[0], to = kiln_tensor_offset(out, out->rank - 1, token);
-    int64_t type = kiln_tensor_present(&args->type_ids) ? id_of(&args->type_ids, token) : 0;
+    int64_t from = kiln_integer_get(&args->ids, token) * weight->strides[0],
+            to = kiln_tensor_offset(out, out->rank - 1, token);
+    int64_t type = kiln_tensor_present(&args->type_ids) ? kiln_integer_get(&args->type_ids, token) : 0;
     for (int64_t i = 0; i < call->size[EMBEDDING_D]; i++) {
       double value = kiln_tensor_get(weight, from + i * weight->strides[1]);
       if (kiln_tensor_present(positions))
