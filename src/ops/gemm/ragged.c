@@ -76,8 +76,9 @@ static const kiln_field fields_k[] = {
 static const char *const variants_m[] = {
     "",
     "indices=int32 b_up=transposed activation=swiglu",
-    "indices=int64 epilogue='t = accum * s; D = t * u * silu_slope(g); up = t * silu(g); kept = s * silu(g) * u' "
-    "operand_names=g,u,s operand0=dense operand1=dense operand2=fp32 stored_names=up,kept stored0=dense stored1=dense",
+    ("indices=int64 epilogue='t = accum * s; D = t * u * silu_slope(g); up = t * silu(g); kept = s * silu(g) * u' "
+     "operand_names=g,u,s operand0=dense operand1=dense operand2=fp32 stored_names=up,kept stored0=dense "
+     "stored1=dense"),
     "b=dense",
     "a=e4m3 b=e4m3 scale_a=fp32 scale_b=fp32",
     NULL};
