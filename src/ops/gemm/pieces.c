@@ -27,6 +27,7 @@ static register_need need_of(const gemm_plan *plan, const kiln_kernel_spec *kern
       need.fetched += !(flags & LOAD_SAME_ROWS) && !plan->whole_columns; /* for the test of its bounds */
     }
   }
+  if (plan->block.split_k > 1 && need.working > 18) need.working += 40; /* NVRTC 12 spills past three functions */
   need.working += (int)kiln_max(stored, 0) + (int)kiln_max(arithmetic, 0);
   if (plan->products == 2) need.working += 3 * (int)kiln_max(arithmetic - 1, 0); /* past the gate's own product */
   return need;
