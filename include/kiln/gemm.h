@@ -57,6 +57,10 @@ typedef struct kiln_gemm_args {
    * it has no such. */
   kiln_tensor offsets; /* [B + 1], int32 or int64 */
   kiln_tensor indices; /* optional: [M] or [K], int32 or int64 */
+
+  /* If not 0, out must be c, and beta 1. Knowing that, KILN_OP_GEMM can add to a float32 out without loading it. */
+  int32_t accumulates;
+  int32_t reserved;
 } kiln_gemm_args;
 
 #endif

@@ -31,6 +31,7 @@ static kiln_recipe widen(const kiln_recipe *recipe) {
     const kiln_field *field = &recipe->operation->fields[i];
     kiln_ingredient *ingredient = &wide.fields[i];
     ingredient->same_as = NULL;
+    if (field->is_if) wide.fields[kiln_field_index(recipe->operation, field->is_if)].value = 0;
     if (field->type == KILN_FIELD_OUTPUT && kiln_dtype_in(ingredient->dtype, KILN_HALVES) &&
         kiln_dtype_in(KILN_FLOAT32, field->dtypes))
       ingredient->dtype = KILN_FLOAT32;

@@ -27,7 +27,17 @@ static bool may_be(const kiln_field *output, const kiln_field *input) {
   return output->may_be[0] == input->offset || output->may_be[1] == input->offset;
 }
 
+static kiln_status check_promise(const kiln_call *call, const kiln_field *field) {
+  const kiln_operation *operation = call->operation;
+  if (!field->is_if || !*(const int32_t *)kiln_member(&call->args.header, field->is_if)) return KILN_OK;
+  const kiln_field *input = &operation->fields[kiln_field_index(operation, field->may_be[0])];
+  if (kiln_tensor_same(kiln_call_tensor(call, field), kiln_call_tensor(call, input))) return KILN_OK;
+  return KILN_FAIL(KILN_INVALID, "%s: under %s, %s must be %s", operation->name,
+                   operation->fields[kiln_field_index(operation, field->is_if)].name, field->name, input->name);
+}
+
 static kiln_status check_output(const kiln_call *call, const kiln_field *field) {
+  KILN_TRY(check_promise(call, field));
   const kiln_operation *operation = call->operation;
   const kiln_tensor *output = kiln_call_tensor(call, field);
   for (int axis = 0; axis < output->rank; axis++) {

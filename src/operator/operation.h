@@ -78,6 +78,7 @@ typedef struct {
   unsigned dtypes;  /* those allowed; with none listed, it must have the dtype of `like` */
   size_t like;      /* an earlier tensor, whose dtype is also an output's default */
   size_t may_be[2]; /* inputs that an output may be the very same view as */
+  size_t is_if;     /* a flag under which it must be the first of those */
   kiln_fill fill;
   int fill_by;
 

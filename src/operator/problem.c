@@ -112,6 +112,7 @@ void kiln_problem_of(const kiln_call *call, kiln_problem *problem) {
     if (flat && field->first == KILN_FIRST_MANY) tensor = flatten(&tensor, kiln_field_leading_rank(field, &tensor));
     name_layout(recipe, i, &tensor);
   }
+  kiln_recipe_settle(recipe);
 
   kiln_options *options = &problem->options;
   kiln_options_init(options, sizeof *options);

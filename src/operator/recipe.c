@@ -11,6 +11,8 @@ void kiln_recipe_settle(kiln_recipe *recipe) {
   for (int i = 0; i < operation->field_count; i++) {
     const kiln_field *field = &operation->fields[i];
     kiln_ingredient *ingredient = &recipe->fields[i];
+    if (field->is_if && recipe->fields[kiln_field_index(operation, field->is_if)].value != 0)
+      ingredient->same_as = &operation->fields[kiln_field_index(operation, field->may_be[0])];
     if (ingredient->same_as) {
       const kiln_ingredient *input = &recipe->fields[ingredient->same_as - operation->fields];
       ingredient->dtype = input->dtype, ingredient->layout = input->layout;

@@ -44,6 +44,14 @@ DEVICE void tma_store_3d(const tensor_map *map, const void *from, int x, int y, 
                : "memory");
 }
 
+/* The same, but it adds to what is there. */
+DEVICE void tma_add_3d(const tensor_map *map, const void *from, int x, int y, int z) {
+  asm volatile("cp.reduce.async.bulk.tensor.3d.global.shared::cta.add.bulk_group [%0, {%2, %3, %4}], [%1];"
+               :
+               : "l"(map), "r"(shared_address(from)), "r"(x), "r"(y), "r"(z)
+               : "memory");
+}
+
 DEVICE void tma_store_4d(const tensor_map *map, const void *from, int x, int y, int z, int w) {
   asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];"
                :

@@ -24,6 +24,8 @@ static void each_option_takes_its_fast_path(void **state) {
       {"a=transposed b=dense", direct},
       {"N=67 bias=fp32", direct},
       {"K=131", copied},
+      {"c=fp32 out=c accumulates=1 bias=fp32", direct},
+      {"c=bf16 out=c accumulates=1", direct},
       {"a=e4m3 b=e5m2 scale_a=fp32,broadcast scale_b=fp32,broadcast", direct},
       {"a=e4m3 scale_a=fp32 scale_b=fp32", direct},
       {"a=e4m3 K=384 block_scale_a=fp32 block_scale_b=fp32", direct},
@@ -193,6 +195,10 @@ static void wrong_calls_are_explained(void **state) {
   expect_refused("mlp H=7 activation=geglu",
                  "geglu is gated, so the weight before it needs an even number of rows, not 7");
   expect_refused("linear_backward activation=relu", "the gradient of relu needs pre");
+
+  kiln_sample *apart = sample_of("gemm M=2 N=8 K=8 c=fp32 out=fp32 accumulates=1");
+  assert_int_equal(kiln_run(context, &apart->call.args.header, NULL), KILN_INVALID);
+  assert_string_equal(kiln_last_error(), "gemm: under accumulates, out must be c");
 
   kiln_sample *sample = sample_of("gemm M=2 N=8 K=300 a=e4m3 block_scale_a=fp32");
   tensor_of(sample, "block_scale_a")->shape[1] = 2;

@@ -277,7 +277,7 @@ def test_opcheck(device):
     operators = torch.ops.kiln
     torch.library.opcheck(operators.gemm.default, (x, weight1.detach().T.requires_grad_(), bias1))
     torch.library.opcheck(operators.linear.default, (x, weight1, bias1, "gelu"))
-    torch.library.opcheck(operators.mlp.default, (x, weight1, weight2, bias1, None, "swiglu"))
+    torch.library.opcheck(operators.mlp.default, (x, weight1, weight2, bias1), {"activation": "swiglu"})
 
 
 def relative_error(out, exact):

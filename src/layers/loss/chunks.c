@@ -1,7 +1,7 @@
 /* The linear loss as child calls, a chunk of rows at a time: one product makes the logits, their gradient takes their
  * place, and two more products turn that into the gradients of x and the weight.
  *
- * Every chunk reads and writes all the sums for the weight's gradient, in its product's epilogue. They are float32, so
+ * Every chunk adds to all the sums for the weight's gradient, as its product is stored. They are float32, so
  * that the error does not grow with the number of chunks, and a chunk is long enough for its product to outlast that
  * traffic. */
 #include "base/integer.h"
@@ -110,7 +110,7 @@ static kiln_status differentiate_weight(kiln_job *job, const problem *p, const c
   kiln_tensor out = c->last ? p->grad_weight : c->weight_sums;
   kiln_gemm_args gemm = kiln_product_of(kiln_tensor_transpose(c->logits, 0, 1), rows_in(c, p->x), out);
   gemm.k_varies = true;
-  if (c->first > 0) gemm.c = c->weight_sums;
+  if (c->first > 0) gemm.c = c->weight_sums, gemm.accumulates = !c->last || out.dtype == KILN_FLOAT32;
   return kiln_loss_multiply(job, &gemm);
 }
 

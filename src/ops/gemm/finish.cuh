@@ -118,7 +118,9 @@ DEVICE void store_piece(const gemm_params *p, outlet *way, u32 word, place at, c
     if (mode == STORE_ROWS) store_rows(p, &p->epilogue.stores[slot], dtype, at, box, width);
     if (mode == STORE_BOXES && meets_next_group) store_vectors(p, &p->epilogue.stores[slot], dtype, at, box, width);
     if (thread_index() % WARP == 0) {
-      if (mode == STORE_BOXES && !meets_next_group)
+      if (ADDS && slot == STORES - 1)
+        tma_add_3d(&p->stores[slot], box, at.column, at.row, at.batch);
+      else if (mode == STORE_BOXES && !meets_next_group)
         tma_store_3d(&p->stores[slot], box, at.column, at.row, RAGGED == GEMM_RAGGED_M ? 0 : at.batch);
       tma_store_commit(); /* every box counts as a group, so that the wait for one covers the right store */
     }

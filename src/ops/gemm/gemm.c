@@ -36,8 +36,9 @@ static const kiln_field fields[] = {
     {INPUT(scale_b_up), BATCHED(B, N), SCALES, .broadcasts = true},
     {INPUT(block_scale_a), .shape = {M, K_BLOCKS}, SCALES},
     {INPUT(block_scale_b), .shape = {K_BLOCKS, N_BLOCKS}, SCALES},
-    EPILOGUE_FIELDS(B),
+    EPILOGUE_FIELDS(B, AT(accumulates)),
     {SCALAR(k_varies, FLAG)},
+    {SCALAR(accumulates, FLAG)},
 };
 
 static const char *const variants[] = {
@@ -88,6 +89,8 @@ kiln_status kiln_gemm_check(kiln_call *call) {
   if ((kiln_tensor_present(&args->bias_up) || kiln_tensor_present(&args->scale_b_up)) &&
       !kiln_tensor_present(&args->b_up))
     return KILN_FAIL(KILN_INVALID, "bias_up and scale_b_up need b_up");
+  if (args->accumulates && (args->beta != 1 || !kiln_tensor_present(&args->c)))
+    return KILN_FAIL(KILN_INVALID, "accumulates needs c, and a beta of 1");
   if (args->beta == 0) args->c = (kiln_tensor){0}; /* it may hold NaN, so no family is shown it */
   if ((kiln_tensor_present(&args->block_scale_a) || kiln_tensor_present(&args->block_scale_b)) &&
       !kiln_dtype_in(args->a.dtype, KILN_FP8S))

@@ -48,6 +48,12 @@ static kiln_status map_stores(kiln_job *job, const gemm_plan *plan, const kiln_p
   return KILN_OK;
 }
 
+bool kiln_gemm_adds(const gemm_plan *plan, const kiln_gemm_args *args) {
+  kiln_tensor out = kiln_gemm_as_stored(&args->out, plan->block.swap);
+  return plan->block.tma_stores && !plan->ragged && args->accumulates && out.dtype == KILN_FLOAT32 &&
+         kiln_tensor_storable(&out);
+}
+
 static void add_defines(kiln_kernel_spec *kernel, const gemm_plan *plan, const kiln_call *call,
                         const kiln_program *program, gemm_pieces pieces) {
   const kiln_gemm_args *args = kiln_call_args(call);
@@ -77,6 +83,7 @@ static void add_defines(kiln_kernel_spec *kernel, const gemm_plan *plan, const k
       {"STORES", program->store_count},
       {"TMA_STORES", k->tma_stores},
       {"WHOLE_TILES", program->load_count > 0 && plan->whole_columns},
+      {"ADDS", kiln_gemm_adds(plan, args)},
       {"FAST_MATH", true}};
   kiln_define *unused = kernel->defines;
   while (unused->name) unused++;
@@ -93,7 +100,7 @@ kiln_status kiln_gemm_prepare(kiln_job *job, const gemm_plan *plan, kiln_kernel_
   if (plan->block.tma_loads) KILN_TRY(map_operands(job, plan, params));
 
   kiln_program program;
-  KILN_TRY(kiln_program_build(&program, args));
+  KILN_TRY(kiln_program_build_for(&program, args, kiln_gemm_adds(plan, args)));
   kiln_program_bind(&program, plan->block.swap, kernel, &params->epilogue);
   gemm_pieces pieces = kiln_gemm_pieces(plan, kernel);
   add_defines(kernel, plan, call, &program, pieces);

@@ -54,6 +54,10 @@ static int scaled_product(kiln_program *program, int which, int factor, const ki
 }
 
 kiln_status kiln_program_build(kiln_program *program, const kiln_gemm_args *args) {
+  return kiln_program_build_for(program, args, false);
+}
+
+kiln_status kiln_program_build_for(kiln_program *program, const kiln_gemm_args *args, bool store_adds) {
   program->step_count = program->load_count = program->store_count = program->scalar_count = 0;
   program->full = false;
   int factor = kiln_program_scalar(program, args->alpha);
@@ -69,7 +73,7 @@ kiln_status kiln_program_build(kiln_program *program, const kiln_gemm_args *args
   if (kiln_activation_gated(activation)) value = kiln_program_step(program, STEP_MULTIPLY, value, up);
   if (args->epilogue) KILN_TRY(kiln_expression_build(program, args, &value, up));
 
-  if (kiln_tensor_present(&args->c)) {
+  if (kiln_tensor_present(&args->c) && !store_adds) {
     int c = kiln_program_load(program, kiln_gemm_matrix(&args->c), args->c.dtype);
     c = kiln_program_step(program, STEP_MULTIPLY, c, kiln_program_scalar(program, args->beta));
     value = kiln_program_step(program, STEP_ADD, value, c);

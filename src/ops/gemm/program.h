@@ -34,6 +34,9 @@ void kiln_program_store(kiln_program *program, int value, const kiln_tensor *ten
 /* All that follows the products in a checked call. */
 kiln_status kiln_program_build(kiln_program *program, const kiln_gemm_args *args);
 
+/* The same, but with `store_adds` it leaves c to the store of out. */
+kiln_status kiln_program_build_for(kiln_program *program, const kiln_gemm_args *args, bool store_adds);
+
 /* Computes and stores one element's results. */
 void kiln_program_run(const kiln_program *program, int64_t batch, int64_t row, int64_t column,
                       const double products[2]);

@@ -55,7 +55,7 @@ static const kiln_field fields_m[] = {
     {INPUT(scale_a), BATCHED(ONE, M), SCALES, .broadcasts = true},
     {INPUT(scale_b), BATCHED(B, N), SCALES, .broadcasts = true},
     {INPUT(scale_b_up), BATCHED(B, N), SCALES, .broadcasts = true},
-    EPILOGUE_FIELDS(ONE),
+    EPILOGUE_FIELDS(ONE, 0),
 };
 
 static const kiln_field fields_k[] = {
@@ -70,7 +70,7 @@ static const kiln_field fields_k[] = {
     {INPUT(scale_a), BATCHED(B, M), SCALES, .broadcasts = true},
     {INPUT(scale_b), BATCHED(B, N), SCALES, .broadcasts = true},
     {INPUT(scale_b_up), BATCHED(B, N), SCALES, .broadcasts = true},
-    EPILOGUE_FIELDS(B),
+    EPILOGUE_FIELDS(B, 0),
 };
 
 static const char *const variants_m[] = {

@@ -23,11 +23,11 @@ enum { B = GEMM_B, M, N, K };
 #define NUMBER(i) {ENTRY("scalar", scalars, i, KILN_FIELD_REAL), .initial = 1}
 #define TEXT(member) {SCALAR(member, TEXT)}
 
-/* The end of each table, for results whose first dimension is `batch`. */
-#define EPILOGUE_FIELDS(batch)                                                                           \
+/* The end of each table, for results whose first dimension is `batch`, and an out that is c under `flag`. */
+#define EPILOGUE_FIELDS(batch, flag)                                                                     \
   OPERAND(0, batch), OPERAND(1, batch), OPERAND(2, batch), OPERAND(3, batch),                            \
   {OUTPUT(out), BATCHED(batch, M, N), .dtypes = KILN_FLOATS,                                             \
-   .like = AT(a), .may_be = {AT(c)}},                                                                    \
+   .like = AT(a), .may_be = {AT(c)}, .is_if = (flag)},                                                   \
   STORED(0, batch), STORED(1, batch), STORED(2, batch),                                                  \
   {SCALAR(alpha, REAL), .initial = 1},                                                                   \
   {SCALAR(beta, REAL), .initial = 1},                                                                    \

@@ -40,7 +40,7 @@ static char *tensor_row(const map_fields *map, const int *at, int row) {
 }
 
 /* Moves the part of a box that is inside the tensor. The swizzle goes by the shared address, not by the box's row. */
-static void move_box(const map_fields *map, const int *at, char *shared, int offset, bool loads) {
+static void move_box(const map_fields *map, const int *at, char *shared, int offset, bool loads, bool adds) {
   int width = map->box[0] * map->element_bytes, rows = box_bytes(map) / width;
   i64 left = (i64)at[0] * map->element_bytes;
   i64 row_bytes = (i64)map->shape[0] * map->element_bytes;
@@ -52,7 +52,8 @@ static void move_box(const map_fields *map, const int *at, char *shared, int off
     global_access(start + left + begin, end - begin, 1, loads ? "TMA load" : "TMA store");
     for (i64 byte = begin; byte < end; byte += CHUNK) {
       char *near = shared + swizzled(offset + row * width + (int)byte, map->swizzle_bytes), *far = start + left + byte;
-      memcpy(loads ? near : far, loads ? far : near, kiln_min(CHUNK, end - byte));
+      for (int i = 0; adds && i < CHUNK / 4; i++) ((float *)far)[i] += ((const float *)near)[i];
+      if (!adds) memcpy(loads ? near : far, loads ? far : near, kiln_min(CHUNK, end - byte));
     }
   }
 }
@@ -69,7 +70,7 @@ static void load(gpu_block *block, gpu_block *signalled, void *to, const tensor_
   const map_fields *map = fields_of(encoded);
   int offset = check_copy(map, to, at, rank, "TMA load"), bytes = box_bytes(map);
   memset(async_write_signalling(block, offset, bytes, signalled, barrier, "TMA load"), 0, bytes);
-  move_box(map, at, block->shared, offset, true);
+  move_box(map, at, block->shared, offset, true, false);
   if (map->tf32) round_to_tf32((u32 *)(block->shared + offset), bytes / 4);
   for (int i = offset / CHUNK; i < (offset + bytes) / CHUNK; i++) block->chunks[i].swizzle = (u8)map->swizzle_bytes;
 }
@@ -100,7 +101,7 @@ static void move_out(const gpu_store *issued) {
   gpu_block *block = gpu.thread->block;
   const char *from = block->shared + issued->offset;
   if (!issued->run)
-    move_box(fields_of(&issued->map), issued->at, block->shared, issued->offset, false);
+    move_box(fields_of(&issued->map), issued->at, block->shared, issued->offset, false, issued->adds);
   else if (!issued->adds)
     memcpy(issued->run, from, issued->bytes);
   else
@@ -117,11 +118,12 @@ static void issue(gpu_store issued) {
   if (!block->cluster->late_waits) move_out(&issued);
 }
 
-static void store(const tensor_map *encoded, const void *from, const int *at, int rank) {
+static void store(const tensor_map *encoded, const void *from, const int *at, int rank, bool adds) {
   const map_fields *map = fields_of(encoded);
   gpu_store issued = {.map = *encoded, .offset = check_copy(map, from, at, rank, "TMA store"), .bytes = box_bytes(map)};
   for (int axis = 0; axis < rank; axis++)
     if (at[axis] < 0) fault("a TMA store has the negative coordinate %d", at[axis]);
+  issued.adds = adds;
   memcpy(issued.at, at, rank * sizeof *at);
   issue(issued);
 }
@@ -137,11 +139,15 @@ void bulk_store(void *to, const void *from, int bytes) { store_run(to, from, byt
 void bulk_add(float *to, const float *from, int bytes) { store_run(to, from, bytes, true); }
 
 void tma_store_3d(const tensor_map *map, const void *from, int x, int y, int z) {
-  store(map, from, (int[]){x, y, z}, 3);
+  store(map, from, (int[]){x, y, z}, 3, false);
+}
+
+void tma_add_3d(const tensor_map *map, const void *from, int x, int y, int z) {
+  store(map, from, (int[]){x, y, z}, 3, true);
 }
 
 void tma_store_4d(const tensor_map *map, const void *from, int x, int y, int z, int w) {
-  store(map, from, (int[]){x, y, z, w}, 4);
+  store(map, from, (int[]){x, y, z, w}, 4, false);
 }
 
 void tma_store_commit(void) { gpu.thread->store_groups++; }
