@@ -30,7 +30,8 @@ kiln_module_shape kiln_layer_module_shape(const kiln_config *config, kiln_layer_
 
 /* The parts of a model whose operands can be kept in fp32 on their own. */
 enum { KILN_ATTENTION_STAGE = 1, KILN_FFN_STAGE = 2, KILN_HEAD_STAGE = 4, KILN_ALL_STAGES = 7 };
-enum { KILN_WIDE_IS_TF32 = 8 }; /* beside those: their products are in TF32, and not in IEEE fp32 */
+enum { KILN_WIDE_IS_TF32 = 8 };  /* beside those: their products are in TF32, and not in IEEE fp32 */
+enum { KILN_WIDE_RESULTS = 16 }; /* or alone: no sublayer's result is rounded on its way to the residual */
 
 struct kiln_model {
   uint64_t serial; /* first, as in every handle; no other model of the process has had it */

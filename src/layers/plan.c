@@ -173,12 +173,12 @@ static kiln_piece slice_piece(kiln_piece piece, int64_t first, int64_t count) {
 kiln_dtype kiln_plan_dtype(const kiln_call *call) {
   const kiln_transformer_args *args = kiln_call_args(call);
   kiln_dtype dtype = kiln_call_operand_dtype(call, KILN_FLOAT32);
-  return dtype == args->model->operand_dtype && !call->size[TRANSFORMER_WIDE] ? dtype : KILN_FLOAT32;
+  return dtype == args->model->operand_dtype && !kiln_wide_stages(call) ? dtype : KILN_FLOAT32;
 }
 
 kiln_piece kiln_piece_at(const kiln_piece *piece, unsigned stage) {
   kiln_piece staged = *piece;
-  int64_t wide = piece->call->size[TRANSFORMER_WIDE];
+  int64_t wide = kiln_wide_stages(piece->call);
   if (!wide || wide & stage) return staged;
   staged.operand.dtype = piece->model->operand_dtype;
   if (kiln_tensor_present(&staged.summary)) staged.summary.dtype = piece->model->operand_dtype;
@@ -201,7 +201,7 @@ kiln_status kiln_plan_run(kiln_job *job, const kiln_call *call, const void *knob
   const kiln_transformer_args *args = kiln_call_args(call);
   int64_t batch = args->out.shape[0], length = args->out.shape[1], width = args->out.shape[2];
   kiln_dtype dtype = kiln_plan_dtype(call);
-  if (call->size[TRANSFORMER_WIDE]) kiln_job_set_precision(job, kiln_wide_precision(call->size[TRANSFORMER_WIDE]));
+  if (kiln_wide_stages(call)) kiln_job_set_precision(job, kiln_wide_precision(call->size[TRANSFORMER_WIDE]));
   plan.residual |= !usable(&args->x) || !writes_out(args);
   plan.operand |= kiln_wants_head(args);
 

@@ -37,7 +37,8 @@ void kiln_model_settle_precision(const kiln_model *model, kiln_call *call) {
     options->atol = options->rtol = 0;
   }
   unsigned stages = kiln_wants_head(kiln_call_args(call)) ? KILN_ALL_STAGES : ATTENTION | FFN;
-  call->size[TRANSFORMER_WIDE] = narrow && model->wide & stages ? model->wide & (stages | KILN_WIDE_IS_TF32) : 0;
+  unsigned bearing = model->wide & stages ? stages | KILN_WIDE_IS_TF32 : KILN_WIDE_RESULTS;
+  call->size[TRANSFORMER_WIDE] = narrow ? model->wide & bearing : 0;
 }
 
 typedef struct {
@@ -47,7 +48,9 @@ typedef struct {
   kiln_tensor input; /* dense, on the host */
   kiln_transformer_args args;
   double *expected[OUTPUTS];
-  double used; /* the share of the budget that narrow operands take */
+  double used;        /* the share of the budget that narrow operands take */
+  bool defers;        /* the sample is run on kiln_deferring_steps(), and not on its own best plan */
+  kiln_target target; /* for that */
 } trial;
 
 /* ---- The sample ---- */
@@ -113,25 +116,51 @@ static kiln_status shape_call(trial *t) {
 
 /* ---- Running ---- */
 
-static kiln_status discover(trial *t, unsigned wide, kiln_call *call, kiln_artifact **artifact) {
+/* Deferring is for residuals near the size of L2, so the sample is told of a GPU where it is one. */
+static kiln_status bind_sample(trial *t, unsigned wide, kiln_call *call) {
   kiln_options options;
-  kiln_choice choice;
   kiln_options_init(&options, sizeof options);
   options.stream = t->stream;
   t->model->wide = wide;
   KILN_TRY(kiln_call_bind(call, &kiln_transformer_operation, &t->args.header, &options, NULL));
-  return kiln_resolve(&(kiln_chooser){t->context, .mode = KILN_TUNE_STATIC}, call, &choice, artifact);
+  if (!t->defers) return KILN_OK;
+  t->target = *call->target;
+  t->target.l2_bytes = (int64_t)kiln_tensor_bytes(&t->args.out);
+  call->target = &t->target;
+  return KILN_OK;
 }
 
-/* The two ends of the ladder are compiled side by side. */
+static kiln_status discover(trial *t, unsigned wide, kiln_call *call, kiln_artifact **artifact) {
+  kiln_chooser chooser = {t->context, .mode = KILN_TUNE_STATIC};
+  kiln_choice choice;
+  KILN_TRY(bind_sample(t, wide, call));
+  return t->defers ? kiln_discover(&chooser, kiln_deferring_steps(), call, artifact)
+                   : kiln_resolve(&chooser, call, &choice, artifact);
+}
+
+/* Leaves the trial deferring if the model has such a plan. */
+static kiln_status start_deferring(trial *t) {
+  kiln_call call;
+  t->defers = true;
+  KILN_TRY(bind_sample(t, 0, &call));
+  t->defers = !kiln_operator_declines(kiln_deferring_steps(), &call);
+  return KILN_OK;
+}
+
+static kiln_status list_kernels(trial *t, unsigned wide, kiln_artifact *batch) {
+  kiln_call call;
+  kiln_artifact *artifact = NULL;
+  KILN_TRY(discover(t, wide, &call, &artifact));
+  return kiln_artifact_absorb(batch, artifact);
+}
+
+/* The two ends of the ladder, and the deferring plan, are compiled side by side. */
 static kiln_status compile_ends(trial *t, kiln_artifact *batch) {
-  const unsigned ends[] = {0, KILN_ALL_STAGES};
-  for (int i = 0; i < KILN_COUNT(ends); i++) {
-    kiln_call call;
-    kiln_artifact *artifact = NULL;
-    KILN_TRY(discover(t, ends[i], &call, &artifact));
-    KILN_TRY(kiln_artifact_absorb(batch, artifact));
-  }
+  KILN_TRY(list_kernels(t, 0, batch));
+  KILN_TRY(list_kernels(t, KILN_ALL_STAGES, batch));
+  KILN_TRY(start_deferring(t));
+  if (t->defers) KILN_TRY(list_kernels(t, 0, batch));
+  t->defers = false;
   return kiln_artifact_compile(batch, t->context->kernels);
 }
 
@@ -166,6 +195,15 @@ static kiln_status measure_error(trial *t, unsigned wide, double *used) {
   return status;
 }
 
+/* A larger call may get the deferring plan, which the sample is too small to choose. */
+static kiln_status check_deferring(trial *t, unsigned *wide) {
+  double used = 0;
+  if (!*wide) KILN_TRY(start_deferring(t));
+  if (t->defers) KILN_TRY(measure_error(t, 0, &used));
+  if (*wide || used > KILN_HEADROOM) *wide |= KILN_WIDE_RESULTS;
+  return KILN_OK;
+}
+
 static kiln_status climb(trial *t, unsigned *wide) {
   kiln_artifact batch = {0};
   kiln_status status = compile_ends(t, &batch);
@@ -185,7 +223,7 @@ static kiln_status climb(trial *t, unsigned *wide) {
     *wide = ladder[rung % KILN_COUNT(ladder)] | (rung < KILN_COUNT(ladder) ? KILN_WIDE_IS_TF32 : 0);
     if (!(*wide & HEAD) || kiln_wants_head(&t->args)) KILN_TRY(measure_error(t, *wide, &used));
   }
-  return KILN_OK;
+  return check_deferring(t, wide);
 }
 
 /* ---- Stored verdicts ---- */
@@ -219,6 +257,7 @@ static kiln_status unpack_verdict(trial *t, json_t *verdict, const char *path, u
     *wide |= (unsigned)json_is_true(is_wide) << stage;
   }
   if (json_is_true(json_object_get(verdict, "products_in_tf32"))) *wide |= KILN_WIDE_IS_TF32;
+  if (!json_is_true(json_object_get(verdict, "may_defer"))) *wide |= KILN_WIDE_RESULTS;
   const json_t *used = json_object_get(verdict, "budget_used_if_narrow");
   t->used = json_is_number(used) ? json_number_value(used) : INFINITY;
   return KILN_OK;
@@ -241,9 +280,9 @@ static kiln_status write_verdict(const trial *t, char *path, unsigned wide) {
   for (int stage = 0; stage < KILN_COUNT(stage_names); stage++)
     json_object_set_new(stages, stage_names[stage], json_boolean(wide >> stage & 1));
   json_t *verdict =
-      json_pack("{si sf sf so sb so?}", "version", FORMAT_VERSION, "atol", t->model->atol, "rtol", t->model->rtol,
-                "in_fp32", stages, "products_in_tf32", kiln_wide_precision(wide) == KILN_PRECISION_TF32,
-                "budget_used_if_narrow", json_real(t->used));
+      json_pack("{si sf sf so sb sb so?}", "version", FORMAT_VERSION, "atol", t->model->atol, "rtol", t->model->rtol,
+                "in_fp32", stages, "products_in_tf32", kiln_wide_precision(wide) == KILN_PRECISION_TF32, "may_defer",
+                !(wide & KILN_WIDE_RESULTS), "budget_used_if_narrow", json_real(t->used));
   if (status == KILN_OK) status = kiln_json_write(path, verdict);
   json_decref(verdict);
   return status;
@@ -290,7 +329,7 @@ static kiln_status settle(trial *t, const kiln_load_options *options) {
   t->model->wide = status == KILN_OK ? wide : KILN_ALL_STAGES;
   if (status != KILN_OK)
     kiln_warn("transformer: the budget cannot be checked, so the model runs in IEEE fp32: %s", kiln_last_error());
-  else if (wide)
+  else if (wide & KILN_ALL_STAGES)
     warn_of_escalation(t);
   return KILN_OK;
 }

@@ -167,6 +167,7 @@ static const char *declines(const kiln_call *call, const void *config) {
   if ((k->reverses || k->defers) && share > 8) return "the residual is far larger than L2";
   if ((k->reverses && share < 0.25) || (k->defers && share < 0.0625)) return "the residual is far smaller than L2";
   if (k->defers && kiln_plan_dtype(call) != KILN_FLOAT16) return "it defers sums only in float16";
+  if (k->defers && call->size[TRANSFORMER_WIDE] & KILN_WIDE_RESULTS) return "deferring would miss the model's budget";
   if (splits(model, k) && !kiln_split_fits(model->width)) return "it needs a width that is a multiple of 8, up to 8192";
   return splits(model, k) && !model->final_norm ? "no norm follows the last layer" : NULL;
 }
@@ -193,3 +194,9 @@ const kiln_family kiln_transformer_steps = {.name = "transformer_steps",
                                             .declines = declines,
                                             .estimate = estimate,
                                             .run = run};
+
+kiln_operator kiln_deferring_steps(void) {
+  int index = 0;
+  while (!configs[index].defers) index++;
+  return kiln_family_operator(&kiln_transformer_steps, index);
+}

@@ -28,7 +28,7 @@ enum {
 static const kiln_dimension dimensions[] = {
     [B] = {.name = "B", .example = 64, .run_time = true},
     [S] = {.name = "S", .example = 128, .run_time = true},
-    [WIDE] = {.name = "wide", .max = KILN_ALL_STAGES | KILN_WIDE_IS_TF32},
+    [WIDE] = {.name = "wide", .max = KILN_ALL_STAGES | KILN_WIDE_IS_TF32 | KILN_WIDE_RESULTS},
     [D] = {.name = "D", .example = 128, .max = KILN_MAX_MODEL_SIZE},
     [V] = {.name = "V", .max = KILN_MAX_MODEL_SIZE},
     [POSITIONS] = {.name = "P", .max = KILN_MAX_MODEL_SIZE},

@@ -2,7 +2,7 @@
 #include "layers/stack.h"
 
 #include "dispatch/store.h"
-#include "layers/model.h"
+#include "layers/transformer.h"
 #include "measure/compare.h"
 
 enum { LENGTH = 12, WIDTH = 64 };
@@ -111,6 +111,32 @@ static void a_tighter_budget_is_met_whether_the_model_or_the_call_has_it(void **
   expect_text(warnings(), "escalated the model to IEEE fp32");
 }
 
+/* Whether a model of these weights would defer a call whose residual is the size of L2. */
+static bool would_defer(void) {
+  kiln_model *model = NULL;
+  assert_ok(stack_create(&weights, usual_options(), &model));
+  kiln_transformer_args args;
+  assert_ok(kiln_args_init(&args.header, KILN_OP_TRANSFORMER, sizeof args));
+  const int64_t shape[] = {1, target()->l2_bytes / WIDTH / (int64_t)sizeof(float), WIDTH};
+  args.model = model, args.x = args.out = kiln_tensor_view(NULL, KILN_FLOAT32, device, 3, shape);
+  kiln_call call;
+  assert_ok(kiln_call_bind(&call, &kiln_transformer_operation, &args.header, NULL, NULL));
+  bool defers = !kiln_operator_declines(kiln_deferring_steps(), &call);
+  kiln_model_destroy(model);
+  return defers;
+}
+
+static void results_that_overflow_float16_are_never_deferred(void **state) {
+  (void)state;
+  make_weights();
+  context->tune_mode = KILN_TUNE_STATIC;
+  for (int stored = 0; stored < 2; stored++) assert_true(would_defer());
+  ((float *)stack_data(&weights, "layers.0.ffn_out.bias"))[3] = 1e5F;
+  for (int stored = 0; stored < 2; stored++) assert_false(would_defer());
+  assert_int_equal(run_model(usual_options(), NULL, budget), 0);
+  assert_string_equal(warnings(), "");
+}
+
 static void a_damaged_verdict_is_named_and_left(void **state) {
   (void)state;
   make_weights();
@@ -127,6 +153,7 @@ int main(void) {
       WITH_A_STORE(overflowing_weights_are_escalated_after_a_tame_model_was_tuned),
       WITH_A_STORE(a_real_sample_finds_what_a_made_up_one_does_not),
       WITH_A_STORE(a_tighter_budget_is_met_whether_the_model_or_the_call_has_it),
+      WITH_A_STORE(results_that_overflow_float16_are_never_deferred),
       WITH_A_STORE(a_damaged_verdict_is_named_and_left),
   };
   int failed = run_with_stores(tests, KILN_COUNT(tests));
