@@ -1,4 +1,4 @@
-/* A libFuzzer target for the epilogue parser. docs/gemm.md says how to run it. */
+/* A libFuzzer target for the epilogue parser. docs/building.md says how to run it. */
 #include "ops/fuzz_expression.h"
 
 #include <stdlib.h>

@@ -8,29 +8,48 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from checks import BUILD, ROOT, run_python
+from checks import BUILD, ROOT, run_program, run_python
 
 from scripts.run_tests import ctest_program
 
+PAGES = {
+    str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/gemm.md",
-        "docs/moe.md",
-        "docs/loss.md",
-        "docs/patching.md",
-        "docs/python.md",
-        "docs/pytorch.md",
-    ],
-)
-def test_examples_print_what_they_say(page, distilgpt2, capsys):
-    code = "".join(re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL))
+
+def examples(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.MULTILINE | re.DOTALL)
+
+
+# The example in benchmarking.md is a bench file, which test_bench_command.py runs.
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "python") and "benchmarking" not in page])
+def test_examples_print_what_they_say(page, request, capsys):
+    code = "".join(examples(page, "python"))
+    if "distilgpt2" in code:
+        request.getfixturevalue("distilgpt2")
     promised = re.findall(r"print\(.*\)  # (.*)", code)
     exec(code, {})
     assert promised
     assert capsys.readouterr().out.splitlines() == promised
+
+
+def test_the_c_example_prints_what_it_says(tmp_path):
+    if not (BUILD / "libkiln.so").exists():
+        pytest.skip("the package is not in a build folder")
+    (code,) = examples("docs/operations.md", "c")
+    library = [f"-I{ROOT / 'include'}", f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lkiln"]
+    run_program("cc", "-std=c11", "-Wall", "-Werror", "-xc", "-", *library, "-o", tmp_path / "example", input=code)
+    assert run_program(tmp_path / "example").splitlines() == re.findall(r"printf\(.*\); /\* (.*) \*/", code)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def test_gpu_path_on_the_simulator():
