@@ -116,7 +116,9 @@ def test_a_model_follows_its_input_and_checks_its_tokens(tiny_gpt2, folder):
 
 
 @pytest.mark.parametrize(
-    ("settings", "plan"), list(zip(ENCODERS, ["whole", "layers", "steps", "whole", "steps"], strict=True)), ids=str
+    ("settings", "plan"),
+    list(zip(ENCODERS, ["whole_sm90", "layers_sm90", "steps", "whole_sm90", "steps"], strict=True)),
+    ids=str,
 )
 def test_torch_encoders_on_each_plan(settings, plan):
     encoder, x, valid, expected = encoder_and_input(**settings)
