@@ -90,7 +90,7 @@ static void guess(inventor *in, kiln_case *trial, bool awkward) {
   kiln_random *random = &in->random;
   for (int d = 1; d < in->operation->dimension_count; d++) {
     const kiln_dimension *dimension = &in->operation->dimensions[d];
-    int64_t tile = tile_of(in, d), largest = dimension->max ? dimension->max : 1 << 18;
+    int64_t tile = tile_of(in, d), largest = dimension->max ? kiln_max(dimension->max, 8) : 1 << 18;
     int64_t power = (int64_t)ROW_MULTIPLE << kiln_random_below(random, 1 + (int64_t)log2((double)largest / 8));
     bool few = dimension->example <= FEW && !dimension->max;
     if (!may_resize(in, d)) continue;
