@@ -211,6 +211,7 @@ kiln_status kiln_workspace_size(kiln_context *context, const kiln_header *args, 
                                 uint64_t *bytes) {
   kiln_call call;
   kiln_plan *plan = NULL;
+  if (!bytes) return KILN_FAIL(KILN_INVALID, "there is nowhere to put the size: the pointer is NULL");
   *bytes = 0;
   KILN_TRY(kiln_context_bind(context, args, options, NULL, &call));
   return call.empty ? KILN_OK : find_plan(context, &call, &plan, bytes);

@@ -65,6 +65,8 @@ static void bad_memory_is_refused(void **state) {
   EXPECT_INVALID(gemm.out.strides[0] = 0, "overlaps itself");
   EXPECT_INVALID((gemm.c = gemm.out, gemm.c.strides[0] = 1, gemm.c.strides[1] = 8), "without being the very same view");
   assert_int_equal(kiln_allocate(KILN_CPU, 8, NULL), KILN_INVALID);
+  kiln_gemm_args valid = valid_gemm();
+  assert_int_equal(kiln_workspace_size(context, &valid.header, NULL, NULL), KILN_INVALID);
 }
 
 static void structs_must_be_initialised_as_what_they_are(void **state) {
