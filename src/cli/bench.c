@@ -126,13 +126,11 @@ static kiln_status bench_call(bench_settings *settings, const kiln_recipe *recip
 /* Leaves the recipe's operation NULL for a line with no call. */
 static kiln_status read_line(char *line, kiln_recipe *recipe) {
   line[strcspn(line, "#\r")] = '\0';
-  line += strspn(line, " \t");
+  const char *rest = line + strspn(line, " \t");
   recipe->operation = NULL;
-  if (!*line) return KILN_OK;
-  char *rest = line + strcspn(line, " \t");
-  if (*rest) *rest++ = '\0';
+  if (!*rest) return KILN_OK;
   const kiln_operation *operation = NULL;
-  KILN_TRY(cli_find_operation(line, &operation));
+  KILN_TRY(cli_read_operation(&rest, &operation));
   return kiln_recipe_parse_line(recipe, operation, rest);
 }
 

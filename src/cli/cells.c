@@ -23,18 +23,9 @@ typedef struct {
   int range_count;
 } entry;
 
-static kiln_status read_operation(const char **line, const kiln_operation **operation) {
-  char name[NAME_SIZE];
-  *line += strspn(*line, " \t");
-  size_t length = strcspn(*line, " \t");
-  snprintf(name, sizeof name, "%.*s", (int)kiln_min((int64_t)length, NAME_SIZE - 1), *line);
-  *line += length;
-  return cli_find_operation(length ? name : NULL, operation);
-}
-
 kiln_status cli_read_problem(const char *line, kiln_problem *problem) {
   const kiln_operation *operation = NULL;
-  KILN_TRY(read_operation(&line, &operation));
+  KILN_TRY(cli_read_operation(&line, &operation));
   return kiln_problem_parse_line(problem, operation, line);
 }
 
@@ -60,7 +51,7 @@ static kiln_status read_range(const kiln_operation *operation, const char *word,
 
 static kiln_status read_entry(const char *line, entry *e) {
   const kiln_operation *operation = NULL;
-  KILN_TRY(read_operation(&line, &operation));
+  KILN_TRY(cli_read_operation(&line, &operation));
   kiln_text_add(&e->fixed, "%s", operation->name);
   for (line += strspn(line, " \t"); *line; line += strspn(line, " \t")) {
     size_t length = kiln_recipe_word_length(line), unquoted = strcspn(line, "' \t");

@@ -47,21 +47,10 @@ static void print_arguments(const kiln_operation *operation) {
 }
 
 static void print_family(const kiln_family *family, bool with_operators) {
-  static const char *const tiers[] = {"cpu", "general", "tuned"};
   int count = kiln_family_operator_count(family);
-  printf("  %-40s %-9s%3d operator%s  ", family->name, tiers[family->tier], count, count == 1 ? " " : "s");
-  int oldest = family->min_arch ? family->min_arch : KILN_OLDEST_ARCH;
-  if (family->tier == KILN_TIER_CPU)
-    printf("any CPU");
-  else if (family->max_arch == oldest)
-    printf("sm_%d", oldest);
-  else if (family->max_arch)
-    printf("sm_%d to sm_%d", oldest, family->max_arch);
-  else if (family->except_arch)
-    printf("sm_%d and later, except sm_%d", oldest, family->except_arch);
-  else
-    printf("sm_%d and later", oldest);
-  printf("%s\n", family->untried ? "; untried on hardware, so used only once `kiln check` has passed" : "");
+  printf("  %-40s %-9s%3d operator%s  ", family->name, kiln_tier_names[family->tier], count, count == 1 ? " " : "s");
+  printf("%s%s\n", family->tier == KILN_TIER_CPU ? "any CPU" : kiln_family_targets(family).text,
+         family->untried ? "; untried on hardware, so used only once `kiln check` has passed" : "");
   for (int i = 0; with_operators && family->config_count && i < count; i++)
     printf("    %s\n", kiln_operator_name_of(kiln_family_operator(family, i)).text);
 }

@@ -1,9 +1,12 @@
 #include "cli/request.h"
 
+#include "base/integer.h"
 #include "check/pattern.h"
 #include "registry/registry.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static kiln_status fail_with_operations(void) {
   const kiln_catalog *catalog = kiln_registry();
@@ -21,6 +24,15 @@ kiln_status cli_find_operation(const char *name, const kiln_operation **operatio
   else
     kiln_set_error("name an operation");
   return fail_with_operations();
+}
+
+kiln_status cli_read_operation(const char **line, const kiln_operation **operation) {
+  char name[64];
+  *line += strspn(*line, " \t");
+  size_t length = strcspn(*line, " \t");
+  snprintf(name, sizeof name, "%.*s", (int)kiln_min((int64_t)length, sizeof name - 1), *line);
+  *line += length;
+  return cli_find_operation(length ? name : NULL, operation);
 }
 
 kiln_status cli_read_call(int argc, char **argv, kiln_recipe *recipe) {

@@ -21,6 +21,9 @@ enum { CLI_MAX_CALL_WORDS = 64 };
 
 kiln_status cli_find_operation(const char *name, const kiln_operation **operation);
 
+/* Finds the one that a line starts with, and moves *line past its name. */
+kiln_status cli_read_operation(const char **line, const kiln_operation **operation);
+
 kiln_status cli_read_call(int argc, char **argv, kiln_recipe *recipe);
 
 /* The operators that match `pattern` and accept the call, best first; it fails if there are none. The caller frees

@@ -209,14 +209,13 @@ static kiln_status parse(int argc, char **argv, request *asked) {
       {"--heads", NULL, "N", "the number of heads, for weights that have no config.json", .integer = &asked->heads},
       {"--causal", NULL, "BOOL", "true or false, likewise", .text = &asked->causal},
   };
-  const cli_syntax syntax = {
-      .usage = "run MODEL (--tokens IDS | --input FILE -o FILE) [OPTIONS]",
-      .about = "Runs a Transformer. MODEL is a Hugging Face GPT-2 folder, a folder of Kiln's own stack, or a\n"
-               ".safetensors file. With --tokens it prints the likeliest next tokens.\n",
-      .options = options,
-      .option_count = KILN_COUNT(options),
-      .max_operands = 1,
-      .common = &asked->common};
+  const cli_syntax syntax = {.usage = "run MODEL (--tokens IDS | --input FILE -o FILE) [OPTIONS]",
+                             .about = "Runs a Transformer. MODEL is a folder of GPT-2, BERT or Kiln's own stack, or a\n"
+                                      ".safetensors file. With --tokens it prints the likeliest next tokens.\n",
+                             .options = options,
+                             .option_count = KILN_COUNT(options),
+                             .max_operands = 1,
+                             .common = &asked->common};
   KILN_TRY(cli_parse(&syntax, &argc, argv));
   if (argc == 0) return KILN_FAIL(KILN_INVALID, "run needs a model's folder; see kiln run --help");
   asked->path = argv[0];

@@ -38,7 +38,7 @@ typedef struct {
 
 kiln_status kiln_choose(kiln_chooser *chooser, const kiln_call *call, kiln_choice *choice);
 
-/* Such as "borrowed from another bucket". */
+/* Such as "the nearest measured winner". */
 const char *kiln_basis_text(kiln_basis basis);
 
 /* Lists the kernels of an operator and of the children that `chooser` gives it. The caller destroys the artifact. */

@@ -196,24 +196,13 @@ static void describe_operands(const kiln_operator *op, json_t *metadata) {
   describe_design(&p, kiln_operator_context(op), metadata);
 }
 
-static json_t *targets_of(const kiln_family *family) {
-  int oldest = (int)kiln_max(family->min_arch, KILN_OLDEST_ARCH);
-  if (family->tier == KILN_TIER_CPU) return json_string("cpu");
-  if (family->except_arch) return json_sprintf("sm_%d and later, except sm_%d", oldest, family->except_arch);
-  if (!family->max_arch) return json_sprintf("sm_%d and later", oldest);
-  return oldest == family->max_arch ? json_sprintf("sm_%d", oldest)
-                                    : json_sprintf("sm_%d to sm_%d", oldest, family->max_arch);
-}
-
 static json_t *describe(const kiln_operator *op) {
-  static const char *const tiers[] = {
-      [KILN_TIER_CPU] = "cpu", [KILN_TIER_GENERAL] = "general", [KILN_TIER_TUNED] = "tuned"};
   const kiln_family *family = op->family;
   const char *accumulator = family->definition ? NULL : family->tier == KILN_TIER_CPU ? "float64" : "float32";
-  json_t *metadata =
-      json_pack("{ss ss ss ss so ss* ss*}", "name", kiln_operator_name_of(*op).text, "family", family->name,
-                "operation", family->operation->name, "tier", tiers[family->tier], "targets", targets_of(family),
-                "accumulator", accumulator, "design.instruction", family->instruction);
+  json_t *metadata = json_pack("{ss ss ss ss ss ss* ss*}", "name", kiln_operator_name_of(*op).text, "family",
+                               family->name, "operation", family->operation->name, "tier",
+                               kiln_tier_names[family->tier], "targets", kiln_family_targets(family).text,
+                               "accumulator", accumulator, "design.instruction", family->instruction);
   put_number(metadata, "", "revision", family->revision);
   put_number(metadata, "", "untried", family->untried);
   describe_operands(op, metadata);

@@ -33,7 +33,7 @@ static bool is_record_name(const char *name) {
   return suffix && strcmp(suffix, ".json") == 0;
 }
 
-kiln_status kiln_record_unpack(const json_t *json, const char *path, kiln_record *record) {
+static kiln_status unpack_record(const json_t *json, const char *path, kiln_record *record) {
   json_error_t error;
   KILN_TRY(kiln_json_check_version(json, path, FORMAT_VERSION));
   if (json_unpack_ex((json_t *)json, &error, 0, "{ss ss si si sF so so so}", "contract", &record->contract, "gpu",
@@ -50,7 +50,7 @@ kiln_status kiln_record_unpack(const json_t *json, const char *path, kiln_record
 /* NULL, with a message, for a file that cannot be used. */
 static json_t *read_record(const char *path, kiln_record *record) {
   json_t *json = NULL;
-  if (kiln_json_read(path, MAX_FILE_BYTES, &json) == KILN_OK && kiln_record_unpack(json, path, record) == KILN_OK)
+  if (kiln_json_read(path, MAX_FILE_BYTES, &json) == KILN_OK && unpack_record(json, path, record) == KILN_OK)
     return json;
   json_decref(json);
   return NULL;
@@ -171,7 +171,7 @@ static kiln_winner nearest(const shelf *s, const kiln_contest *contest) {
   json_object_foreach(s->records, name, json) {
     kiln_record record;
     kiln_winner found = {.nearness = KILN_OTHER_GPU, .record = json};
-    if (json_is_null(json) || kiln_record_unpack(json, name, &record) != KILN_OK ||
+    if (json_is_null(json) || unpack_record(json, name, &record) != KILN_OK ||
         !find_candidate(record.op, contest, &found.op))
       continue;
     double distance = bucket_distance(record.bucket, &contest->problem->recipe);
@@ -252,7 +252,7 @@ static kiln_status write_record(const shelf *s, const char *name, const json_t *
 static kiln_status keep(const shelf *s, const kiln_target *gpu, json_t *json, kiln_operator op, kiln_winner *winner) {
   kiln_record record;
   kiln_text name = {0};
-  KILN_TRY(kiln_record_unpack(json, s->folder, &record));
+  KILN_TRY(unpack_record(json, s->folder, &record));
   name_file(&record, gpu, op, &name);
   kiln_mutex_lock(&s->winners->mutex);
   json_t *old = json_object_get(s->records, kiln_text_get(&name));

@@ -62,8 +62,6 @@ typedef struct {
   json_t *bucket, *op, *families;
 } kiln_record;
 
-kiln_status kiln_record_unpack(const json_t *json, const char *path, kiln_record *record);
-
 /* Calls `visit` for each file in the store: with its record, or with NULL and the reason in kiln_last_error(). */
 typedef kiln_status (*kiln_record_visitor)(void *data, const char *path, const json_t *json, const kiln_record *record);
 kiln_status kiln_winners_visit(const kiln_winners *winners, kiln_record_visitor visit, void *data);

@@ -3,6 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
+const char *const kiln_tier_names[] = {
+    [KILN_TIER_CPU] = "cpu", [KILN_TIER_GENERAL] = "general", [KILN_TIER_TUNED] = "tuned"};
+
 int kiln_family_knob_count(const kiln_family *family) {
   int count = 0;
   while (count < KILN_MAX_KNOBS && family->knobs[count]) count++;
@@ -20,6 +23,21 @@ bool kiln_family_runs_on(const kiln_family *family, const kiln_target *target) {
   if (family->tier == KILN_TIER_CPU) return target->arch == 0;
   return target->arch >= KILN_OLDEST_ARCH && target->arch >= family->min_arch && target->arch != family->except_arch &&
          (!family->max_arch || target->arch <= family->max_arch);
+}
+
+kiln_targets_text kiln_family_targets(const kiln_family *family) {
+  kiln_targets_text targets = {"cpu"};
+  if (family->tier == KILN_TIER_CPU) return targets;
+  int oldest = family->min_arch > KILN_OLDEST_ARCH ? family->min_arch : KILN_OLDEST_ARCH;
+  if (family->max_arch == oldest)
+    snprintf(targets.text, sizeof targets.text, "sm_%d", oldest);
+  else if (family->max_arch)
+    snprintf(targets.text, sizeof targets.text, "sm_%d to sm_%d", oldest, family->max_arch);
+  else if (family->except_arch)
+    snprintf(targets.text, sizeof targets.text, "sm_%d and later, except sm_%d", oldest, family->except_arch);
+  else
+    snprintf(targets.text, sizeof targets.text, "sm_%d and later", oldest);
+  return targets;
 }
 
 const char *kiln_operator_declines(kiln_operator op, const kiln_call *call) {

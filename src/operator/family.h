@@ -15,6 +15,8 @@ typedef enum {
   KILN_TIER_TUNED
 } kiln_tier;
 
+extern const char *const kiln_tier_names[];
+
 /* A configuration is a struct of ints, one for each knob. */
 typedef struct {
   const char *name;
@@ -71,6 +73,12 @@ int kiln_family_knob_count(const kiln_family *family);
 int kiln_family_operator_count(const kiln_family *family);
 kiln_operator kiln_family_operator(const kiln_family *family, int index);
 bool kiln_family_runs_on(const kiln_family *family, const kiln_target *target);
+
+/* Where it runs, such as "cpu" or "sm_80 and later". */
+typedef struct {
+  char text[64];
+} kiln_targets_text;
+kiln_targets_text kiln_family_targets(const kiln_family *family);
 
 /* Why an operator cannot serve a call of its operation, or NULL if it can. */
 const char *kiln_operator_declines(kiln_operator op, const kiln_call *call);
