@@ -117,7 +117,7 @@ static PyObject *native_hold_stream(PyObject *module, PyObject *args) {
   double seconds;
   kiln_kernel_cache *kernels = gate_kernels();
   if (!kernels || !PyArg_ParseTuple(args, "(iK)d", &device, &stream, &seconds)) return NULL;
-  return succeeded(kiln_hold_stream(kernels, device, (void *)(uintptr_t)stream, seconds)) ? Py_NewRef(Py_None) : NULL;
+  return none_if(succeeded(kiln_hold_stream(kernels, device, (void *)(uintptr_t)stream, seconds)));
 }
 
 static PyObject *native_roofline(PyObject *module, PyObject *args) {
@@ -182,7 +182,7 @@ static PyObject *native_save_report(PyObject *module, PyObject *args) {
   bool saved =
       succeeded(kiln_results_parse(json, size, "the results", &results)) && succeeded(kiln_report_save(&results, path));
   kiln_results_free(&results);
-  return saved ? Py_NewRef(Py_None) : NULL;
+  return none_if(saved);
 }
 
 /* ---- Users' CUDA kernels ---- */
@@ -236,7 +236,7 @@ static PyObject *native_launch_guest(PyObject *module, PyObject *args) {
   void *arguments[KILN_MAX_GUEST_PARAMETERS];
   for (int i = 0; i < guest->parameter_count; i++) arguments[i] = (void *)(packed + i * sizeof(uint64_t));
   config.stream = (void *)(uintptr_t)stream;
-  return succeeded(kiln_guest_launch(guest, device, &config, arguments)) ? Py_NewRef(Py_None) : NULL;
+  return none_if(succeeded(kiln_guest_launch(guest, device, &config, arguments)));
 }
 
 PyMethodDef bench_functions[] = {{"race", native_race, METH_VARARGS, NULL},

@@ -17,6 +17,16 @@
 #include "dispatch/dispatch.h"
 #include "registry/registry.h"
 
+/* Runs a function of the library without the GIL, which a family written in Python takes for itself. */
+#define UNLOCKED(status, call)                    \
+  do {                                            \
+    PyThreadState *thread_ = PyEval_SaveThread(); \
+    (status) = (call);                            \
+    PyEval_RestoreThread(thread_);                \
+  } while (0)
+
+static inline PyObject *none_if(bool done) { return done ? Py_NewRef(Py_None) : NULL; }
+
 /* ---- convert.c ---- */
 
 /* Raises the exception that fits a failure, with Kiln's message, unless one is being raised already. */

@@ -118,7 +118,7 @@ static PyObject *job_launch(PyObject *module, PyObject *args) {
   /* The driver reads as many bytes as the kernel declares, however few were given. */
   _Alignas(16) char params[MAX_PARAMS_BYTES] = {0};
   memcpy(params, given, size);
-  return succeeded(kiln_job_launch_own(job, blocks, threads, shared_bytes, params)) ? Py_NewRef(Py_None) : NULL;
+  return none_if(succeeded(kiln_job_launch_own(job, blocks, threads, shared_bytes, params)));
 }
 
 static PyObject *job_memory(PyObject *module, PyObject *args) {

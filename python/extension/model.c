@@ -51,9 +51,8 @@ PyObject *native_load_model(PyObject *module, PyObject *args) {
   load_request load = {0};
   if (PyArg_ParseTuple(args, "yO!", &path, &PyTuple_Type, &options) && read_load_options(options, &load)) {
     kiln_model *model;
-    PyThreadState *thread = PyEval_SaveThread();
-    kiln_status status = kiln_model_load(path, &load.options, &model);
-    PyEval_RestoreThread(thread);
+    kiln_status status;
+    UNLOCKED(status, kiln_model_load(path, &load.options, &model));
     if (succeeded(status)) capsule = wrap_model(model);
   }
   arrays_close(&load.sample);
@@ -86,9 +85,8 @@ PyObject *native_create_model(PyObject *module, PyObject *args) {
     PyErr_NoMemory();
   } else if (read_load_options(options, &load) && view_weights(&arrays, pairs, names, tensors, &load.options.stream)) {
     kiln_model *model;
-    PyThreadState *thread = PyEval_SaveThread();
-    kiln_status status = kiln_model_create(names, tensors, count, &load.options, &model);
-    PyEval_RestoreThread(thread);
+    kiln_status status;
+    UNLOCKED(status, kiln_model_create(names, tensors, count, &load.options, &model));
     if (succeeded(status)) capsule = wrap_model(model);
   }
   PyMem_Free((void *)names);
@@ -118,13 +116,12 @@ PyObject *native_check_tokens(PyObject *module, PyObject *args) {
   bool valid = arrays_view(&arrays, array, name, false, &ids) && arrays_stream(&arrays, ids.device, &stream);
   if (valid) {
     bool types = PyUnicode_CompareWithASCIIString(name, "type_ids") == 0;
-    PyThreadState *thread = PyEval_SaveThread();
-    kiln_status status = (types ? kiln_model_check_types : kiln_model_check_tokens)(model, &ids, stream);
-    PyEval_RestoreThread(thread);
+    kiln_status status;
+    UNLOCKED(status, (types ? kiln_model_check_types : kiln_model_check_tokens)(model, &ids, stream));
     valid = succeeded(status);
   }
   arrays_close(&arrays);
-  return valid ? Py_NewRef(Py_None) : NULL;
+  return none_if(valid);
 }
 
 PyObject *native_warm_up(PyObject *module, PyObject *args) {
@@ -152,9 +149,7 @@ PyObject *native_warm_up(PyObject *module, PyObject *args) {
   if (logits) largest.logits.dtype = KILN_FLOAT32;
   if (pooled) largest.pooled.dtype = KILN_FLOAT32;
   if (class_logits) largest.class_logits.dtype = KILN_FLOAT32;
-  PyThreadState *thread = PyEval_SaveThread();
   kiln_status status = kiln_args_shape_outputs(&largest.header);
-  if (status == KILN_OK) status = kiln_model_warm_up(context, &largest, &options);
-  PyEval_RestoreThread(thread);
-  return succeeded(status) ? Py_NewRef(Py_None) : NULL;
+  if (status == KILN_OK) UNLOCKED(status, kiln_model_warm_up(context, &largest, &options));
+  return none_if(succeeded(status));
 }

@@ -18,10 +18,9 @@ static PyObject *native_synchronize(PyObject *module, PyObject *args) {
   (void)module;
   int device;
   if (!PyArg_ParseTuple(args, "i", &device)) return NULL;
-  PyThreadState *thread = PyEval_SaveThread();
-  kiln_status status = kiln_synchronize(device, NULL);
-  PyEval_RestoreThread(thread);
-  return succeeded(status) ? Py_NewRef(Py_None) : NULL;
+  kiln_status status;
+  UNLOCKED(status, kiln_synchronize(device, NULL));
+  return none_if(succeeded(status));
 }
 
 static PyMethodDef functions[] = {{"version", native_version, METH_NOARGS, NULL},

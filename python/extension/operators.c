@@ -3,16 +3,6 @@
 
 static const char operator_name[] = "kiln.operator", artifact_name[] = "kiln.artifact";
 
-/* Runs a function of the library without the GIL, which a family written in Python takes for itself. */
-#define UNLOCKED(status, call)                    \
-  do {                                            \
-    PyThreadState *thread_ = PyEval_SaveThread(); \
-    (status) = (call);                            \
-    PyEval_RestoreThread(thread_);                \
-  } while (0)
-
-static PyObject *none_if(bool done) { return done ? Py_NewRef(Py_None) : NULL; }
-
 /* ---- Settings ---- */
 
 static PyObject *set_num_sms(PyObject *module, PyObject *args) {
