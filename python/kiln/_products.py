@@ -54,6 +54,8 @@ def _epilogue_fields(epilogue: str | None, operands: Mapping[str, Any]) -> dict[
 
 def _split_gates(fields: dict[str, Any]) -> None:
     b, bias = fields["b"], fields["bias"]
+    if not hasattr(b, "shape") or not (bias is None or hasattr(bias, "shape")):
+        return  # run() names what is not an array
     half = b.shape[-1] // 2
     if b.shape[-1] % 2:
         raise ValueError(f"{fields['activation']} is gated, so b needs an even number of columns, not {b.shape[-1]}")
@@ -225,6 +227,11 @@ class _Gemm(Rule):
         if "a" in wanted:
             found["a"] = found["a"].sum_to_size(a.shape)
         return found
+
+
+@rule_of("gemm_ragged_m", "gemm_ragged_k")
+class _RaggedGemm(Rule):
+    autocast = _Gemm.autocast
 
 
 def quantize(

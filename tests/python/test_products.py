@@ -310,3 +310,9 @@ def test_the_error_is_at_most_twice_that_of_cublas(kind, shape, monkeypatch):
 def test_a_number_is_refused_as_a_scale(name, activation):
     with pytest.raises(TypeError, match=f"{name} must be a float32 tensor, not float"):
         kiln.gemm(torch.ones(2, 4), torch.ones(4, 4), activation=activation, **{name: 2.0})
+
+
+@pytest.mark.parametrize("name", ["b", "bias"])
+def test_a_gated_product_names_what_is_not_an_array(name):
+    with pytest.raises(TypeError, match=f"{name} must be a PyTorch tensor in this call, not list"):
+        kiln.gemm(torch.ones(2, 4), **{"b": torch.ones(4, 4), name: [1.0] * 4}, activation="swiglu")

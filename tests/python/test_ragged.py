@@ -77,3 +77,12 @@ def test_the_last_of_many_large_experts():
     kiln.gemm(x.T, x, weights, cu_seqlens_k=offsets)
     assert_close(weights[512], x[70:].double().T @ x[70:].double())
     assert not weights[511].any()
+
+
+@pytest.mark.parametrize(("ragged", "shape"), [("cu_seqlens_m", (2, 8, 8)), ("cu_seqlens_k", (8, 8))])
+def test_autocast_converts_the_operands(device, ragged, shape):
+    a, b = torch.randn(8, 8, device=device), torch.randn(shape, device=device)
+    offsets = {ragged: torch.tensor([0, 3, 8], device=device)}
+    with torch.autocast(device, torch.bfloat16):
+        out = kiln.gemm(a.bfloat16(), b, **offsets)
+    assert torch.equal(out, kiln.gemm(a.bfloat16(), b.bfloat16(), **offsets))
