@@ -177,6 +177,7 @@ static void a_case_is_reproduced_by_its_words(void **state) {
   for (int i = 0; i < catalog->family_count; i++) {
     const kiln_family *family = catalog->families[i];
     if (family->tier == KILN_TIER_CPU || family->operation->id == KILN_OP_TRANSFORMER) continue;
+    if (!kiln_family_runs_on(family, hopper())) continue;
     for (int number = 0; number < 2 * KILN_CASE_SHAPES; number++) {
       kiln_case test;
       kiln_recipe parsed;
