@@ -32,6 +32,7 @@ DEVICE void ring_skip(ring_position *at, u32 stages, u32 steps) {
   at->stage = (at->stage + steps) % stages;
 }
 
+/* The first half of ring_acquire(), for a producer that writes to the stage itself. */
 DEVICE void ring_wait_free(stage_barriers *ring, ring_position at) {
   barrier_wait(&ring[at.stage].empty, at.parity ^ 1);
 }

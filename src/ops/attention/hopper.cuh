@@ -13,11 +13,6 @@ DEVICE ring_position nth_use(u32 nth, u32 stages) {
   return at;
 }
 
-/* The first half of ring_acquire(), for a producer that writes to the stage itself. */
-DEVICE void ring_wait_empty(stage_barriers *ring, ring_position at) {
-  barrier_wait(&ring[at.stage].empty, at.parity ^ 1);
-}
-
 DEVICE void load_tile(u8 *tile, int rows, const tensor_map *map, mbarrier *full, int batch, int head, int token) {
   UNROLL for (int box = 0; box < BOXES; box++) {
     tma_load_4d(tile + box * rows * WIDTH, map, full, box * WIDTH / 2, token, head, batch);

@@ -50,7 +50,7 @@ DEVICE void load_values(const attention_params *params, storage *shared, u32 ste
 
 DEVICE void load_keys(const attention_params *params, storage *shared, u32 steps, key_tile tile, int flags) {
   ring_position at = nth_use(steps, STAGES);
-  ring_wait_empty(shared->k_ring, at);
+  ring_wait_free(shared->k_ring, at);
   shared->steps[at.stage] = step_of(tile.key, flags);
   barrier_expect(&shared->k_ring[at.stage].full, sizeof shared->k[0]);
   load_tile(shared->k[at.stage], TILE_KEYS, &params->k, &shared->k_ring[at.stage].full, tile.batch, tile.head,
@@ -59,7 +59,7 @@ DEVICE void load_keys(const attention_params *params, storage *shared, u32 steps
 
 DEVICE void load_queries(const attention_params *params, storage *shared, u32 tasks, task t) {
   ring_position at = nth_use(tasks, QUERY_STAGES);
-  ring_wait_empty(shared->q_ring, at);
+  ring_wait_free(shared->q_ring, at);
   shared->tasks[tasks % TASKS] = t;
   mbarrier *full = &shared->q_ring[at.stage].full;
   if (t.head < 0) {

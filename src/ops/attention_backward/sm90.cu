@@ -67,7 +67,7 @@ DEVICE void weigh(consumer *c, int step, float *scores, float *slopes, step_word
   wgmma_pin(scores, SCORES);
 
   /* Waiting here also stops ptxas from moving the next wgmma_wait() above the exponentials. */
-  ring_wait_empty(c->shared->slope_ring, nth_use(c->weighed, SLOPE_STAGES));
+  ring_wait_free(c->shared->slope_ring, nth_use(c->weighed, SLOPE_STAGES));
   if (MASKS_FIRST) multiply_values(c, c->shared, slopes);
   if (!SOFTCAP) await_slopes(deltas, slopes);
   UNROLL for (int i = 0; i < SCORES; i++) slopes[i] *= scores[i];
@@ -104,7 +104,7 @@ DEVICE void stage_piece(const consumer *c, int own_piece, float *sums) {
   float *staged = c->shared->sums[c->warp / 4] + own_piece * 64 * PIECE;
   wgmma_pin(sums, PIECE / 2);
   if (own_piece == OWN_PIECES - 1) ring_release(c->shared->slope_ring, c->multiplied % SLOPE_STAGES, 1);
-  if (own_piece == 0) ring_wait_empty(c->shared->sum_ring[c->warp / 4], nth_use(c->multiplied, 1));
+  if (own_piece == 0) ring_wait_free(c->shared->sum_ring[c->warp / 4], nth_use(c->multiplied, 1));
   UNROLL for (int i = 0; i < PIECE / 2; i += 4) {
     store_floats(staged, F32, i * WARPGROUP + thread_index() % WARPGROUP * 4, sums + i, 4);
   }
@@ -194,7 +194,7 @@ DEVICE void store_key_sums(const consumer *c, key_sums *sums) {
   destination to_k = results_of(p, &c->params->grad.k, task_of(c), c->strip, first_channel(c));
   destination to_v = results_of(p, &c->params->grad.v, task_of(c), c->strip, first_channel(c));
   UNROLL for (int i = 0; i < HELD / 2; i++) sums->k[i] *= p->scale;
-  ring_wait_empty(c->shared->slope_ring, nth_use(c->weighed, SLOPE_STAGES));
+  ring_wait_free(c->shared->slope_ring, nth_use(c->weighed, SLOPE_STAGES));
   store_rows(to_v, V_DTYPE, own_slopes(c), BOX_WIDTH(SIZE_OF(V_DTYPE) * HELD), sums->v, HELD);
   store_rows(to_k, K_DTYPE, own_slopes(c), BOX_WIDTH(SIZE_OF(K_DTYPE) * HELD), sums->k, HELD);
   warp_sync();
@@ -219,13 +219,6 @@ DEVICE void consume(const backward_params *params, storage *shared, int warp) {
   }
 }
 
-DEVICE void init_warp_ring(stage_barriers *ring, int stages, int writers, int readers) {
-  for (int stage = 0; stage < stages; stage++) {
-    barrier_init(&ring[stage].full, writers);
-    barrier_init(&ring[stage].empty, readers);
-  }
-}
-
 KERNEL(attention_backward_sm90, backward_params) {
   storage *shared = (storage *)shared_memory();
   int warp = warp_uniform(thread_index() / WARP), helper = warp - CONSUMERS * 4;
@@ -236,8 +229,8 @@ KERNEL(attention_backward_sm90, backward_params) {
     tma_prefetch_map(&params.grad_out);
     ring_init(shared->key_ring, 1, CONSUMERS * 4 + CONSUMERS);
     ring_init(shared->query_ring, STAGES, CONSUMERS * 4);
-    init_warp_ring(shared->slope_ring, SLOPE_STAGES, CONSUMERS * 4, CONSUMERS * 4);
-    for (int i = 0; i < CONSUMERS; i++) init_warp_ring(shared->sum_ring[i], 1, 4, 1);
+    ring_init_for(shared->slope_ring, SLOPE_STAGES, CONSUMERS * 4, CONSUMERS * 4);
+    for (int i = 0; i < CONSUMERS; i++) ring_init_for(shared->sum_ring[i], 1, 4, 1);
     barrier_init_fence();
   }
   block_sync();

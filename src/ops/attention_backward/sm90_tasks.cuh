@@ -38,7 +38,7 @@ DEVICE void load_queries(const backward_params *params, storage *shared, const t
 
 DEVICE void load_keys(const backward_params *params, storage *shared, const task *t, u32 nth) {
   mbarrier *full = &shared->key_ring[0].full;
-  ring_wait_empty(shared->key_ring, nth_use(nth, 1));
+  ring_wait_free(shared->key_ring, nth_use(nth, 1));
   shared->tasks[nth % 2] = *t;
   if (t->head < 0) {
     barrier_arrive(full);
