@@ -308,7 +308,7 @@ static void every_option_has_a_tuned_family_from_sm_80_on(void **state) {
                                         "softcap=30",
                                         "mask=bool",
                                         "score_mask=bool",
-                                        "score_mask=fp32 mask=bool softcap=30",
+                                        "score_mask=fp32 mask=bool",
                                         "B=1 cu_seqlens_q=int32"};
   static const char *const caches[] = {"", "S=12 k_new=dense v_new=dense", "B=1 P=1 T=200",
                                        "P=4096 T=16 W=256 page_table=int32", "window_left=16 softcap=30"};
@@ -322,6 +322,8 @@ static void every_option_has_a_tuned_family_from_sm_80_on(void **state) {
       expect_family("attention_backward", NULL, backward, options[i]);
     }
     for (int i = 0; i < KILN_COUNT(caches); i++) expect_family("attention_decode", NULL, decode, caches[i]);
+    expect_family("attention", NULL, forward, "score_mask=fp32 mask=bool softcap=30");
+    expect_family("attention_backward", "sm80", backward, "score_mask=fp32 mask=bool softcap=30"); /* for registers */
     expect_family("attention_split", NULL, forward, "B=1 S=1 T=30000");
     expect_family("attention", "repack", forward, "q=misaligned");
     expect_family("attention_backward", "repack", backward, "grad_out=broadcast");
