@@ -59,9 +59,18 @@ def job(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
 
 
 def figures(rows: list[Row]) -> list[Figure]:
+    """A router's groups are drawn, so the floors are for those."""
+
+    def lowest(experts: int, *routings: str) -> float:
+        return float(min(row["ratio"] for row in rows if row["experts"] == experts and row["routing"] in routings))
+
     return [
-        Figure(f"lowest ratio, {experts} experts", min(r["ratio"] for r in rows if r["experts"] == experts), floor)
+        figure
         for experts, floor in FLOORS.items()
+        for figure in (
+            Figure(f"lowest ratio, {experts} experts", lowest(experts, "uniform", "skewed"), at_least=floor),
+            Figure(f"lowest ratio, {experts} equal groups", lowest(experts, "equal")),
+        )
     ]
 
 
