@@ -29,6 +29,8 @@ def moe(
     They are weighted by a softmax: over those logits alone with `normalize`, and otherwise over all. The weights are
     [E, 2I, D], with the gates first, and [E, D, I]. Without gates the first is [E, I, D].
     """
+    if top_k is None:
+        raise TypeError("top_k must be an integer, not None")
     fields: Fields = {
         "x": x,
         "router_logits": router_logits,

@@ -224,6 +224,8 @@ class MoE(torch.nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
+        if not 1 <= top_k <= experts:
+            raise ValueError(f"top_k is {top_k}; it must be from 1 to the {experts} experts")
         self.top_k, self.normalize = top_k, normalize
         self.activation: ActivationName = activation
         rows = 2 * hidden_features if activation in GATED else hidden_features

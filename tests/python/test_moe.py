@@ -345,3 +345,10 @@ def test_running_measures_in_the_first_step_only():
     for tokens in torch.randint(1, 5000, (200,)).tolist():
         step(tokens)
     assert (_native.sweep_count(), _native.compile_count()) == (sweeps, compiles)
+
+
+def test_top_k_is_checked_where_it_is_given():
+    with pytest.raises(ValueError, match="top_k is 5; it must be from 1 to the 4 experts"):
+        kiln.nn.MoE(8, 8, 4, 5)
+    with pytest.raises(TypeError, match="top_k must be an integer"):
+        kiln.moe(torch.ones(2, 8), torch.ones(2, 4), torch.ones(4, 16, 8), torch.ones(4, 8, 8), top_k=None)

@@ -65,6 +65,8 @@ def test_wrong_calls_are_explained():
         kiln.gemm(x, x, A_idx=offsets)
     with pytest.raises(ValueError, match=r"b is 4 x 4; its shape must be \[B, K, N\]"):
         kiln.gemm(x, x, cu_seqlens_m=offsets)
+    with pytest.raises(ValueError, match="a is 2 x 4 x 4; batch must be 1"):
+        kiln.gemm(x.expand(2, 4, 4), x[None], cu_seqlens_m=offsets)
     with pytest.raises(RuntimeError, match="requires a gradient"):
         kiln.gemm(x.requires_grad_(), x[None], cu_seqlens_m=offsets)
 

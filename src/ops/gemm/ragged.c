@@ -16,7 +16,7 @@ static int64_t one(const kiln_header *args, const int64_t *size) {
   [B] = {"B", .example = 8, .run_time = true}, [M] = {"M", .example = 4096, .run_time = (m_is_ragged)}, \
   [N] = {"N", .example = 4096}, [K] = {"K", .example = 4096, .run_time = !(m_is_ragged)},               \
   [T] = {"T", .example = 2048, .run_time = true, .same_as = (ragged), .unless = AT(indices)},           \
-  [OFFSETS] = {"B + 1", .same_as = B, .plus = 1}, [ONE] = {"1", .derive = one}
+  [OFFSETS] = {"B + 1", .same_as = B, .plus = 1}, [ONE] = {"batch", .derive = one}
 
 static const kiln_dimension dimensions_m[] = {DIMENSIONS(M, true)}, dimensions_k[] = {DIMENSIONS(K, false)};
 
