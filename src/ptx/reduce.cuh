@@ -8,6 +8,11 @@ DEVICE int shuffle_xor_int(int value, int lanes) {
   return (int)bits_from_float(shuffle_xor(float_from_bits((u32)value), lanes));
 }
 
+DEVICE int warp_total(int value) {
+  UNROLL for (int lanes = 1; lanes < WARP; lanes *= 2) value += shuffle_xor_int(value, lanes);
+  return value;
+}
+
 /* Over each aligned run of `lanes` lanes, a power of two. The whole warp takes part. */
 DEVICE float lanes_sum(float value, int lanes) {
   UNROLL for (int distance = lanes / 2; distance > 0; distance /= 2) value += shuffle_xor(value, distance);

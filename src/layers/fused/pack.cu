@@ -8,8 +8,7 @@
 DEVICE int valid_before_run(const pack_params *p) {
   int sum = 0;
   for (int run = thread_index(); run < block_index(); run += WARP) sum += p->counts[run];
-  UNROLL for (int distance = WARP / 2; distance > 0; distance /= 2) sum += shuffle_xor_int(sum, distance);
-  return sum;
+  return warp_total(sum);
 }
 
 /* Padding fills the list from its end. */

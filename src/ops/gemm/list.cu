@@ -30,11 +30,6 @@ DEVICE span next_spans(const gemm_list_params *p, int first, int *reached) {
   return found;
 }
 
-DEVICE int warp_total(int value) {
-  UNROLL for (int lanes = 1; lanes < WARP; lanes *= 2) value += shuffle_xor_int(value, lanes);
-  return value;
-}
-
 DEVICE int row_tiles(const gemm_list_params *p, span group) {
   return (group.end - group.begin + p->tile_rows - 1) / p->tile_rows;
 }
