@@ -55,7 +55,7 @@ gemm_pieces kiln_gemm_pieces_for(const gemm_plan *plan, const kiln_call *call) {
   kiln_program program;
   kiln_kernel_spec kernel;
   gemm_epilogue unused;
-  kiln_program_build_for(&program, kiln_call_args(call), kiln_gemm_adds(plan, kiln_call_args(call)));
+  kiln_gemm_plan_program(plan, call, &program);
   kiln_program_bind(&program, plan->block.swap, &kernel, &unused);
   return kiln_gemm_pieces(plan, &kernel);
 }
@@ -63,7 +63,7 @@ gemm_pieces kiln_gemm_pieces_for(const gemm_plan *plan, const kiln_call *call) {
 double kiln_gemm_epilogue_cycles(const gemm_plan *plan, const kiln_call *call) {
   const gemm_block *k = &plan->block;
   kiln_program program;
-  kiln_program_build_for(&program, kiln_call_args(call), kiln_gemm_adds(plan, kiln_call_args(call)));
+  kiln_gemm_plan_program(plan, call, &program);
   double columns = (double)k->tile_n / plan->products, per_element = 0, scattered = 0;
   bool loads_matrices = false;
   for (int step = 0; step < program.step_count; step++) {

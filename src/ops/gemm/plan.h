@@ -72,7 +72,7 @@ double kiln_gemm_epilogue_cycles(const gemm_plan *plan, const kiln_call *call);
  * For a ragged call it also launches the kernel that lists the tiles. */
 kiln_status kiln_gemm_prepare(kiln_job *job, const gemm_plan *plan, kiln_kernel_spec *kernel, gemm_params *params);
 
-/* Whether TMA adds the result to a float32 c that is also out, so that the epilogue need not load it. */
-bool kiln_gemm_adds(const gemm_plan *plan, const kiln_gemm_args *args);
+/* The epilogue that the plan's kernel runs. It leaves c out where TMA adds the result to it. */
+kiln_status kiln_gemm_plan_program(const gemm_plan *plan, const kiln_call *call, kiln_program *program);
 
 #endif

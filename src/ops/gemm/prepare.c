@@ -48,10 +48,16 @@ static kiln_status map_stores(kiln_job *job, const gemm_plan *plan, const kiln_p
   return KILN_OK;
 }
 
-bool kiln_gemm_adds(const gemm_plan *plan, const kiln_gemm_args *args) {
+/* Whether TMA adds the result to a float32 c that is also out, so that the epilogue need not load it. */
+static bool store_adds(const gemm_plan *plan, const kiln_gemm_args *args) {
   kiln_tensor out = kiln_gemm_as_stored(&args->out, plan->block.swap);
   return plan->block.tma_stores && !plan->ragged && args->accumulates && out.dtype == KILN_FLOAT32 &&
          kiln_tensor_storable(&out);
+}
+
+kiln_status kiln_gemm_plan_program(const gemm_plan *plan, const kiln_call *call, kiln_program *program) {
+  const kiln_gemm_args *args = kiln_call_args(call);
+  return kiln_program_build_for(program, args, store_adds(plan, args));
 }
 
 static void add_defines(kiln_kernel_spec *kernel, const gemm_plan *plan, const kiln_call *call,
@@ -83,7 +89,7 @@ static void add_defines(kiln_kernel_spec *kernel, const gemm_plan *plan, const k
       {"STORES", program->store_count},
       {"TMA_STORES", k->tma_stores},
       {"WHOLE_TILES", program->load_count > 0 && plan->whole_columns},
-      {"ADDS", kiln_gemm_adds(plan, args)},
+      {"ADDS", store_adds(plan, args)},
       {"FAST_MATH", true}};
   kiln_define *unused = kernel->defines;
   while (unused->name) unused++;
@@ -100,7 +106,7 @@ kiln_status kiln_gemm_prepare(kiln_job *job, const gemm_plan *plan, kiln_kernel_
   if (plan->block.tma_loads) KILN_TRY(map_operands(job, plan, params));
 
   kiln_program program;
-  KILN_TRY(kiln_program_build_for(&program, args, kiln_gemm_adds(plan, args)));
+  KILN_TRY(kiln_gemm_plan_program(plan, call, &program));
   kiln_program_bind(&program, plan->block.swap, kernel, &params->epilogue);
   gemm_pieces pieces = kiln_gemm_pieces(plan, kernel);
   add_defines(kernel, plan, call, &program, pieces);
