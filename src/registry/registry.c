@@ -97,6 +97,7 @@ static const kiln_family *const families[] = {
     &kiln_gemm_ragged_k_cpu, &kiln_gemm_ragged_k_general, &kiln_gemm_ragged_k_sm90, &kiln_gemm_ragged_k_repack,
     &kiln_gemm_sm100, &kiln_gemm_ragged_m_sm100, &kiln_gemm_ragged_k_sm100,
     &kiln_gemm_sm80,     &kiln_gemm_ragged_m_sm80,  &kiln_gemm_ragged_k_sm80,
+    &kiln_gemm_sm89,     &kiln_gemm_ragged_m_sm89,
     &kiln_gemm_sm120,    &kiln_gemm_ragged_m_sm120, &kiln_gemm_ragged_k_sm120,
     &kiln_linear_cpu,    &kiln_linear_products,   &kiln_linear_backward_cpu, &kiln_linear_backward_products,
     &kiln_mlp_cpu,       &kiln_mlp_products,      &kiln_mlp_backward_cpu,    &kiln_mlp_backward_products,

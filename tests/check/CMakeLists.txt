@@ -19,6 +19,8 @@ endforeach()
 # The GEMMs on mma.sync, within 99 KB of shared memory.
 kiln_simulated_test(check_gemm_on_sm_86 COMMAND kiln_command check --family "gemm sm80" --rounds 1 --seed 4
                     ENVIRONMENT KILN_SIMULATOR_GPU=sm_86 KILN_SIMULATOR_SEED=4)
+kiln_simulated_test(check_gemm_on_sm_89 COMMAND kiln_command check --family "sm89 tile_n=128" --rounds 1 --seed 7
+                    ENVIRONMENT KILN_SIMULATOR_GPU=sm_89 KILN_SIMULATOR_SEED=7)
 kiln_simulated_test(check_gemm_on_sm_120 COMMAND kiln_command check --family sm120 --rounds 1 --seed 5
                     ENVIRONMENT KILN_SIMULATOR_GPU=sm_120 KILN_SIMULATOR_SEED=5)
 

@@ -3,6 +3,7 @@
 #include "ops/fixture.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* The call's own family must end in `suffix`; or, if it is `repacked`, its last child's. */
@@ -63,14 +64,37 @@ static void each_option_gets_its_generations_tensor_cores(void **state) {
   };
   static const struct {
     int arch;
-    const char *family;
-  } gpus[] = {{80, "sm80"}, {86, "sm80"}, {89, "sm80"}, {90, "sm90"}, {120, "sm120"}};
+    const char *family, *for_fp8;
+  } gpus[] = {{80, "sm80"}, {86, "sm80"}, {89, "sm80", "sm89"}, {90, "sm90", "sm90"}, {120, "sm120", "sm120"}};
   for (int g = 0; g < KILN_COUNT(gpus); g++) {
     for (int i = 0; i < KILN_COUNT(calls); i++) {
       bool served = gpus[g].arch >= calls[i].oldest;
+      const char *family = calls[i].oldest == 89 ? gpus[g].for_fp8 : gpus[g].family;
       expect_choice(gpus[g].arch, calls[i].words, calls[i].precision, served && calls[i].repacked,
-                    served ? gpus[g].family : "general");
+                    served ? family : "general");
     }
+  }
+}
+
+static void only_untried_families_reach_the_fp8_hardware_of_mma_sync(void **state) {
+  (void)state;
+  static const char *const gpus[] = {"sm_89", "sm_120"}, *const calls[] = {"gemm a=e4m3", "gemm_ragged_m a=e5m2"};
+  for (int i = 0; i < KILN_COUNT(gpus) * KILN_COUNT(calls); i++) {
+    const kiln_target *gpu;
+    kiln_call call;
+    kiln_candidate *candidates;
+    kiln_recipe recipe = recipe_of(calls[i % KILN_COUNT(calls)]);
+    int count, untried = 0;
+    assert_ok(kiln_target_named(gpus[i / KILN_COUNT(calls)], &gpu));
+    assert_ok(kiln_recipe_bind(&recipe, 0, NULL, gpu, &call));
+    assert_ok(kiln_rank(context, &call, &candidates, &count));
+    for (int c = 0; c < count && !candidates[c].declined; c++) {
+      const kiln_family *family = candidates[c].op.family;
+      if (family->instruction && !family->untried) fail_msg("%s accepts fp8 on %s", family->name, gpu->name);
+      untried += family->untried;
+    }
+    free(candidates);
+    assert_true(untried > 0);
   }
 }
 
@@ -89,6 +113,7 @@ static void hopper_prefers_its_own_instruction_at_every_size(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       ON_THE_CPU(each_option_gets_its_generations_tensor_cores),
+      ON_THE_CPU(only_untried_families_reach_the_fp8_hardware_of_mma_sync),
       ON_THE_CPU(hopper_prefers_its_own_instruction_at_every_size),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -18,6 +18,7 @@ extern const kiln_family kiln_gemm_ragged_k_cpu, kiln_gemm_ragged_k_general, kil
 extern const kiln_family kiln_gemm_sm100, kiln_gemm_ragged_m_sm100, kiln_gemm_ragged_k_sm100;
 
 extern const kiln_family kiln_gemm_sm80, kiln_gemm_ragged_m_sm80, kiln_gemm_ragged_k_sm80;
+extern const kiln_family kiln_gemm_sm89, kiln_gemm_ragged_m_sm89;
 extern const kiln_family kiln_gemm_sm120, kiln_gemm_ragged_m_sm120, kiln_gemm_ragged_k_sm120;
 
 /* Defines the family kiln_OPERATION_SUFFIX; and one for each of the three operations. */

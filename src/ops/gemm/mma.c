@@ -1,4 +1,5 @@
-/* Two families run mma.cu: gemm_sm80 loads its operands with cp.async, and gemm_sm120 with TMA. */
+/* Three families run mma.cu: gemm_sm80 loads its operands with cp.async, gemm_sm89 does the same for Ada's fp8, and
+ * gemm_sm120 loads with TMA. */
 #include "ops/gemm/mma.h"
 
 #include "base/integer.h"
@@ -16,6 +17,11 @@
 static const mma_knobs dense_80[] = {{256, 128, 4, 2, 1, 1}, NARROWER};
 static const mma_knobs ragged_m_80[] = {{128, 256, 2, 4, 1, 1}, {64, 128, 2, 2, 2, 1}, {16, 128, 1, 4, 2, 1}};
 static const mma_knobs ragged_k_80[] = {{128, 256, 2, 4, 1, 1}, {64, 128, 2, 2, 2, 1}};
+
+static const mma_knobs dense_89[] = {{128, 128, 4, 2, 1, 1}, {64, 128, 2, 2, 2, 1}, {64, 64, 2, 2, 2, 1},
+                                     {64, 64, 2, 2, 2, 4}, {32, 64, 2, 2, 2, 1}, {16, 32, 1, 2, 2, 1},
+                                     {16, 128, 1, 4, 2, 4}};
+static const mma_knobs ragged_m_89[] = {{64, 128, 2, 2, 2, 1}, {16, 128, 1, 4, 2, 1}};
 
 static const mma_knobs dense_120[] = {{128, 128, 2, 2, 2, 1}, NARROWER};
 static const mma_knobs ragged_m_120[] = {{128, 128, 2, 2, 2, 1}, {64, 128, 2, 2, 2, 1}, {16, 128, 1, 4, 2, 1}};
@@ -58,9 +64,19 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const mma_knobs *k,
   return kiln_job_launch(job, &kernel, plan.clusters * plan.cluster, &params);
 }
 
+/* The fp8 of mma.sync is untried where it is the hardware's own, so there it is left to the families that are checked
+ * first. From sm_90 to sm_103 the compiler carries it out in 16 bits. */
+static const char *leaves_to_another(const kiln_call *call, int family_arch) {
+  const kiln_gemm_args *args = kiln_call_args(call);
+  bool fp8 = kiln_dtype_in(args->a.dtype, KILN_FP8S), native = call->target->arch == 89 || call->target->arch >= 120;
+  if (family_arch == 80 && fp8 && native) return "fp8 has a family of its own on this GPU";
+  return family_arch == 89 && !fp8 ? "it is only for fp8" : NULL;
+}
+
 #define MMA_FUNCTIONS(arch, tma_loads)                                                      \
   static const char *declines_##arch(const kiln_call *call, const void *config) {           \
-    return kiln_gemm_mma_declines(call, config, tma_loads);                                 \
+    const char *reason = leaves_to_another(call, arch);                                     \
+    return reason ? reason : kiln_gemm_mma_declines(call, config, tma_loads);               \
   }                                                                                         \
   static double estimate_##arch(const kiln_call *call, const void *config) {                \
     return kiln_gemm_mma_estimate(call, config, tma_loads);                                 \
@@ -71,7 +87,7 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const mma_knobs *k,
 
 #define MMA_FAMILY(owner, arch, list)                                                                                  \
   KILN_GEMM_FAMILY(owner, sm##arch, .tier = KILN_TIER_TUNED, .instruction = "mma.sync", .min_arch = (arch),            \
-                   .untried = (arch) == 120,                                                                           \
+                   .max_arch = (arch) == 89 ? 89 : 0, .untried = (arch) != 80,                                         \
                    .knobs = {"tile_m", "tile_n", "warps_m", "warps_n", "blocks_per_sm", "split_k"}, .configs = (list), \
                    .config_count = KILN_COUNT(list), .declines = declines_##arch, .estimate = estimate_##arch,         \
                    .tile = tile, .run = run_##arch)
@@ -80,6 +96,10 @@ MMA_FUNCTIONS(80, false)
 MMA_FAMILY(gemm, 80, dense_80);
 MMA_FAMILY(gemm_ragged_m, 80, ragged_m_80);
 MMA_FAMILY(gemm_ragged_k, 80, ragged_k_80);
+
+MMA_FUNCTIONS(89, false)
+MMA_FAMILY(gemm, 89, dense_89);
+MMA_FAMILY(gemm_ragged_m, 89, ragged_m_89);
 
 MMA_FUNCTIONS(120, true)
 MMA_FAMILY(gemm, 120, dense_120);
