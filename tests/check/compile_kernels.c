@@ -1,13 +1,18 @@
 /* Compiles the GPU families for their targets with NVRTC, and reads what the compiler says. It needs no GPU.
  *
  *     compile_kernels [PATTERN | --families] [--all] [--target sm_NN] [--seed N]
+ *     compile_kernels --calls FILE [PATTERN] [--target sm_NN]
  *
  * With a pattern, or --families, each operator is compiled for the target that it was written for, on a made-up call
  * and on the typical one, and each other target gets one operator of the family. With --all, or --target, each gets
  * all.
  *
  * With none of them it takes a sample of that, which NVRTC 12 and 13 share. Between them they compile every operator,
- * every tuned family for each of its targets, and each other family for the oldest and one more. */
+ * every tuned family for each of its targets, and each other family for the oldest and one more.
+ *
+ * With --calls it compiles the lines of a file. Each is "TARGET PATTERN: WORDS", and stands for every operator that
+ * fits the pattern and accepts that call. */
+#include "base/file.h"
 #include "base/integer.h"
 #include "base/random.h"
 #include "check/case.h"
@@ -19,7 +24,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SKIPPED = 77, MAX_JOBS = 16384, OLDER_NVRTC = 1208 };
+enum { SKIPPED = 77, MAX_JOBS = 16384, MAX_FILE_BYTES = 1 << 20, OLDER_NVRTC = 1208 };
 
 static const struct {
   const char *name;
@@ -28,7 +33,7 @@ static const struct {
                {"sm_90", 1200}, {"sm_100", 1208}, {"sm_103", 1209}, {"sm_120", 1208}};
 
 static struct {
-  const char *pattern, *target;
+  const char *pattern, *target, *calls;
   bool sampled, all;
   int seed, nvrtc;
 } asked = {.sampled = true};
@@ -149,6 +154,56 @@ static kiln_status add_family(const kiln_family *family) {
   return KILN_OK;
 }
 
+static kiln_status add_families(void) {
+  for (int i = 0; i < context->catalog->family_count; i++) KILN_TRY(add_family(context->catalog->families[i]));
+  return KILN_OK;
+}
+
+/* ---- Listed calls ---- */
+
+/* Adds the family's operators that fit the pattern and accept the call, and counts them even if they are not wanted. */
+static kiln_status add_accepting(const kiln_family *family, const kiln_target *target, const char *pattern,
+                                 const char *words, int *accepting) {
+  for (int i = 0; i < kiln_family_operator_count(family); i++) {
+    job j = {.test.op = kiln_family_operator(family, i), .target = target};
+    kiln_call call;
+    if (!kiln_operator_matches(j.test.op, pattern)) continue;
+    kiln_options_init(&j.test.options, sizeof j.test.options);
+    KILN_TRY(kiln_recipe_parse_line(&j.test.recipe, family->operation, words));
+    KILN_TRY(kiln_recipe_bind(&j.test.recipe, 0, &j.test.options, target, &call));
+    if (kiln_operator_declines(j.test.op, &call)) continue;
+    ++*accepting;
+    if (kiln_operator_matches(j.test.op, asked.pattern)) KILN_TRY(add(j));
+  }
+  return KILN_OK;
+}
+
+static kiln_status add_line(const char *line) {
+  char name[16], pattern[256];
+  int words = 0, accepting = 0;
+  if (sscanf(line, "%15s %255[^:]:%n", name, pattern, &words) != 2 || !words)
+    return KILN_FAIL(KILN_INVALID, "'%s' is not TARGET PATTERN: WORDS", line);
+  const kiln_target *target = NULL;
+  KILN_TRY(kiln_target_named(name, &target));
+  for (int t = 0; t < KILN_COUNT(targets); t++) {
+    if (strcmp(targets[t].name, name) == 0 && !is_wanted(t, 0)) return KILN_OK;
+  }
+  for (int i = 0; i < context->catalog->family_count; i++)
+    KILN_TRY(add_accepting(context->catalog->families[i], target, pattern, line + words, &accepting));
+  return accepting ? KILN_OK : KILN_FAIL(KILN_UNSUPPORTED, "no operator accepts '%s'", line);
+}
+
+static kiln_status add_calls(const char *path) {
+  char *text = NULL;
+  size_t size;
+  kiln_status status = kiln_file_read(path, MAX_FILE_BYTES, &text, &size);
+  for (char *line = text ? strtok(text, "\n") : NULL; line && status == KILN_OK; line = strtok(NULL, "\n")) {
+    if (*line != '#') status = add_line(line);
+  }
+  free(text);
+  return status;
+}
+
 static kiln_status read_arguments(char **words) {
   for (; *words; words++) {
     if (strcmp(*words, "--seed") == 0 && words[1]) {
@@ -158,13 +213,16 @@ static kiln_status read_arguments(char **words) {
     asked.sampled = false;
     if (strcmp(*words, "--target") == 0 && words[1])
       asked.target = *++words;
+    else if (strcmp(*words, "--calls") == 0 && words[1])
+      asked.calls = *++words;
     else if (strcmp(*words, "--all") == 0)
       asked.all = true;
     else if (**words != '-')
       asked.pattern = *words;
     else if (strcmp(*words, "--families") != 0)
-      return KILN_FAIL(KILN_INVALID,
-                       "usage: compile_kernels [PATTERN | --families] [--all] [--target sm_NN] [--seed N]");
+      return KILN_FAIL(
+          KILN_INVALID,
+          "usage: compile_kernels [PATTERN | --families] [--all] [--calls FILE] [--target sm_NN] [--seed N]");
   }
   return KILN_OK;
 }
@@ -181,8 +239,7 @@ int main(int argc, char **argv) {
   jobs = calloc(MAX_JOBS, sizeof *jobs);
   kiln_status status = jobs ? read_arguments(argv + 1) : KILN_NO_MEMORY();
   if (status == KILN_OK) status = kiln_context_create(NULL, &context);
-  for (int i = 0; status == KILN_OK && i < context->catalog->family_count; i++)
-    status = add_family(context->catalog->families[i]);
+  if (status == KILN_OK) status = asked.calls ? add_calls(asked.calls) : add_families();
   if (status == KILN_OK) status = kiln_parallel_for(job_count, kiln_cpu_count(), run_job, NULL);
   if (status != KILN_OK) printf("%s\n", kiln_last_error());
   printf("NVRTC %d.%d: %d passed, %d failed\n", nvrtc.major, nvrtc.minor, job_count - failures, failures);
