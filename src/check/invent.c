@@ -26,12 +26,15 @@ enum {
   ELEMENTS_FOR_ANY_SM = 50000
 };
 static const double least_budget = 4e6;
-static const double most_for_a_handle = 6e8; /* whose only reference is on the CPU */
+static const double usual_for_a_handle = 6e8; /* whose only reference is on the CPU */
+static const double most_when_roaming = 1e11;
 
 typedef struct {
   kiln_case best; /* always accepted, once one has been found */
   double work;    /* its cost */
   bool any_valid; /* of the trials, whether accepted or not */
+  bool roams;     /* no usual size is accepted, so it guesses any */
+  double most_for_a_handle;
   const kiln_operation *operation;
   const kiln_target *target;
   kiln_random random;
@@ -51,7 +54,7 @@ static bool accepted(inventor *in, const kiln_case *trial, double budget, double
                kiln_problem_bind(&problem, trial->device, in->target, &call) == KILN_OK;
   in->any_valid |= valid;
   if (valid) *work = kiln_call_flops(&call) + 8 * kiln_call_bytes(&call);
-  if (problem.recipe.handle) budget = fmin(budget, most_for_a_handle);
+  if (problem.recipe.handle) budget = fmin(budget, in->most_for_a_handle);
   bool taken = valid && *work <= budget && !kiln_operator_declines(trial->op, &call);
   kiln_problem_release(&problem);
   return taken;
@@ -85,16 +88,33 @@ static int64_t tile_of(const inventor *in, int dimension) {
 
 /* ---- The first call ---- */
 
+static int64_t largest_guess(const kiln_dimension *dimension) {
+  return dimension->max ? kiln_max(dimension->max, ROW_MULTIPLE) : 1 << 18;
+}
+
+/* A tile, one head or batch, or a power of two. */
+static int64_t usual_size(inventor *in, int dimension) {
+  const kiln_dimension *own = &in->operation->dimensions[dimension];
+  int64_t tile = tile_of(in, dimension), doublings = (int64_t)log2((double)largest_guess(own) / ROW_MULTIPLE);
+  int64_t power = (int64_t)ROW_MULTIPLE << kiln_random_below(&in->random, 1 + doublings);
+  if (tile && kiln_random_chance(&in->random, 0.9)) return tile;
+  return own->example <= FEW && !own->max ? 1 : power;
+}
+
+/* Every order of magnitude is as likely as another. */
+static int64_t any_size(inventor *in, int dimension) {
+  int64_t doublings = (int64_t)log2((double)largest_guess(&in->operation->dimensions[dimension]));
+  int64_t power = (int64_t)1 << kiln_random_below(&in->random, doublings);
+  int64_t size = power + kiln_random_below(&in->random, power);
+  return size > FEW ? kiln_round_up(size, ROW_MULTIPLE) : size;
+}
+
 static void guess(inventor *in, kiln_case *trial, bool awkward) {
   static const kiln_precision precisions[] = {KILN_PRECISION_TF32, KILN_PRECISION_FP16, KILN_PRECISION_BF16};
   kiln_random *random = &in->random;
   for (int d = 1; d < in->operation->dimension_count; d++) {
-    const kiln_dimension *dimension = &in->operation->dimensions[d];
-    int64_t tile = tile_of(in, d), largest = dimension->max ? kiln_max(dimension->max, 8) : 1 << 18;
-    int64_t power = (int64_t)ROW_MULTIPLE << kiln_random_below(random, 1 + (int64_t)log2((double)largest / 8));
-    bool few = dimension->example <= FEW && !dimension->max;
-    if (!may_resize(in, d)) continue;
-    trial->recipe.size[d] = tile && kiln_random_chance(random, 0.9) ? tile : few ? 1 : power;
+    int64_t size = in->roams ? any_size(in, d) : usual_size(in, d);
+    if (may_resize(in, d)) trial->recipe.size[d] = size;
   }
   /* Some operators exist for awkward layouts alone, or need more than one dimension. */
   const kiln_field *first = in->operation->fields;
@@ -125,7 +145,7 @@ static kiln_status find_variant(inventor *in, int number, const char *variant) {
       kiln_case trial = plain, cheapest = in->best;
       double least = found ? in->work : INFINITY;
       guess(in, &trial, search >= SEARCHES / 2);
-      if (!keep(in, &trial, INFINITY)) continue;
+      if (!keep(in, &trial, in->roams ? most_when_roaming : INFINITY)) continue;
       found++;
       if (in->work > least) in->best = cheapest, in->work = least;
     }
@@ -138,7 +158,7 @@ static kiln_status find_variant(inventor *in, int number, const char *variant) {
 }
 
 /* And likewise at the operation's variants. */
-static kiln_status find_first(inventor *in, int number) {
+static kiln_status find_among_variants(inventor *in, int number) {
   const char *const *variants = in->operation->variants;
   if (!variants) return find_variant(in, number, "");
   int count = 0;
@@ -147,6 +167,18 @@ static kiln_status find_first(inventor *in, int number) {
   for (int i = 0; i < count && status == KILN_UNSUPPORTED; i++)
     status = find_variant(in, number, variants[(number + i) % count]);
   return status;
+}
+
+/* A few operators are only for a narrow band of sizes, or for calls that fill L2. Those stay about as small as found.
+ */
+static kiln_status find_first(inventor *in, int number) {
+  in->most_for_a_handle = usual_for_a_handle;
+  kiln_status status = find_among_variants(in, number);
+  if (status != KILN_UNSUPPORTED) return status;
+  in->roams = true, in->most_for_a_handle = most_when_roaming;
+  KILN_TRY(find_among_variants(in, number));
+  in->most_for_a_handle = fmax(usual_for_a_handle, 1.25 * in->work);
+  return KILN_OK;
 }
 
 /* ---- Fields ---- */

@@ -171,6 +171,20 @@ static void made_up_cases_are_accepted_and_varied(void **state) {
   for (int d = GEMM_M; d <= GEMM_K; d++) assert_int_equal(sides[d], 7);
 }
 
+static void every_operator_has_a_case_on_an_h100(void **state) {
+  (void)state;
+  const kiln_catalog *catalog = kiln_registry();
+  for (int i = 0; i < catalog->family_count; i++) {
+    const kiln_family *family = catalog->families[i];
+    for (int o = 0; kiln_family_runs_on(family, hopper()) && o < kiln_family_operator_count(family); o++) {
+      kiln_case test;
+      kiln_operator op = kiln_family_operator(family, o);
+      if (kiln_case_invent_for(op, hopper(), 0, o, &test) != KILN_OK)
+        fail_msg("%s: %s", kiln_operator_name_of(op).text, kiln_last_error());
+    }
+  }
+}
+
 static void a_case_is_reproduced_by_its_words(void **state) {
   (void)state;
   const kiln_catalog *catalog = kiln_registry();
@@ -271,6 +285,7 @@ int main(void) {
       cmocka_unit_test(a_tail_compares_the_last_rows),
       cmocka_unit_test(one_lost_key_among_hundreds_is_caught),
       cmocka_unit_test(made_up_cases_are_accepted_and_varied),
+      cmocka_unit_test(every_operator_has_a_case_on_an_h100),
       cmocka_unit_test(a_case_is_reproduced_by_its_words),
       cmocka_unit_test(a_few_operators_have_every_pair_of_knob_values),
       cmocka_unit_test(a_suite_counts_faulty_and_untestable_families_as_failures),
