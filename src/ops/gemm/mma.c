@@ -18,9 +18,9 @@ static const mma_knobs dense_80[] = {{256, 128, 4, 2, 1, 1}, NARROWER};
 static const mma_knobs ragged_m_80[] = {{128, 256, 2, 4, 1, 1}, {64, 128, 2, 2, 2, 1}, {16, 128, 1, 4, 2, 1}};
 static const mma_knobs ragged_k_80[] = {{128, 256, 2, 4, 1, 1}, {64, 128, 2, 2, 2, 1}};
 
-static const mma_knobs dense_89[] = {{128, 128, 4, 2, 1, 1}, {64, 128, 2, 2, 2, 1}, {64, 64, 2, 2, 2, 1},
-                                     {64, 64, 2, 2, 2, 4}, {32, 64, 2, 2, 2, 1}, {16, 32, 1, 2, 2, 1},
-                                     {16, 128, 1, 4, 2, 4}};
+/* Those that have registers for fp8 beside the addresses of their copies. */
+static const mma_knobs dense_89[] = {{64, 128, 2, 2, 2, 1}, {64, 64, 2, 2, 2, 1}, {64, 64, 2, 2, 2, 4},
+                                     {32, 64, 2, 2, 2, 1},  {16, 32, 1, 2, 2, 1}, {16, 128, 1, 4, 2, 4}};
 static const mma_knobs ragged_m_89[] = {{64, 128, 2, 2, 2, 1}, {16, 128, 1, 4, 2, 1}};
 
 static const mma_knobs dense_120[] = {{128, 128, 2, 2, 2, 1}, NARROWER};
