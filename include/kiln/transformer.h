@@ -85,7 +85,7 @@ typedef struct kiln_transformer_args {
   kiln_tensor mask;         /* optional: [B, S], bool; true for a valid token. Other rows of x may hold anything. */
   kiln_tensor out;          /* [B, S, D], float; may be x */
   kiln_tensor logits;       /* optional: [B, S, V], float; the language head applied to out */
-  kiln_tensor last_logits;  /* optional: [B, V], float; the same for position S - 1 alone */
+  kiln_tensor last_logits;  /* optional: [B, V], float; the same for each sequence's last valid token alone */
   kiln_tensor type_ids;     /* optional input, with ids: [B, S], int32 or int64; all 0 by default */
   kiln_tensor pooled;       /* optional: [B, D], float; the model's pooling of out, by default the valid tokens' mean */
   kiln_tensor class_logits; /* optional: [B, C], float; the classification head applied to position 0 */

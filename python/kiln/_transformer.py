@@ -176,7 +176,10 @@ class Transformer:
         last: bool = False,
         **options: Unpack[Options],
     ) -> Array:
-        """A classification head's float32 scores [B, C], or a language head's [B, S, V], or with `last` [B, V]."""
+        """A classification head's float32 scores [B, C], or a language head's [B, S, V].
+
+        With `last`, a language head gives [B, V], for each sequence's last valid token.
+        """
         return self._run(x, valid_token_mask, token_type_ids, "last_logits" if last else self._logits, options)
 
     def embed(

@@ -94,17 +94,28 @@ static kiln_status embed(const kiln_piece *piece) {
   return kiln_job_call(piece->job, &kiln_embedding_operation, &args.header);
 }
 
+static kiln_status pool(const kiln_piece *piece, kiln_pooling pooling, bool normalize, kiln_tensor out) {
+  kiln_pool_args args;
+  kiln_operation_init(&kiln_pool_operation, &args.header, sizeof args);
+  args.x = piece->output;
+  args.mask = piece->args.mask;
+  args.out = out;
+  args.pooling = pooling;
+  args.normalize = normalize;
+  return kiln_job_call(piece->job, &kiln_pool_operation, &args.header);
+}
+
 static kiln_status run_language_head(const kiln_piece *piece) {
   const kiln_model *model = piece->model;
   const kiln_transformer_args *args = &piece->args;
   const kiln_module *head = kiln_tensor_present(&model->head.weight) ? &model->head : &model->tokens;
-  KILN_TRY(kiln_job_convert(piece->job, piece->output, piece->operand));
-  if (kiln_tensor_present(&args->logits))
+  if (kiln_tensor_present(&args->logits)) {
+    KILN_TRY(kiln_job_convert(piece->job, piece->output, piece->operand));
     KILN_TRY(kiln_piece_linear(piece, head, piece->operand, KILN_NO_ACTIVATION, NULL, args->logits));
+  }
   if (!kiln_tensor_present(&args->last_logits)) return KILN_OK;
-  kiln_tensor last_rows = kiln_tensor_slice(piece->operand, 1, piece->operand.shape[1] - 1, 1);
-  return kiln_piece_linear(piece, head, last_rows, KILN_NO_ACTIVATION, NULL,
-                           kiln_tensor_insert_axis(args->last_logits, 1, 1));
+  KILN_TRY(pool(piece, KILN_POOL_LAST, false, piece->summary));
+  return kiln_piece_linear(piece, head, piece->summary, KILN_NO_ACTIVATION, NULL, args->last_logits);
 }
 
 static kiln_status run_classifier(const kiln_piece *piece) {
@@ -117,17 +128,6 @@ static kiln_status run_classifier(const kiln_piece *piece) {
   KILN_TRY(kiln_job_call(piece->job, &kiln_gemm_operation, &args.header));
   return kiln_piece_linear(piece, &piece->model->classifier, summary, KILN_NO_ACTIVATION, NULL,
                            piece->args.class_logits);
-}
-
-static kiln_status pool(const kiln_piece *piece) {
-  kiln_pool_args args;
-  kiln_operation_init(&kiln_pool_operation, &args.header, sizeof args);
-  args.x = piece->output;
-  args.mask = piece->args.mask;
-  args.out = piece->args.pooled;
-  args.pooling = piece->model->config.pooling;
-  args.normalize = piece->model->config.normalizes;
-  return kiln_job_call(piece->job, &kiln_pool_operation, &args.header);
 }
 
 /* ---- Pieces ---- */
@@ -153,7 +153,8 @@ static kiln_status run_piece(kiln_piece *piece, const kiln_piece_plan *plan) {
     KILN_TRY(kiln_job_convert(piece->job, args->x, piece->residual));
   KILN_TRY(plan->run_layers(piece));
   if (!writes_out(whole)) KILN_TRY(kiln_job_convert(piece->job, piece->output, args->out));
-  if (kiln_tensor_present(&args->pooled)) KILN_TRY(pool(piece));
+  const kiln_config *config = &piece->model->config;
+  if (kiln_tensor_present(&args->pooled)) KILN_TRY(pool(piece, config->pooling, config->normalizes, args->pooled));
   kiln_piece head = kiln_piece_at(piece, KILN_HEAD_STAGE);
   if (kiln_tensor_present(&args->class_logits)) KILN_TRY(run_classifier(&head));
   return kiln_wants_logits(args) ? run_language_head(&head) : KILN_OK;
@@ -213,7 +214,7 @@ kiln_status kiln_plan_run(kiln_job *job, const kiln_call *call, const void *knob
   kiln_piece whole = {.job = job, .call = call, .knobs = knobs, .model = args->model, .args = *args};
   if (plan.residual) whole.residual = kiln_job_scratch(job, KILN_FLOAT32, 3, shape);
   if (plan.operand) whole.operand = kiln_job_scratch(job, dtype, 3, shape);
-  if (kiln_tensor_present(&args->class_logits))
+  if (kiln_tensor_present(&args->class_logits) || kiln_tensor_present(&args->last_logits))
     whole.summary = kiln_job_scratch(job, dtype, 2, (int64_t[]){sequences, width});
   if (plan.extra_bytes) {
     int64_t bytes = kiln_round_up(sequences * length, kiln_max(1, plan.extra_tokens)) * plan.extra_bytes;

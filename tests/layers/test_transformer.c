@@ -187,10 +187,10 @@ static void runs_in_place(void **state) {
   run_and_compare(t);
 }
 
-static void compare_logits(trial *t, const char *head_name, kiln_tensor logits) {
+static void compare_logits(trial *t, const char *head_name, mask_kind mask, kiln_tensor logits) {
   const int width = GPT2.width, vocabulary = GPT2.vocabulary;
   const float *head = stack_data(&t->stack, head_name);
-  call_with_ids(t, LEFT_PADDING);
+  call_with_ids(t, mask);
   t->args.logits = logits;
   t->args.last_logits = place(t, NULL, KILN_FLOAT32, 2, (int64_t[]){BATCH, vocabulary});
   run_and_compare(t);
@@ -202,7 +202,9 @@ static void compare_logits(trial *t, const char *head_name, kiln_tensor logits) 
   assert_within(&t->args.logits, expected, t->budget);
   for (int sequence = 0; sequence < BATCH; sequence++) {
     kiln_tensor last = kiln_tensor_slice(t->args.last_logits, 0, sequence, 1);
-    assert_within(&last, expected + ((sequence + 1) * LENGTH - 1) * vocabulary, t->budget);
+    int token = (sequence + 1) * LENGTH - 1;
+    while (token > sequence * LENGTH && !t->valid[token]) token--;
+    assert_within(&last, expected + token * vocabulary, t->budget);
   }
   free(expected);
 }
@@ -210,7 +212,7 @@ static void compare_logits(trial *t, const char *head_name, kiln_tensor logits) 
 static void gpt2_gives_logits(void **state) {
   trial *t = *state;
   use_stack(t, GPT2);
-  compare_logits(t, "wte.weight", place(t, NULL, KILN_FLOAT32, 3, (int64_t[]){BATCH, LENGTH, GPT2.vocabulary}));
+  compare_logits(t, "wte.weight", PREFIX, place(t, NULL, KILN_FLOAT32, 3, (int64_t[]){BATCH, LENGTH, GPT2.vocabulary}));
 }
 
 static void gpt2_may_have_its_own_head(void **state) {
@@ -220,7 +222,7 @@ static void gpt2_may_have_its_own_head(void **state) {
   kiln_model_destroy(t->model);
   OK(stack_create(&t->stack, stack_options(&t->stack, t->device), &t->model));
   kiln_tensor sequence_major = place(t, NULL, KILN_FLOAT32, 3, (int64_t[]){LENGTH, BATCH, GPT2.vocabulary});
-  compare_logits(t, "lm_head.weight", kiln_tensor_transpose(sequence_major, 0, 1));
+  compare_logits(t, "lm_head.weight", LEFT_PADDING, kiln_tensor_transpose(sequence_major, 0, 1));
 }
 
 static void copies_weights_from_any_device_and_strides(void **state) {
