@@ -91,15 +91,14 @@ def main() -> int:
     if arguments.save_sample:
         accuracy.save_sample(arguments.save_sample)
         return 0
-    cases = arguments.cases or list(stack.CASES)
     setup = Setup(
-        "cpu" if arguments.rehearse else "cuda",
-        cases,
-        not arguments.no_peer,
-        arguments.sample,
-        arguments.match,
-        arguments.every_peer,
-        arguments.force_arch,
+        device="cpu" if arguments.rehearse else "cuda",
+        cases=arguments.cases or list(stack.CASES),
+        compiled_peer=not arguments.no_peer,
+        sample=arguments.sample,
+        match=arguments.match,
+        every_peer=arguments.every_peer,
+        force_arch=arguments.force_arch,
     )
     report = Report(setup, arguments.output)
     parts = [PARTS[name] for name in dict.fromkeys(arguments.parts or PARTS)]

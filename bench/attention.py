@@ -1,76 +1,18 @@
 """Attention in bfloat16 against cuDNN and PyTorch's other backends: forward, backward, decoding and accuracy."""
 
-import math
 import os
-import random
 import statistics
-import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import accumulate
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import kiln
-from bench import timing
-from bench.gemm import mean_and_lowest
-from bench.part import Figure, Part, Row, Setup, last_operators
-
-Attend = Callable[[Tensor, Tensor, Tensor], Tensor]  # on [B, S, H, D]
-
-BACKENDS = {
-    "cuDNN": SDPBackend.CUDNN_ATTENTION,
-    "flash": SDPBackend.FLASH_ATTENTION,
-    "efficient": SDPBackend.EFFICIENT_ATTENTION,
-}
-
-
-@dataclass(frozen=True)
-class Case:
-    batch: int
-    heads: int
-    length: int
-    width: int
-    causal: bool = True
-    group: int = 1
-    window: int | None = None
-    packed: bool = False  # the batch's tokens are cut into as many sequences, of random lengths
-
-    def __str__(self) -> str:
-        notes = {
-            "causal": self.causal,
-            f"groups of {self.group}": self.group > 1,
-            f"window {self.window}": self.window,
-            "packed": self.packed,
-        }
-        sizes = f"{self.batch}, {self.heads}, {self.length}, {self.width}"
-        return ", ".join([sizes, *(note for note, holds in notes.items() if holds)])
-
-    def sized(self, setup: Setup) -> "Case":
-        return replace(self, batch=2, heads=self.group, length=24) if setup.rehearsal else self
-
-    def lengths(self) -> list[int]:
-        if not self.packed:
-            return [self.length] * self.batch
-        cuts = sorted(random.Random(7).sample(range(1, self.batch * self.length), self.batch - 1))
-        return [end - start for start, end in zip([0, *cuts], [*cuts, self.batch * self.length], strict=True)]
-
-    def flops(self) -> float:
-        def pairs(length: int) -> float:
-            reach = min(self.window or length, length)
-            return reach * (length - reach / 2) if self.causal else length * length
-
-        return 4 * sum(map(pairs, self.lengths())) * self.heads * self.width
-
-    def inputs(self, setup: Setup, dtype: torch.dtype = torch.bfloat16) -> list[Tensor]:
-        heads = (self.heads, self.heads // self.group, self.heads // self.group)
-        return [setup.normal(self.batch, self.length, count, self.width, dtype=dtype) for count in heads]
-
+from bench import errors, timing
+from bench.attention_calls import Attend, Case, exact, ours, peers, sdpa, visible, working
+from bench.part import Figure, Part, Row, Setup, last_operators, mean_and_lowest
 
 LISTED = [Case(4, 32, 8192, 128, False), Case(4, 32, 8192, 128), Case(16, 16, 2048, 128), Case(16, 32, 2048, 64)]
 BETWEEN = [Case(8, 32, 4096, 64, False), Case(32, 16, 1000, 128), Case(64, 12, 512, 64, False), Case(1, 32, 3000, 128)]
@@ -86,81 +28,8 @@ CACHES = [
 ]
 
 
-def offsets_of(case: Case, device: str) -> Tensor:
-    return torch.tensor([0, *accumulate(case.lengths())], dtype=torch.int32, device=device)
-
-
-def ours(case: Case, device: str) -> Attend:
-    if not case.packed:
-        return partial(kiln.attention, causal=case.causal, window=(case.window, None))
-    packed = partial(kiln.attention, causal=case.causal, cu_seqlens_q=offsets_of(case, device))
-    return lambda q, k, v: packed(q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1)).view(q.shape)
-
-
-def by_head(attend: Callable[..., Any]) -> Attend:
-    return lambda q, k, v: attend(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)).transpose(1, 2)
-
-
-def sdpa(setup: Setup, backend: str, causal: bool, mask: Tensor | None = None) -> Attend:
-    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        with sdpa_kernel(BACKENDS["flash" if setup.rehearsal else backend]):
-            grouped = q.shape[1] != k.shape[1]
-            return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, enable_gqa=grouped)
-
-    return by_head(attend)
-
-
-def visible(case: Case, device: str, length: int) -> Tensor:
-    behind = torch.arange(length, device=device)[:, None] - torch.arange(length, device=device)
-    return (behind >= (0 if case.causal else -length)) & (behind <= (case.window or length))
-
-
-def peers(setup: Setup, case: Case) -> dict[str, Attend]:
-    """All that PyTorch has for the case. Its public function takes neither offsets nor a window."""
-    if not (case.packed or case.window):
-        return {name: sdpa(setup, name, case.causal) for name in BACKENDS}
-    if setup.rehearsal:
-        return {"itself": ours(case, "cpu")}
-    flash, cudnn = torch.ops.aten._flash_attention_forward, torch.ops.aten._cudnn_attention_forward
-    if case.packed:
-        lengths = (*[offsets_of(case, setup.device)] * 2, *[max(case.lengths())] * 2)
-        return {
-            "cuDNN": lambda *qkv: cudnn(*(x.flatten(0, 1) for x in qkv), None, *lengths, False, 0.0, case.causal)[0],
-            "flash": lambda *qkv: flash(*(x.flatten(0, 1) for x in qkv), *lengths, 0.0, case.causal, False)[0],
-        }
-    window, lengths = case.window or 0, (None, None, case.length, case.length)
-    found: dict[str, Attend] = {
-        "cuDNN": sdpa(setup, "cuDNN", False, visible(case, setup.device, case.length)),
-        "flash": lambda *qkv: flash(*qkv, *lengths, 0.0, True, False, window_size_left=window, window_size_right=0)[0],
-    }
-    if setup.compiled_peer:
-        blocks = create_block_mask(lambda b, h, i, j: (i >= j) & (i - j <= window), *lengths, device=setup.device)
-        found["flex"] = by_head(partial(torch.compile(flex_attention), block_mask=blocks))
-    return found
-
-
-def working(candidates: dict[str, Attend], inputs: list[Tensor]) -> dict[str, Attend]:
-    found = {}
-    for name, attend in candidates.items():
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # a backend that declines also warns why
-                attend(*inputs)
-        except RuntimeError:
-            continue
-        found[name] = attend
-    return found
-
-
-def exact(q: Tensor, k: Tensor, v: Tensor, seen: Tensor) -> Tensor:
-    """For one sequence, [S, H, D], in float64."""
-    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
-    scores = torch.einsum("shd,thd->hst", q, k) / math.sqrt(q.shape[-1])
-    return torch.einsum("hst,thd->shd", scores.masked_fill(~seen, -math.inf).softmax(-1), v)
-
-
 @torch.enable_grad()
-def errors(case: Case, inputs: list[Tensor], grad: Tensor | None, *contenders: Attend) -> list[list[float]]:
+def corner_errors(case: Case, inputs: list[Tensor], grad: Tensor | None, *contenders: Attend) -> list[list[float]]:
     """Each contender's relative errors for the last key head of the last sequence: of out, and of any gradients."""
     length = case.lengths()[-1]
 
@@ -176,15 +45,17 @@ def errors(case: Case, inputs: list[Tensor], grad: Tensor | None, *contenders: A
     reference = partial(exact, seen=visible(case, str(inputs[0].device), length))
     wanted = results(reference, [*map(corner, inputs)], None if grad is None else corner(grad))
     return [
-        [((corner(got) - want).norm() / want.norm()).item() for got, want in zip(found, wanted, strict=True)]
+        [errors.in_norm(corner(got), want) for got, want in zip(found, wanted, strict=True)]
         for found in (results(attend, inputs, grad) for attend in contenders)
     ]
 
 
 def judged(name: object, mine: list[float], theirs: list[float]) -> Row:
-    ratio = max(own / other if own == own else math.inf for own, other in zip(mine, theirs, strict=True))
-    row = {"name": str(name), "error": max(mine), "error_ratio": ratio}
-    return row if ratio <= 2 else {**row, "failed": f"its errors are {mine}, and the peer's {theirs}"}
+    ratio = errors.worst(own / other for own, other in zip(mine, theirs, strict=True))
+    row = {"name": str(name), "error": errors.worst(mine), "error_ratio": ratio}
+    return (
+        row if ratio <= errors.MOST_OVER_PEER else {**row, "failed": f"its errors are {mine}, and the peer's {theirs}"}
+    )
 
 
 def batch_of(setup: Setup, attend: Callable[..., Tensor], sets: list[list[Tensor]]) -> timing.Batch:
@@ -205,7 +76,7 @@ def forward(setup: Setup, case: Case, against_all: bool = False, backend: str = 
 
     batches = {name: batch(other) for name, other in others.items()}
     best = min(batches, key=lambda name: timing.measure(setup.device, batches[name]) if len(batches) > 1 else 0)
-    row = judged(case, *errors(case, sets[0], None, attend, others[best])) | last_operators()
+    row = judged(case, *corner_errors(case, sets[0], None, attend, others[best])) | last_operators()
     row |= timing.compare(setup.device, batch(attend), batches[best])
     return {**row, "peer": best, "peers": list(others), "tflop_per_s": case.flops() / row["kiln_us"] / 1e6}
 
@@ -217,7 +88,7 @@ def backward(setup: Setup, case: Case, backend: str = "cuDNN") -> Row:
     inputs = [tensor.requires_grad_() for tensor in case.inputs(setup)]
     grad, peer = torch.randn_like(inputs[0]), peers(setup, case)[backend]
     default, free = ours(case, setup.device), partial(ours(case, setup.device), determinism="free")  # type: ignore[call-arg]
-    mine, freed, theirs = errors(case, inputs, grad, default, free, peer)
+    mine, freed, theirs = corner_errors(case, inputs, grad, default, free, peer)
     row = judged(case, [*mine, *freed], theirs * 2)
     batches = [
         timing.eager([partial(torch.autograd.grad, attend(*inputs), inputs, grad, retain_graph=True)])
@@ -239,7 +110,7 @@ def decode(setup: Setup, case: Case, backend: str = "cuDNN") -> Row:
     want = exact(last_q, last_k, last_v, torch.tensor(True, device=setup.device))
 
     def error(out: Tensor) -> float:
-        return float((out[-1] - want).norm() / want.norm())
+        return errors.in_norm(out[-1], want)
 
     mine, contiguous = [error(attend(*sets[0]))], batch_of(setup, attend, sets)
     row = last_operators() | timing.compare(setup.device, contiguous, batch_of(setup, peer, sets))
@@ -258,7 +129,7 @@ def accuracy(setup: Setup, case: Case, dtype: torch.dtype, spread: float) -> Row
     case = case.sized(setup)
     q, k, v = case.inputs(setup, dtype)
     others = [sdpa(setup, name, case.causal) for name in ("cuDNN", "flash")]
-    mine, *theirs = errors(case, [q * spread, k, v], torch.randn_like(q), ours(case, setup.device), *others)
+    mine, *theirs = corner_errors(case, [q * spread, k, v], torch.randn_like(q), ours(case, setup.device), *others)
     return judged(f"{case}, {dtype}, spread {spread}", mine, [*map(min, *theirs)])
 
 

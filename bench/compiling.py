@@ -16,21 +16,25 @@ from bench.part import Figure, Part, Row, Setup, last_operators
 from kiln import _native
 
 
-def first_calls(setup: Setup) -> list[Row]:
+def sample_calls(setup: Setup) -> dict[str, Callable[[], object]]:
+    """Their inputs are made here, and Kiln does not run until one is called."""
     size = 128 if setup.rehearsal else 4096
     matrix = setup.normal(size, size, dtype=torch.bfloat16)
     q = matrix.view(1, size, -1, 128)
     case = stack.CASES[2 if setup.rehearsal else 1]
     state, x = stack.Reference(case).to(setup.device).state_dict(), setup.normal(case.batch, case.length, case.width)
-    calls: dict[str, Callable[[], object]] = {
+    return {
         "add": partial(kiln.add, matrix, matrix),  # this one also opens NVRTC
         "layernorm": partial(kiln.layernorm, matrix),
         "gemm": partial(kiln.gemm, matrix, matrix.T),
         "attention": partial(kiln.attention, q, q, q, causal=True),
         "transformer": lambda: kiln.Transformer.from_state_dict(state, heads=case.heads, causal=True)(x),
     }
+
+
+def first_calls(setup: Setup) -> list[Row]:
     rows = []
-    for name, call in calls.items():
+    for name, call in sample_calls(setup).items():
         compiled, start = _native.compile_count(), time.perf_counter()
         call()
         seconds = time.perf_counter() - start

@@ -11,8 +11,8 @@ from functools import partial
 import torch
 
 import kiln
-from bench import timing
-from bench.part import Figure, Part, Row, Setup, last_operators
+from bench import errors, timing
+from bench.part import Figure, Part, Row, Setup, last_operators, mean_and_lowest
 
 Shape = tuple[int, int, int]  # M, N, K
 Product = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], object]  # a, b, out
@@ -63,11 +63,6 @@ def drawn_cases(count: int = 24, seed: int = 6) -> list[Case]:
     return cases
 
 
-def error(out: torch.Tensor, exact: torch.Tensor) -> float:
-    """The worst element's, relative to its exact value or to the typical one, whichever is larger."""
-    return ((out - exact).abs() / exact.abs().clamp_min(exact.square().mean().sqrt())).max().item()
-
-
 def contenders(setup: Setup, kind: str) -> tuple[Product, Product]:
     torch.backends.cuda.matmul.allow_tf32 = kind == "tf32"
     if kind == "float8_e4m3fn":
@@ -98,14 +93,15 @@ def measure(setup: Setup, case: Case) -> Row:
     a, b, out = sets[0]
     rows = slice(None, None, max(m // 512, 1))
     exact = a.to(wide)[rows].double() @ b.double()
-    row: Row = {"name": f"{m} x {n} x {k}", "group": case.group}
-    for product, key in zip(products, ("error", "peer_error"), strict=True):
+
+    def error(product: Product) -> float:
         product(a, b, out.fill_(math.nan))
-        row[key] = error(out[rows], exact) if out.isfinite().all() else math.nan
-    row |= last_operators()
+        return errors.worst_element(out[rows], exact) if out.isfinite().all() else math.nan
+
+    row = {"name": f"{m} x {n} x {k}", "group": case.group, **errors.judge(*map(error, products)), **last_operators()}
     row["operator"] = row["operators"][0]
-    if not row["error"] <= 2 * row["peer_error"]:
-        return {**row, "failed": f"its error is {row['error']:.3g}, and the peer's {row['peer_error']:.3g}"}
+    if "failed" in row:
+        return row
     ours, peer = (
         timing.graphed(setup.device, [partial(product, *given) for given in sets] * 2) for product in products
     )
@@ -131,13 +127,6 @@ def forced_job(arch: str, setup: Setup, await_turn: Callable[[], None]) -> Itera
 
 def ratios(rows: list[Row], *groups: str) -> list[float]:
     return [row["ratio"] for row in rows if row["group"] in groups]
-
-
-def mean_and_lowest(values: list[float], mean: float, lowest: float) -> list[Figure]:
-    return [
-        Figure("mean ratio", statistics.geometric_mean(values), at_least=mean),
-        Figure("lowest ratio", min(values), at_least=lowest),
-    ]
 
 
 def listed_figures(rows: list[Row]) -> list[Figure]:

@@ -7,8 +7,7 @@ from functools import partial
 import torch
 
 import kiln
-from bench import timing
-from bench.gemm import error
+from bench import errors, timing
 from bench.part import Figure, Part, Row, Setup, last_operators
 
 LAYERS = {8: (16384, 14336, 4096), 128: (65536, 1536, 2048)}  # by experts: rows, N and K
@@ -25,20 +24,26 @@ def offsets_for(routing: str, experts: int, rows: int) -> torch.Tensor:
     return torch.cat([torch.zeros(1), counts.cumsum(0)]).int()
 
 
+def sampled_error(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor, bounds: list[int]) -> float:
+    """The worst element's, in about four of the groups."""
+    found = 0.0
+    for expert in range(0, len(bounds) - 1, max(len(bounds) // 4, 1)):
+        own = slice(bounds[expert], bounds[expert + 1])
+        if own.start < own.stop:
+            got, left, right = (out[own], a[own], b[expert]) if b.ndim == 3 else (out[expert], a[:, own], b[own])
+            found = max(found, errors.worst_element(got, left.double() @ right.double()))
+    return found
+
+
 def measure(setup: Setup, a: torch.Tensor, b: torch.Tensor, offsets: torch.Tensor) -> Row:
     along_m, bounds, offsets = b.ndim == 3, offsets.tolist(), offsets.to(setup.device)
     ours = partial(kiln.gemm, a, b, cu_seqlens_m=offsets) if along_m else partial(kiln.gemm, a, b, cu_seqlens_k=offsets)
     peer = partial(torch._grouped_mm, a, b, offsets[1:].clone())
-    results = {"error": ours(), "peer_error": peer()}
-    row: Row = last_operators() | dict.fromkeys(results, 0.0)
-    for expert in range(0, len(bounds) - 1, max(len(bounds) // 4, 1)):
-        own = slice(bounds[expert], bounds[expert + 1])
-        if own.start < own.stop:
-            exact = a[own].double() @ b[expert].double() if along_m else a[:, own].double() @ b[own].double()
-            for key, out in results.items():
-                row[key] = max(row[key], error(out[own if along_m else expert], exact))
-    if not (row["error"] <= 2 * row["peer_error"] and results["error"].isfinite().all()):
-        return {**row, "failed": f"its error is {row['error']:.3g}, and the peer's {row['peer_error']:.3g}"}
+    out = ours()
+    error = sampled_error(out, a, b, bounds) if out.isfinite().all() else math.nan
+    row = last_operators() | errors.judge(error, sampled_error(peer(), a, b, bounds))
+    if "failed" in row:
+        return row
     times = timing.compare(setup.device, *(timing.graphed(setup.device, [call] * 2) for call in (ours, peer)))
     flops = 2 * a.numel() * b.shape[-1]
     return {**row, **times, "operator": row["operators"][0], "tflop_per_s": flops / times["kiln_us"] / 1e6}

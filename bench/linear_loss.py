@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
-import torch._functorch.config
 from torch import Tensor, nn
 
 import kiln
-from bench import timing
-from bench.mlp import error
+from bench import errors, timing
+from bench.compiled import compile_peer, enable_training
 from bench.part import Figure, Part, Row, Setup
-from bench.transformer import compile_peer
 
 TOKENS, WIDTH, CLASSES = 16384, 2048, 128256
 EXACT_ROWS = 2048  # at a time, for the float32 result that both are checked against
@@ -56,8 +54,7 @@ def extra_bytes(device: str, call: Callable[[], list[Tensor]]) -> float:
 
 def job(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
     tokens, width, classes = (128, 32, 500) if setup.rehearsal else (TOKENS, WIDTH, CLASSES)
-    torch.set_grad_enabled(True)
-    torch._functorch.config.force_non_lazy_backward_lowering = True  # so that both passes compile before the turn
+    enable_training()
     head = Head(setup.normal(classes, width, dtype=torch.bfloat16) / math.sqrt(width))
     x = setup.normal(tokens, width, dtype=torch.bfloat16).requires_grad_()
     target = torch.randint(classes, (tokens,), device=setup.device)
@@ -66,10 +63,10 @@ def job(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
 
     ours, theirs = (partial(step, head, way, x, target) for way in (head.through_kiln, peer))
     exact = exact_step(head, x, target)
-    row: Row = {"name": f"{tokens} x {width} x {classes}", "peer": "torch.compile" if setup.compiled_peer else "eager"}
-    row |= {"error": error(ours(), exact), "peer_error": error(theirs(), exact)}
-    if not row["error"] <= 2 * row["peer_error"]:
-        yield {**row, "failed": f"its error is {row['error']:.3g}, and the peer's {row['peer_error']:.3g}"}
+    row: Row = {"name": f"{tokens} x {width} x {classes}", "peer": setup.peer_name}
+    row |= errors.judge(errors.worst_in_norm(ours(), exact), errors.worst_in_norm(theirs(), exact))
+    if "failed" in row:
+        yield row
         return
     row |= {"kiln_gb": extra_bytes(setup.device, ours) / 1e9, "peer_gb": extra_bytes(setup.device, theirs) / 1e9}
     row |= timing.compare(setup.device, timing.eager([ours] * 2), timing.eager([theirs] * 2))

@@ -7,13 +7,12 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 import torch
-import torch._functorch.config
 from torch import Tensor, nn
 
 import kiln
-from bench import timing
+from bench import errors, timing
+from bench.compiled import compile_peer, enable_training
 from bench.part import Figure, Part, Row, Setup
-from bench.transformer import compile_peer
 
 
 class Case(NamedTuple):
@@ -54,10 +53,6 @@ def step(model: Reference, forward: Callable[[Tensor], Tensor], x: Tensor, grad_
     return [out.detach(), *torch.autograd.grad(out, [x, *model.parameters()], grad_out)]
 
 
-def error(results: list[Tensor], exact: list[Tensor]) -> float:
-    return max(float((got - want).norm() / want.norm()) for got, want in zip(results, exact, strict=True))
-
-
 def host_microseconds(batch: timing.Batch) -> float:
     """For queueing one step. Unless this is below the step's time, the host and not the GPU was measured."""
     start = time.perf_counter()
@@ -68,8 +63,7 @@ def host_microseconds(batch: timing.Batch) -> float:
 def job(case: Case, setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
     if setup.rehearsal:
         case = case._replace(tokens=math.isqrt(case.tokens), width=case.width // 64, hidden=case.hidden // 64)
-    torch.set_grad_enabled(True)
-    torch._functorch.config.force_non_lazy_backward_lowering = True  # so that both passes compile before the turn
+    enable_training()
     model = Reference(case).to(setup.device, torch.bfloat16)
     normal = partial(setup.normal, case.tokens, case.width, dtype=torch.bfloat16)
     sets = [(normal().requires_grad_(), normal()) for _ in range(2)]
@@ -80,17 +74,13 @@ def job(case: Case, setup: Setup, await_turn: Callable[[], None]) -> Iterator[Ro
     wide = Reference(case).to(setup.device, torch.float64)
     wide.load_state_dict(model.state_dict())
     exact = step(wide, wide, x.double(), grad_out.double())
-    row: Row = {"name": f"{case.activation} {case.width} x {case.hidden}", **case._asdict()}
-    row |= {"peer": "torch.compile" if setup.compiled_peer else "eager"}
-    row |= {"error": error(step(model, model.through_kiln, x, grad_out), exact)}
-    row |= {"peer_error": error(step(model, peer, x, grad_out), exact)}
-    if not row["error"] <= 2 * row["peer_error"]:
-        yield {**row, "failed": f"its error is {row['error']:.3g}, and the peer's {row['peer_error']:.3g}"}
+    row: Row = {"name": f"{case.activation} {case.width} x {case.hidden}", **case._asdict(), "peer": setup.peer_name}
+    ways = (model.through_kiln, peer)
+    row |= errors.judge(*(errors.worst_in_norm(step(model, way, x, grad_out), exact) for way in ways))
+    if "failed" in row:
+        yield row
         return
-    ours, theirs = (
-        timing.graphed(setup.device, [partial(step, model, way, *given) for given in sets])
-        for way in (model.through_kiln, peer)
-    )
+    ours, theirs = (timing.graphed(setup.device, [partial(step, model, way, *given) for given in sets]) for way in ways)
     times = timing.compare(setup.device, ours, theirs)
     times |= {"kiln_host_us": host_microseconds(ours), "peer_host_us": host_microseconds(theirs)}
     flops = 6 * case.tokens * (model.first.weight.numel() + model.second.weight.numel())

@@ -5,14 +5,12 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
-import torch._functorch.config
 from torch import Tensor, nn
 
 import kiln
-from bench import timing
-from bench.mlp import error
+from bench import errors, timing
+from bench.compiled import compile_peer, enable_training
 from bench.part import Figure, Part, Row, Setup
-from bench.transformer import compile_peer
 
 
 class Case(NamedTuple):
@@ -72,8 +70,7 @@ def step(model: Reference, forward: Callable[..., Tensor], x: Tensor, logits: Te
 
 def job(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
     case = REHEARSAL if setup.rehearsal else CASE
-    torch.set_grad_enabled(True)
-    torch._functorch.config.force_non_lazy_backward_lowering = True  # so that both passes compile before the turn
+    enable_training()
     model = Reference(case, setup)
 
     def draw(skew: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -83,18 +80,17 @@ def job(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
 
     peer = compile_peer(model, draw(0)[:2], await_turn) if setup.compiled_peer else model
     await_turn()
+    ways = (model.through_kiln, peer)
     for name, skew in SKEWS.items():
         sets = [draw(skew) for _ in range(2)]
         exact = [tensor.float() for tensor in step(model, model.in_float32, *sets[0])]
-        row: Row = {"name": name, **case._asdict(), "peer": "torch.compile" if setup.compiled_peer else "eager"}
-        row |= {"error": error(step(model, model.through_kiln, *sets[0]), exact)}
-        row |= {"peer_error": error(step(model, peer, *sets[0]), exact)}
-        if not row["error"] <= 2 * row["peer_error"]:
-            yield {**row, "failed": f"its error is {row['error']:.3g}, and the peer's {row['peer_error']:.3g}"}
+        row: Row = {"name": name, **case._asdict(), "peer": setup.peer_name}
+        row |= errors.judge(*(errors.worst_in_norm(step(model, way, *sets[0]), exact) for way in ways))
+        if "failed" in row:
+            yield row
             continue
         ours, theirs = (
-            timing.graphed(setup.device, [partial(step, model, way, *given) for given in sets])
-            for way in (model.through_kiln, peer)
+            timing.graphed(setup.device, [partial(step, model, way, *given) for given in sets]) for way in ways
         )
         times = timing.compare(setup.device, ours, theirs)
         flops = 6 * case.tokens * case.top_k * 3 * case.hidden * case.width

@@ -1,5 +1,6 @@
 """What a part of the benchmark is made of."""
 
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,11 @@ class Setup:
         """On the CPU the shapes are tiny, and the figures only show that the benchmark runs."""
         return self.device == "cpu"
 
+    @property
+    def peer_name(self) -> str:
+        """For the parts that fall back on eager PyTorch."""
+        return "torch.compile" if self.compiled_peer else "eager"
+
     def normal(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         return torch.randn(shape, device=self.device, dtype=dtype)
 
@@ -48,6 +54,13 @@ class Figure:
         if self.at_least is not None:
             return self.value >= self.at_least
         return None if self.at_most is None else self.value <= self.at_most
+
+
+def mean_and_lowest(values: list[float], mean: float, lowest: float) -> list[Figure]:
+    return [
+        Figure("mean ratio", statistics.geometric_mean(values), at_least=mean),
+        Figure("lowest ratio", min(values), at_least=lowest),
+    ]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 import kiln
-from bench import add, timing
+from bench import add, errors, timing
+from bench.compiled import enable_training
 from bench.part import Figure, Job, Part, Row, Setup, last_operators
 from bench.row_calls import OPERATIONS
 
@@ -104,12 +105,11 @@ def check(case: Case, inputs: list[Tensor]) -> dict[str, Row]:
     operation = OPERATIONS[case.operation]
     wide = [x.detach().double().requires_grad_(x.requires_grad) if x.is_floating_point() else x for x in inputs]
     exact, out = operation.theirs(*wide), operation.ours(*inputs)
-    found = {"forward": {"error": ((out - exact).norm() / exact.norm()).item(), **last_operators()}}
+    found = {"forward": {"error": errors.in_norm(out, exact), **last_operators()}}
     if "backward" in case.passes:
         upstream = torch.randn_like(out)
-        pairs = zip(gradients(out, inputs, upstream), gradients(exact, wide, upstream.double()), strict=True)
-        errors = torch.stack([(got - wanted).norm() / wanted.norm() for got, wanted in pairs])
-        found["backward"] = {"error": errors.max().item(), **last_operators()}
+        error = errors.worst_in_norm(gradients(out, inputs, upstream), gradients(exact, wide, upstream.double()))
+        found["backward"] = {"error": error, **last_operators()}
     return found
 
 
@@ -146,11 +146,10 @@ def measure_ceiling(setup: Setup) -> float:
 
 
 def job(cases: list[Case], setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
-    torch.set_grad_enabled(True)
+    enable_training()
     torch.autograd.set_multithreading_enabled(False)  # the latest operator is kept for each thread
     torch._dynamo.config.recompile_limit = len(cases)
     torch._functorch.config.donated_buffer = False  # a backward pass is repeated
-    torch._functorch.config.force_non_lazy_backward_lowering = True
     stream = None if setup.rehearsal else torch.cuda.Stream()  # a backward pass is captured on its forward's stream
     my_turn: list[bool] = []
     with nullcontext() if stream is None else torch.cuda.stream(stream):

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 import kiln
-from bench import timing, transformer
+from bench import timing
+from bench.compiled import compile_peer
 from bench.part import Figure, Part, Row, Setup, last_operators
 
 LENGTHS = {1: (32, 32), 64: (8, 64)}  # the shortest and the longest sentence of each batch
@@ -26,7 +27,7 @@ class MeanOfTokens(nn.Module):
 
 
 def job(batch: int, setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
-    import transformers  # slow, and no other part needs it
+    import transformers  # slow to import, and few parts need it
 
     device, (shortest, length) = setup.device, LENGTHS[batch]
     width, layers = (24, 1) if setup.rehearsal else (384, 6)
@@ -38,7 +39,7 @@ def job(batch: int, setup: Setup, await_turn: Callable[[], None]) -> Iterator[Ro
     valid = torch.arange(length, device=device) < torch.randint(shortest, length + 1, (batch, 1), device=device)
     expected = reference(sets[0], valid)
     half = copy.deepcopy(reference).half()
-    peer = transformer.compile_peer(half, [sets[0], valid], await_turn) if setup.compiled_peer else None
+    peer = compile_peer(half, [sets[0], valid], await_turn) if setup.compiled_peer else None
     await_turn()
 
     model = kiln.Transformer.from_state_dict(reference.bert.state_dict(), heads=12, precision="fp16")

@@ -6,14 +6,12 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch._functorch.config
 from torch import Tensor, nn
 
 import kiln
-from bench import timing
-from bench.mlp import error
+from bench import errors, timing
+from bench.compiled import compile_peer, enable_training
 from bench.part import Figure, Part, Row, Setup
-from bench.transformer import compile_peer
 
 SHAPE = {"hidden_size": 2048, "intermediate_size": 8192, "vocab_size": 128256, "num_hidden_layers": 4}
 REHEARSED_SHAPE = {"hidden_size": 64, "intermediate_size": 64, "vocab_size": 100, "num_hidden_layers": 1}
@@ -45,8 +43,7 @@ def step(model: Loss, forward: Callable[[Tensor], Tensor], ids: Tensor) -> list[
 
 
 def job(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
-    torch.set_grad_enabled(True)
-    torch._functorch.config.force_non_lazy_backward_lowering = True  # so that both passes compile before the turn
+    enable_training()
     model = llama(setup)
     patched = copy.deepcopy(model)
     kiln.patch(patched)
@@ -62,7 +59,7 @@ def job(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
         return (timing.peak_bytes(setup.device, call)[1] + sum(p.nbytes for p in model.parameters())) / 2**30
 
     ours = partial(step, patched, patched, ids)
-    difference = error(ours(), [value.float() for value in step(model, model, ids)])
+    difference = errors.worst_in_norm(ours(), [value.float() for value in step(model, model, ids)])
     if not difference <= MOST_DIFFERENCE:
         yield {"name": "eager", "failed": f"a gradient differs from eager PyTorch's by {difference:.3g} of its norm"}
         return

@@ -5,15 +5,15 @@ import dataclasses
 import os
 import statistics
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
 import kiln
 from bench import stack, timing
+from bench.compiled import compile_peer
 from bench.part import Figure, Job, Part, Row, Setup, last_operators
 
 SEEDS = range(5)
@@ -26,23 +26,6 @@ def draw(setup: Setup, case: stack.Case, seed: int, padded: bool) -> tuple[Tenso
     x = setup.normal(case.batch, case.length, case.width)
     lengths = torch.randint(1 if padded else case.length, case.length + 1, (case.batch, 1), device=setup.device)
     return x, torch.arange(case.length, device=setup.device) < lengths
-
-
-def compile_peer(
-    peer: torch.nn.Module, inputs: Sequence[Tensor], await_turn: Callable[[], None]
-) -> Callable[..., Tensor]:
-    """Compiles now, but waits to run: the first run tunes its kernels, and a shared GPU would mislead that."""
-
-    def inductor_then_wait(graph: torch.fx.GraphModule, examples: list[Tensor]) -> Any:
-        compiled = torch._dynamo.lookup_backend("inductor")(graph, examples)
-        await_turn()
-        return compiled
-
-    peer(*inputs)  # loads the vendor's libraries
-    torch.cuda.empty_cache()  # for the jobs that prepare alongside
-    compiled: Callable[..., Tensor] = torch.compile(peer, backend=inductor_then_wait, fullgraph=True, dynamic=False)
-    compiled(*inputs)
-    return compiled
 
 
 def load(reference: stack.Reference, case: stack.Case) -> kiln.Transformer:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import kiln
-from bench import stack
+from bench.compiling import sample_calls
 from bench.gemm import drawn_cases
 from bench.part import Figure, Part, Row, Setup, last_operators
 from kiln import _native
@@ -53,20 +53,13 @@ def cost_model(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
 
 
 def cold_calls(setup: Setup, await_turn: Callable[[], None]) -> Iterator[Row]:
-    size = 128 if setup.rehearsal else 4096
-    matrix = setup.normal(size, size).bfloat16()
-    case = stack.CASES[2 if setup.rehearsal else 1]
-    state, x = stack.Reference(case).to(setup.device).state_dict(), setup.normal(case.batch, case.length, case.width)
-    calls: dict[str, Callable[[], object]] = {
-        "gemm": lambda: kiln.gemm(matrix, matrix.T),
-        "transformer": lambda: kiln.Transformer.from_state_dict(state, heads=case.heads, causal=True)(x),
-    }
+    calls = sample_calls(setup)
     await_turn()
     with tempfile.TemporaryDirectory() as cache:
         os.environ |= {"KILN_CACHE_DIR": cache, "KILN_TUNE_MODE": "tuned", "CUDA_CACHE_DISABLE": "1"}
-        for name, call in calls.items():
+        for name in ("gemm", "transformer"):
             kernels, sweeps, start = _native.compile_count(), _native.sweep_count(), time.perf_counter()
-            call()
+            calls[name]()
             row = {"name": name, "seconds": time.perf_counter() - start} | last_operators()
             yield row | {"kernels": _native.compile_count() - kernels, "sweeps": _native.sweep_count() - sweeps}
 
