@@ -76,11 +76,17 @@ static void print_figure(const json_t *candidate, const char *key, bool tiny) {
     printf(" %10s", "-");
 }
 
+static void print_gpu(const json_t *record) {
+  printf("%s, with %s SMs", json_string_value(json_object_get(record, "gpu")),
+         kiln_json_text_of(json_object_get(record, "sms")).text);
+}
+
 static void print_contest(const json_t *record) {
   const char *call = json_string_value(json_object_get(record, "call"));
   const json_t *candidates = json_object_get(record, "candidates");
-  printf("\nMeasured on %s, with %s SMs, as %s:\n", json_string_value(json_object_get(record, "gpu")),
-         kiln_json_text_of(json_object_get(record, "sms")).text, call ? call : "this call");
+  printf("\nMeasured on ");
+  print_gpu(record);
+  printf(", as %s:\n", call ? call : "this call");
   printf(" %10s %10s %10s  %s\n", "time, us", "error", "of budget", "operator");
   for (size_t i = 0; i < json_array_size(candidates); i++) {
     const json_t *candidate = json_array_get(candidates, i);
@@ -115,6 +121,11 @@ static kiln_status choose(kiln_context *context, const kiln_call *call, explain_
   if (kiln_options_tolerant(&call->options) && kiln_operator_is_exact(choice.op, call) && call->operation->products &&
       choice.basis != KILN_CHOSEN_ALONE)
     printf("          escalated to IEEE fp32, as nothing faster is known to meet the budget\n");
+  if (chooser.child_loan) {
+    printf("          children are %s: ", kiln_basis_text(KILN_CHOSEN_ELSEWHERE));
+    print_gpu(chooser.child_loan);
+    printf("\n");
+  }
   return KILN_OK;
 }
 

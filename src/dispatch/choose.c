@@ -188,6 +188,7 @@ static kiln_status choose_child(void *data, const kiln_call *call, kiln_operator
   kiln_choice choice;
   chooser->for_child = true;
   KILN_TRY(kiln_choose(chooser, call, &choice));
+  if (choice.basis == KILN_CHOSEN_ELSEWHERE) chooser->child_loan = choice.record;
   *op = choice.op;
   return KILN_OK;
 }

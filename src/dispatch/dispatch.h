@@ -34,6 +34,7 @@ typedef struct {
   kiln_artifact *backlog;   /* if set, the kernels that measuring would need are added to it, and nothing is measured */
   bool for_child;           /* it has gone on to a call's children */
   bool provisional;         /* set once it has made a choice that a winner may replace */
+  const json_t *child_loan; /* set to the record of another GPU model's winner, once a child has borrowed one */
 } kiln_chooser;
 
 kiln_status kiln_choose(kiln_chooser *chooser, const kiln_call *call, kiln_choice *choice);

@@ -4,6 +4,7 @@
 #include "dispatch/store.h"
 
 #include "base/file.h"
+#include "device/driver.h"
 #include "registry/registry.h"
 
 #include <glob.h>
@@ -102,20 +103,84 @@ static void the_nearest_bucket_is_borrowed_before_another_models_winner(void **s
   json_decref(record), free(path);
 }
 
-/* The simulator poses as each model in turn. */
-static void another_model_with_other_sms_borrows_a_winner_and_says_so(void **state) {
+static kiln_operator run_in_a_capture(kiln_sample *sample) {
+  kiln_options options = sample->call.options;
+  kiln_visit visit;
+  cu_graph graph = NULL;
+  assert_ok(kiln_device_enter(device, &visit));
+  assert_ok(KILN_CUDA(cuStreamCreate, &options.stream, CU_STREAM_NON_BLOCKING));
+  assert_ok(KILN_CUDA(cuStreamBeginCapture, options.stream, 0));
+  assert_ok(kiln_run(context, &sample->call.args.header, &options));
+  assert_ok(KILN_CUDA(cuStreamEndCapture, options.stream, &graph));
+  kiln_driver.cuGraphDestroy(graph), kiln_driver.cuStreamDestroy(options.stream);
+  kiln_device_leave(visit);
+  return kiln_last_artifact()->op;
+}
+
+static void another_models_winner_serves_only_until_a_call_can_measure(void **state) {
   (void)state;
+  kiln_sample *sample = sample_of("add N=100");
+  kiln_operator foreign;
+  json_t *record = unusual_winner(sample, &foreign);
+  char *path = kiln_format("%s.other.json", only_winner());
+  json_object_set_new(record, "sms", json_integer(target()->sm_count + 1));
+  for (kiln_tune_mode mode = KILN_TUNE_TUNED; mode <= KILN_TUNE_RUNNING; mode++) {
+    shell(0, "rm cache/winners/*/*/*");
+    assert_ok(kiln_json_write(path, record));
+    restart(NULL);
+    sample->call.options.tune_mode = mode;
+    assert_true(kiln_operator_equal(run_in_a_capture(sample), foreign));
+    assert_int_equal(context->sweeps, 0);
+    run_in(sample, mode);
+    assert_int_equal(context->sweeps, 1);
+    assert_int_equal(stored_winners(), 2);
+  }
+  json_decref(record), free(path);
+}
+
+#define FEWER_SMS "KILN_SIMULATOR_GPU=sm_86,3 "
+#define MORE_SMS "KILN_SIMULATOR_GPU=sm_86,5 "
+
+/* The simulator poses as each model in turn. The call's words end in a size, which is 16. */
+static void expect_borrowing(const char *operation, const char *words) {
   if (!strstr(target()->name, "Simulated")) skip();
-  static const char call[] = "\"$KILN\" explain rmsnorm M=64 N=1024";
-  const char *tuned = strstr(shell(0, "KILN_SIMULATOR_GPU=sm_86,3 %s", call), "\nChoice: ");
+  char *explain = kiln_format("\"$KILN\" explain %s %s16", operation, words);
+  const char *tuned = strstr(shell(0, FEWER_SMS "%s", explain), "\nChoice: ");
   assert_non_null(tuned);
   char *choice = kiln_format("%.*s", (int)strcspn(tuned + 1, "\n") + 2, tuned);
-  const char *borrowed = shell(0, "KILN_SIMULATOR_GPU=sm_86,5 %s --tune-mode static", call);
-  expect_text(borrowed, choice);
-  expect_text(borrowed, "Measured on Simulated sm_86, with 3 SMs");
-  expect_text(borrowed, "borrowed from another GPU model of this architecture");
-  expect_text(shell(0, "KILN_SIMULATOR_GPU=sm_89,3 %s --tune-mode static", call), "basis   by the cost model");
-  free(choice);
+  static const char *const unable_to_measure[] = {"KILN_TUNE_MODE=static", NO_NVRTC, NO_NVRTC "KILN_TUNE_MODE=running"};
+  for (int i = 0; i < KILN_COUNT(unable_to_measure); i++) {
+    const char *borrowed = shell(0, MORE_SMS "%s %s", unable_to_measure[i], explain);
+    expect_text(borrowed, choice);
+    expect_text(borrowed, "Simulated sm_86, with 3 SMs");
+    expect_text(borrowed, "borrowed from another GPU model of this architecture");
+  }
+  assert_null(strstr(shell(0, "KILN_SIMULATOR_GPU=sm_89,3 %s --tune-mode static", explain), "borrowed"));
+
+  /* What is compiled for the one model is all that the other needs. */
+  shell(0, "mkdir built && cp -r cache/winners built && echo '{\"version\": 1, \"calls\": [\"%s %s16\"]}' > calls.json",
+        operation, words);
+  shell(0, NO_DRIVER "KILN_CACHE_DIR=built \"$KILN\" tune prefill --manifest calls.json --target sm_86");
+  assert_string_equal(
+      shell(0, MORE_SMS NO_NVRTC "KILN_CACHE_DIR=built KILN_REQUIRE_TUNE_CACHE=1 \"$SELF\" serve %s '%s' 16 16",
+            operation, words),
+      "");
+  free(explain), free(choice);
+}
+
+static void another_model_borrows_a_gemm_and_says_so(void **state) {
+  (void)state;
+  expect_borrowing("gemm", "N=16 K=64 M=");
+}
+
+static void another_model_borrows_a_layers_children_and_says_so(void **state) {
+  (void)state;
+  expect_borrowing("linear", "H=16 K=64 M=");
+}
+
+static void another_model_borrows_a_transformers_plan_and_says_so(void **state) {
+  (void)state;
+  expect_borrowing("transformer", "D=32 H=2 F=32 layers=1 x=fp16 B=1 S=");
 }
 
 static void winners_that_are_not_understood_are_kept_and_not_used(void **state) {
@@ -289,12 +354,16 @@ static kiln_status serve_one(const kiln_operation *operation, const char *words)
   kiln_reference *reference = NULL;
   kiln_verdict verdict = {0};
   KILN_TRY(kiln_problem_parse_line(&problem, operation, words));
+  kiln_problem on_cpu = problem;
+  KILN_TRY(kiln_problem_furnish(&problem, 0, false));
+  KILN_TRY(kiln_problem_furnish(&on_cpu, KILN_CPU, false));
   KILN_TRY(kiln_sample_create(&problem.recipe, (kiln_sample_settings){.options = &problem.options}, &sample));
   kiln_status status = kiln_run(context, &sample->call.args.header, &problem.options);
-  if (status == KILN_OK) status = kiln_reference_create(context, &problem.recipe, KILN_CPU, 0, INT64_MAX, &reference);
+  if (status == KILN_OK) status = kiln_reference_create(context, &on_cpu.recipe, KILN_CPU, 0, INT64_MAX, &reference);
   if (status == KILN_OK) status = kiln_reference_judge(reference, &sample->call, KILN_TIER_TUNED, &verdict);
   kiln_reference_destroy(reference);
   kiln_sample_destroy(sample);
+  kiln_problem_release(&problem), kiln_problem_release(&on_cpu);
   return verdict.fault[0] ? KILN_FAIL(KILN_INVALID, "%s", verdict.fault) : status;
 }
 
@@ -315,7 +384,10 @@ int main(int argc, char **argv) {
       WITH_A_STORE(a_published_winner_is_picked_up_within_a_second_unless_frozen),
       WITH_A_STORE(a_measured_choice_is_kept),
       WITH_A_STORE(the_nearest_bucket_is_borrowed_before_another_models_winner),
-      WITH_A_STORE(another_model_with_other_sms_borrows_a_winner_and_says_so),
+      WITH_A_STORE(another_models_winner_serves_only_until_a_call_can_measure),
+      WITH_A_STORE(another_model_borrows_a_gemm_and_says_so),
+      WITH_A_STORE(another_model_borrows_a_layers_children_and_says_so),
+      WITH_A_STORE(another_model_borrows_a_transformers_plan_and_says_so),
       WITH_A_STORE(winners_that_are_not_understood_are_kept_and_not_used),
       WITH_A_STORE(a_damaged_winner_is_named_and_never_overwritten),
       WITH_A_STORE(sixteen_processes_tune_into_one_empty_store),
