@@ -31,6 +31,9 @@ foreach(source IN LISTS test_sources)
   kiln_simulated_test(${name} COMMAND ${name})
 endforeach()
 
+# The simulator is a Hopper unless told otherwise, and this one is about a T4.
+set_property(TEST test_turing APPEND PROPERTY ENVIRONMENT KILN_SIMULATOR_GPU=sm_75)
+
 # A floor's folder may add further runs, and settings for its programs.
 file(GLOB floors CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
 list(TRANSFORM floors REPLACE /CMakeLists.txt "")

@@ -29,6 +29,7 @@ static void inspect(const char *line, const kiln_target *target, const kiln_arti
   for (int i = -1; i < artifact->child_count; i++) {
     kiln_operator op = i < 0 ? artifact->op : artifact->children[i].op;
     if (is_fallback(op) && target->arch >= 80) fault(line, target, "it falls back on ", op.family->name);
+    if (!kiln_family_runs_on(op.family, target)) fault(line, target, "it gets another GPU's ", op.family->name);
   }
   for (int i = 0; i < artifact->kernel_count; i++) {
     const kiln_kernel_spec *spec = &artifact->kernels[i].spec;
@@ -146,21 +147,6 @@ static void transformers_are_tuned_from_sm_80(void **state) {
   assert_int_equal(faults, 0);
 }
 
-static void every_operation_has_a_general_family_for_sm_75(void **state) {
-  (void)state;
-  const kiln_catalog *catalog = context->catalog;
-  const kiln_target *oldest = NULL;
-  assert_int_equal(kiln_target_named("sm_75", &oldest), KILN_OK);
-  for (int i = 0; i < catalog->operation_count; i++) {
-    bool found = false;
-    for (const kiln_family *const *family = catalog->families; family < catalog->families + catalog->family_count;
-         family++)
-      found |= (*family)->operation == catalog->operations[i] &&
-               ((*family)->tier == KILN_TIER_GENERAL || (*family)->composite) && kiln_family_runs_on(*family, oldest);
-    if (!found) fail_msg("%s has none", catalog->operations[i]->name);
-  }
-}
-
 /* One case of each tuned family that is built on this generation's instructions, and of one in a few of the others. */
 static void a_sample_of_the_harness_passes_here(void **state) {
   (void)state;
@@ -196,7 +182,6 @@ int main(int argc, char **argv) {
       cmocka_unit_test_setup(products_are_tuned_from_sm_80, start_counting),
       cmocka_unit_test_setup(attention_is_tuned_from_sm_80, start_counting),
       cmocka_unit_test_setup(transformers_are_tuned_from_sm_80, start_counting),
-      cmocka_unit_test(every_operation_has_a_general_family_for_sm_75),
   };
   const struct CMUnitTest sample[] = {cmocka_unit_test(a_sample_of_the_harness_passes_here)};
   if (kiln_context_create(NULL, &context) != KILN_OK) return 1;
