@@ -94,7 +94,7 @@ static kiln_status run_and_print(bench_settings *settings, kiln_benchmark *bench
   KILN_TRY(kiln_benchmark_run(settings->context, benchmark));
   for (int i = 0; i < benchmark->entry_count; i++) settings->failures += benchmark->entries[i].verdict.fault[0] != 0;
   kiln_text title = {0};
-  kiln_recipe_describe(&benchmark->recipe, &title);
+  kiln_problem_describe(&(kiln_problem){benchmark->recipe, benchmark->options}, &title);
   kiln_status status = KILN_OK;
   if (settings->json)
     status = print_json(benchmark, call, kiln_text_get(&title));
@@ -104,15 +104,18 @@ static kiln_status run_and_print(bench_settings *settings, kiln_benchmark *bench
   return status;
 }
 
-static kiln_status bench_call(bench_settings *settings, const kiln_recipe *recipe) {
-  kiln_benchmark benchmark = {.recipe = *recipe,
+static kiln_status bench_call(bench_settings *settings, const kiln_problem *problem) {
+  const kiln_operation *operation = problem->recipe.operation;
+  if (operation->make_handle)
+    return KILN_FAIL(KILN_UNSUPPORTED, "%s takes a model; `kiln explain` times its plans on a GPU", operation->name);
+  kiln_benchmark benchmark = {.recipe = problem->recipe,
                               .device = settings->common.device,
-                              .options = settings->common.options,
+                              .options = problem->options,
                               .seed = (uint64_t)settings->seed,
                               .budget = settings->milliseconds * 1e-3};
   kiln_call call;
   kiln_candidate *candidates = NULL;
-  KILN_TRY(kiln_recipe_bind(recipe, benchmark.device, &benchmark.options, NULL, &call));
+  KILN_TRY(kiln_problem_bind(problem, benchmark.device, NULL, &call));
   KILN_TRY(cli_find_operators(settings->context, &call, settings->pattern, &candidates, &benchmark.entry_count));
   if (!settings->all) benchmark.entry_count = 1;
   benchmark.entries = calloc(benchmark.entry_count, sizeof *benchmark.entries);
@@ -123,15 +126,20 @@ static kiln_status bench_call(bench_settings *settings, const kiln_recipe *recip
   return status;
 }
 
-/* Leaves the recipe's operation NULL for a line with no call. */
-static kiln_status read_line(char *line, kiln_recipe *recipe) {
+/* Leaves the recipe's operation NULL for a line with no call. The flags give the accuracy that the line does not. */
+static kiln_status read_line(char *line, const kiln_options *flags, kiln_problem *problem) {
   line[strcspn(line, "#\r")] = '\0';
   const char *rest = line + strspn(line, " \t");
-  recipe->operation = NULL;
+  problem->recipe.operation = NULL;
   if (!*rest) return KILN_OK;
   const kiln_operation *operation = NULL;
   KILN_TRY(cli_read_operation(&rest, &operation));
-  return kiln_recipe_parse_line(recipe, operation, rest);
+  KILN_TRY(kiln_problem_parse_line(problem, operation, rest));
+  kiln_options *options = &problem->options;
+  if (!options->precision) options->precision = flags->precision;
+  if (options->atol == 0) options->atol = flags->atol;
+  if (options->rtol == 0) options->rtol = flags->rtol;
+  return KILN_OK;
 }
 
 /* A line that fails is reported, and the rest still run. */
@@ -146,13 +154,13 @@ static kiln_status bench_file(bench_settings *settings, const char *path) {
     char *line = next;
     next = strchr(line, '\n');
     if (next) *next++ = '\0';
-    kiln_recipe recipe;
-    kiln_status status = read_line(line, &recipe);
-    if (status == KILN_OK && recipe.operation) status = bench_call(settings, &recipe);
+    kiln_problem problem;
+    kiln_status status = read_line(line, &settings->common.options, &problem);
+    if (status == KILN_OK && problem.recipe.operation) status = bench_call(settings, &problem);
     if (status != KILN_OK) {
       fprintf(stderr, "kiln: %s:%d: %s\n", path, number, kiln_last_error());
       settings->failures++;
-    } else if (recipe.operation && !settings->json) {
+    } else if (problem.recipe.operation && !settings->json) {
       printf("\n");
     }
   }
@@ -177,7 +185,8 @@ kiln_status cli_bench(int argc, char **argv) {
       .usage = "bench OP [NAME=VALUE ...] [OPTIONS]",
       .about =
           "Checks the operator that a call gets against the reference, and times it.\n"
-          "To compare your own kernels, see `kiln bench quick|run|list|hardware|show|diff --help`.\n\n" CLI_CALL_HELP,
+          "To compare your own kernels, see `kiln bench quick|run|list|hardware|show|diff --help`.\n\n" CLI_CALL_HELP
+              CLI_OPTION_HELP,
       .options = options,
       .option_count = KILN_COUNT(options),
       .max_operands = CLI_MAX_CALL_WORDS,
@@ -186,10 +195,10 @@ kiln_status cli_bench(int argc, char **argv) {
   if (settings.milliseconds == 0) return KILN_FAIL(KILN_INVALID, "--time must be more than 0");
   if (file && argc) return KILN_FAIL(KILN_INVALID, "give a call or --file, not both");
 
-  kiln_recipe recipe;
-  if (!file) KILN_TRY(cli_read_call(argc, argv, &recipe));
+  kiln_problem problem = {.options = settings.common.options};
+  if (!file) KILN_TRY(cli_read_call(argc, argv, &problem));
   KILN_TRY(kiln_context_create(NULL, &settings.context));
-  kiln_status status = file ? bench_file(&settings, file) : bench_call(&settings, &recipe);
+  kiln_status status = file ? bench_file(&settings, file) : bench_call(&settings, &problem);
   kiln_context_destroy(settings.context);
   if (status == KILN_OK && settings.failures) return KILN_FAIL(KILN_INVALID, "%d failed", settings.failures);
   return status;

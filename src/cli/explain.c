@@ -170,7 +170,7 @@ kiln_status cli_explain(int argc, char **argv) {
       .usage = "explain OP [NAME=VALUE ...] [OPTIONS]",
       .about = "Ranks the operators for a call, says why any decline it or lost to another, and shows what the choice\n"
                "would launch. It measures when kiln_run() would, except with --target or --operator.\n\n" CLI_CALL_HELP
-               "  num_sms=64            an option: precision, atol, rtol, determinism or num_sms\n",
+                   CLI_OPTION_HELP,
       .options = options,
       .option_count = KILN_COUNT(options),
       .max_operands = CLI_MAX_CALL_WORDS,
@@ -183,12 +183,10 @@ kiln_status cli_explain(int argc, char **argv) {
     common.device = target->arch ? 0 : KILN_CPU;
   }
   kiln_problem problem = {.options = common.options};
-  const kiln_operation *operation = NULL;
   kiln_call call;
   kiln_context *context = NULL;
   KILN_TRY(cli_parse_choice("--tune-mode", mode, kiln_tune_mode_names, &settings.mode));
-  KILN_TRY(cli_find_operation(argc ? argv[0] : NULL, &operation));
-  KILN_TRY(kiln_problem_parse(&problem, operation, argc - 1, argv + 1));
+  KILN_TRY(cli_read_call(argc, argv, &problem));
   KILN_TRY(kiln_context_create(NULL, &context));
   settings.mode = target ? KILN_TUNE_STATIC : settings.mode ? settings.mode : context->tune_mode;
   kiln_status status = kiln_problem_furnish(&problem, common.device, settings.mode == KILN_TUNE_STATIC);

@@ -35,10 +35,10 @@ kiln_status cli_read_operation(const char **line, const kiln_operation **operati
   return cli_find_operation(length ? name : NULL, operation);
 }
 
-kiln_status cli_read_call(int argc, char **argv, kiln_recipe *recipe) {
+kiln_status cli_read_call(int argc, char **argv, kiln_problem *problem) {
   const kiln_operation *operation = NULL;
   KILN_TRY(cli_find_operation(argc ? argv[0] : NULL, &operation));
-  return kiln_recipe_parse(recipe, operation, argc - 1, argv + 1);
+  return kiln_problem_parse(problem, operation, argc - 1, argv + 1);
 }
 
 kiln_status cli_find_operators(const kiln_context *context, const kiln_call *call, const char *pattern,

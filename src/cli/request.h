@@ -4,7 +4,7 @@
 
 #include "cli/cli.h"
 #include "dispatch/dispatch.h"
-#include "operator/recipe.h"
+#include "operator/problem.h"
 
 enum { CLI_MAX_CALL_WORDS = 64 };
 
@@ -17,6 +17,8 @@ enum { CLI_MAX_CALL_WORDS = 64 };
   "  a=transposed,padded   its layout: dense, transposed, permuted, padded, strided, misaligned, broadcast\n" \
   "  out=c                 an output that is one of the inputs\n"
 
+#define CLI_OPTION_HELP "  num_sms=64            an option: precision, atol, rtol, determinism or num_sms\n"
+
 #define CLI_PATTERN_HELP "only operators that fit these words, such as 'sm90 tile_m=128'"
 
 kiln_status cli_find_operation(const char *name, const kiln_operation **operation);
@@ -24,7 +26,8 @@ kiln_status cli_find_operation(const char *name, const kiln_operation **operatio
 /* Finds the one that a line starts with, and moves *line past its name. */
 kiln_status cli_read_operation(const char **line, const kiln_operation **operation);
 
-kiln_status cli_read_call(int argc, char **argv, kiln_recipe *recipe);
+/* Options that the words do not give stay as they are in *problem. */
+kiln_status cli_read_call(int argc, char **argv, kiln_problem *problem);
 
 /* The operators that match `pattern` and accept the call, best first; it fails if there are none. The caller frees
  * *candidates. */

@@ -194,8 +194,8 @@ static int64_t usual_size(const reader *r, int dimension) {
 
 static kiln_dtype usual_dtype(const reader *r, const kiln_field *field) {
   kiln_dtype dtype = r->dtype ? r->dtype : KILN_BFLOAT16;
-  if (field->like && (!field->dtypes || !r->dtype))
-    dtype = r->recipe->fields[kiln_field_index(r->recipe->operation, field->like)].dtype;
+  kiln_dtype like = field->like ? r->recipe->fields[kiln_field_index(r->recipe->operation, field->like)].dtype : 0;
+  if (field->like && (!field->dtypes || (like && !r->dtype))) dtype = like;
   if (field->dtypes && kiln_dtype_in(dtype, KILN_FP8S & ~field->dtypes)) dtype = KILN_BFLOAT16;
   if (!field->dtypes || (field->dtypes & KILN_FLOATS) == KILN_FLOATS || kiln_dtype_in(dtype, field->dtypes))
     return dtype;

@@ -155,6 +155,12 @@ static void explain_needs_neither_a_gpu_nor_a_compiler(void **state) {
   expect("Choice: gemm_general\n");
 }
 
+static void a_model_may_be_explained_on_token_ids(void **state) {
+  (void)state;
+  run(0, "\"$KILN\" explain transformer ids=int64 V=100 P=128 last_logits=fp32 --target sm_90");
+  expect("Choice: transformer_");
+}
+
 static double number(const json_t *object, const char *key) {
   assert_true(json_is_number(json_object_get(object, key)));
   return json_number_value(json_object_get(object, key));
@@ -187,14 +193,15 @@ static void bench_fails_a_result_beyond_the_users_tolerance(void **state) {
 static void bench_reads_a_file_as_an_editor_saves_it(void **state) {
   (void)state;
   static const char text[] = "\xEF\xBB\xBF"
-                             "add N=100\r\n\r\n# a comment\r\ngemm Q=1\r\n\tconvert\tN=7 # another";
+                             "add N=100 determinism=free\r\n\r\n# a comment\r\ngemm Q=1\r\n\tconvert\tN=7 # another";
   char path[] = "/tmp/kiln-calls-XXXXXX";
   int file = mkstemp(path);
   assert_int_equal(write(file, text, sizeof text - 1), sizeof text - 1);
   close(file);
-  run(1, "\"$KILN\" bench --file %s --device cpu --time 1", path);
+  run(1, "\"$KILN\" bench --file %s --device cpu --time 1 --precision ieee", path);
   unlink(path);
   expect("add N=100 a=");
+  expect("precision=ieee determinism=free\n");
   expect(":4: gemm: Q=1: no such name");
   expect("convert N=7 x=");
   expect("kiln: 1 failed");
@@ -228,6 +235,7 @@ int main(void) {
       cmocka_unit_test(info_describes_a_gpu),
       cmocka_unit_test(list_shows_families_and_arguments),
       cmocka_unit_test(explain_needs_neither_a_gpu_nor_a_compiler),
+      cmocka_unit_test(a_model_may_be_explained_on_token_ids),
       cmocka_unit_test(bench_checks_and_times_every_operator),
       cmocka_unit_test(bench_fails_a_result_beyond_the_users_tolerance),
       cmocka_unit_test(bench_reads_a_file_as_an_editor_saves_it),
