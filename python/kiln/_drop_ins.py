@@ -174,6 +174,25 @@ def _by_token(tensor: Tensor, leading: tuple[int, ...], heads: int, width: int) 
     return tensor.transpose(1, 2)
 
 
+def _check_lengths(queries: int, keys: int, values: int, mask: Tensor | None) -> None:
+    """A causal call leaves out the keys that no query sees, which would hide these mistakes."""
+    if keys != values:
+        raise ValueError(f"key has {keys} tokens but value has {values}; they must agree")
+    if mask is not None and mask.dim() > 0 and mask.shape[-1] not in (1, keys):
+        raise ValueError(f"attn_mask is {tuple(mask.shape)}, for {queries} queries and {keys} keys")
+
+
+def _alignment_of(bias: Any, queries: int, keys: int, is_causal: bool) -> str:
+    """UPPER_LEFT or LOWER_RIGHT, for a CausalBias: a tensor that stands for a mask, but whose elements mean nothing."""
+    if is_causal:
+        raise ValueError("is_causal cannot be set together with a CausalBias")
+    if (bias.seq_len_q, bias.seq_len_kv) != (queries, keys):
+        raise ValueError(
+            f"the CausalBias is {bias.seq_len_q} x {bias.seq_len_kv}, for {queries} queries and {keys} keys"
+        )
+    return str(bias.variant.name)
+
+
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -205,6 +224,11 @@ def scaled_dot_product_attention(
     key_heads = k.shape[-3] if k.shape[-3] == v.shape[-3] else heads
     queries, keys, width = q.shape[-2], k.shape[-2], max(q.shape[-1], v.shape[-1])
 
+    lower_right = False
+    if type(attn_mask).__name__ == "CausalBias":
+        lower_right = _alignment_of(attn_mask, queries, keys, is_causal) == "LOWER_RIGHT"
+        attn_mask, is_causal = None, not lower_right
+    _check_lengths(queries, keys, v.shape[-2], attn_mask)
     if attn_mask is not None and (attn_mask.dim() != 4 or len(leading) != 1):
         shape = (1, 1, 1, *attn_mask.shape)[-3:]
         attn_mask = attn_mask.expand(*leading, *shape).reshape(math.prod(leading), *shape)
@@ -215,7 +239,7 @@ def scaled_dot_product_attention(
         _by_token(q, leading, heads, width),
         _by_token(k, leading, key_heads, width),
         _by_token(v, leading, key_heads, width),
-        causal=is_causal and keys >= queries,
+        causal=lower_right or (is_causal and keys >= queries),
         window=(-1, queries - keys) if is_causal and keys < queries else None,
         scale=query.shape[-1] ** -0.5 if scale is None and width > query.shape[-1] else scale,
         mask=attn_mask,

@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from checks import FLOATS, TOLERANCE, assert_ran, needs_gpu
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 
 import kiln
 
@@ -325,6 +326,25 @@ def test_scaled_dot_product_attention(device, shapes, settings):
         lambda *x: F.scaled_dot_product_attention(*x, **settings),
         [normal(device, *shape) for shape in shapes],
     )
+
+
+@pytest.mark.parametrize("make_bias", [causal_lower_right, causal_upper_left])
+@pytest.mark.parametrize(("queries", "keys"), [(5, 9), (9, 9)])
+def test_a_causal_bias_stands_for_its_mask(device, make_bias, queries, keys):
+    q, k, v = (normal(device, 2, 2, length, 64) for length in (queries, keys, keys))
+    bias = make_bias(queries, keys)
+    want = F.scaled_dot_product_attention(q.double(), k.double(), v.double(), bias._materialize(device))
+    assert_near(kiln.scaled_dot_product_attention(q, k, v, bias), want)
+    with pytest.raises(ValueError, match="CausalBias is 3 x 3"):
+        kiln.scaled_dot_product_attention(q, k, v, make_bias(3, 3))
+
+
+def test_keys_that_no_query_sees_are_checked_too():
+    q, k = torch.randn(1, 2, 3, 8), torch.randn(1, 2, 7, 8)
+    with pytest.raises(ValueError, match="key has 7 tokens but value has 6"):
+        kiln.scaled_dot_product_attention(q, k, k[:, :, :6], is_causal=True)
+    with pytest.raises(ValueError, match="attn_mask is"):
+        kiln.scaled_dot_product_attention(q, k, k, torch.zeros(3, 9), is_causal=True)
 
 
 def test_a_mask_of_the_lowest_float_acts_as_in_pytorch(device):
