@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numbers
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -44,12 +46,24 @@ def _epilogue_fields(epilogue: str | None, operands: Mapping[str, Any]) -> dict[
     for name, value in operands.items():
         if not (isinstance(name, str) and name.isidentifier()):
             raise ValueError(f"an operand's name must be an identifier, not {name!r}")
-        kind = "scalar" if isinstance(value, int | float) else "stored" if name in assigned else "operand"
+        kind = (
+            "scalar" if isinstance(value, int | float | numbers.Real) else "stored" if name in assigned else "operand"
+        )
         if len(names[kind]) == _ROOM[kind]:
             raise NotImplementedError("an epilogue reads at most 4 arrays and 4 numbers, and stores at most 3 arrays")
         fields[f"{kind}{len(names[kind])}"] = value
         names[kind].append(name)
     return fields | {f"{kind}_names": ",".join(listed) for kind, listed in names.items()}
+
+
+def _with_own_names(error: Exception, fields: dict[str, Any]) -> Exception:
+    """The library knows an epilogue's operands by their places, such as operand0."""
+
+    def own_name(found: re.Match[str]) -> str:
+        names = fields[f"{found[1]}_names"].split(",")
+        return names[int(found[2])] if int(found[2]) < len(names) else found[0]
+
+    return type(error)(re.sub(r"\b(operand|stored|scalar)([0-3])\b", own_name, str(error)))
 
 
 def _split_gates(fields: dict[str, Any]) -> None:
@@ -91,9 +105,13 @@ def _gemm(operation: str, fields: dict[str, Any], operands: Mapping[str, Any] | 
         fields |= _scale_fields(fields["b"], scale_a, scale_b)
     if fields["activation"] in GATED:
         _split_gates(fields)
-    if operands:
-        fields |= _epilogue_fields(fields["epilogue"], operands)
-    return run(operation, fields["a"], fields, options)["out"]
+    if not operands:
+        return run(operation, fields["a"], fields, options)["out"]
+    fields |= _epilogue_fields(fields["epilogue"], operands)
+    try:
+        return run(operation, fields["a"], fields, options)["out"]
+    except (TypeError, ValueError) as error:
+        raise _with_own_names(error, fields) from None
 
 
 def gemm(

@@ -109,9 +109,9 @@ MISTAKES = [
     (ValueError, "epilogue, column 12: expected a number", {"epilogue": "D = accum +"}),
     (ValueError, "r is never read", {"epilogue": "D = accum", "operands": {"r": X}}),
     (ValueError, "must be an identifier, not 'r,s'", {"epilogue": "D = r", "operands": {"r,s": X}}),
-    (ValueError, "N must agree", {"epilogue": "D = r", "operands": {"r": torch.ones(3)}}),
+    (ValueError, "but r is 4 x 3; N must agree", {"epilogue": "D = r", "operands": {"r": torch.ones(3)}}),
     (ValueError, "has a NUL character", {"epilogue": "D = accum\0 + 1"}),
-    (ValueError, "stored0 overlaps a", {"epilogue": "D = accum; p = D", "operands": {"p": X}}),
+    (ValueError, "p overlaps a", {"epilogue": "D = accum; p = D", "operands": {"p": X}}),
     (NotImplementedError, "at most 4 arrays", {"epilogue": "D = 1", "operands": dict.fromkeys("pqrst", X)}),
     (TypeError, "epilogue must be a string", {"epilogue": 3}),
 ]
@@ -121,6 +121,10 @@ MISTAKES = [
 def test_mistakes_are_named(kind, message, arguments):
     with pytest.raises(kind, match=message):
         kiln.gemm(X, X, **arguments)
+
+
+def test_a_numpy_scalar_is_a_number():
+    assert torch.equal(kiln.gemm(X, X, epilogue="D = accum * s", operands={"s": np.float32(2)}), 8 * X)
 
 
 def results(function, inputs):
