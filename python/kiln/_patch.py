@@ -99,7 +99,8 @@ def patch(model: Module, *, leave: Collection[Part] = ()) -> PatchReport:
     for name, module in model.named_modules():
         found = REPLACEMENTS.get(kinds[name] or "")
         if found is None:
-            if next(module.parameters(recurse=False), None) is not None and not _is_patched(module):
+            fused = _is_patched(module) or report.replaced.get(name.rpartition(".")[0]) == "mlp"
+            if next(module.parameters(recurse=False), None) is not None and not fused:
                 report.left[name] = "not a part that Kiln replaces"
             continue
         forwards = {module: found.forward}

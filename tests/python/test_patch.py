@@ -189,6 +189,11 @@ def test_a_pickled_model_comes_back_unpatched():
     assert "loss" in kiln.patch(model).replaced.values()
 
 
+def test_what_an_mlp_runs_is_not_reported_as_left():
+    left = {name.rpartition(".")[2] for name in kiln.patch(tiny("llama")).left}
+    assert left == {"embed_tokens", "q_proj", "k_proj", "v_proj", "o_proj"}
+
+
 def test_the_report_says_what_was_left_and_why():
     model = tiny("llama", attention_dropout=0.1, hidden_act="tanh")
     model.loss_function = model.loss_function
