@@ -104,7 +104,7 @@ static bool read_option(PyObject *key, PyObject *value, kiln_options *options) {
   if (is_text(key, "determinism"))
     return value == Py_None || read_choice(value, "determinism", kiln_determinism_names, &options->determinism);
   if (is_text(key, "num_sms")) return value == Py_None || read_sm_count(value, &options->num_sms);
-  if (is_text(key, "stream") || is_text(key, "rule")) return true; /* the Python side has acted on these */
+  if (is_text(key, "stream") || is_text(key, "_rule")) return true; /* the Python side has acted on these */
   PyErr_Format(PyExc_TypeError, "unexpected keyword argument %R", key);
   return false;
 }

@@ -130,13 +130,13 @@ PyObject *native_warm_up(PyObject *module, PyObject *args) {
   kiln_options options;
   PyObject *dtype_name, *given;
   long long batch, length;
-  int masked, typed, logits, pooled, class_logits;
+  int masked, typed, logits, last_logits, pooled, class_logits;
   int32_t dtype;
   int64_t device, width;
   kiln_context *context = shared_context();
   if (!context || !succeeded(kiln_args_init(&largest.header, KILN_OP_TRANSFORMER, sizeof largest)) ||
-      !PyArg_ParseTuple(args, "O&LLOpp(ppp)O!", unwrap_model, &largest.model, &batch, &length, &dtype_name, &masked,
-                        &typed, &logits, &pooled, &class_logits, &PyDict_Type, &given) ||
+      !PyArg_ParseTuple(args, "O&LLOpp(pppp)O!", unwrap_model, &largest.model, &batch, &length, &dtype_name, &masked,
+                        &typed, &logits, &last_logits, &pooled, &class_logits, &PyDict_Type, &given) ||
       !read_dtype(dtype_name, "dtype", &dtype) || !read_options(given, &options) ||
       !succeeded(kiln_model_property(largest.model, "device", &device)) ||
       !succeeded(kiln_model_property(largest.model, "width", &width)))
@@ -147,6 +147,7 @@ PyObject *native_warm_up(PyObject *module, PyObject *args) {
   if (masked) largest.mask = kiln_tensor_view(NULL, KILN_BOOL, (int32_t)device, 2, shape);
   if (typed) largest.type_ids = largest.ids;
   if (logits) largest.logits.dtype = KILN_FLOAT32;
+  if (last_logits) largest.last_logits.dtype = KILN_FLOAT32;
   if (pooled) largest.pooled.dtype = KILN_FLOAT32;
   if (class_logits) largest.class_logits.dtype = KILN_FLOAT32;
   kiln_status status = kiln_args_shape_outputs(&largest.header);

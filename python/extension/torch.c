@@ -19,7 +19,7 @@ static const named_object attributes[] = {
     {"transforming", &torch.transforming}, {"is_neg", &torch.is_neg}};
 
 static const named_object names[] = {
-    {"requires_grad", &torch.name.requires_grad}, {"stream", &torch.name.stream},     {"rule", &torch.name.rule},
+    {"requires_grad", &torch.name.requires_grad}, {"stream", &torch.name.stream},     {"_rule", &torch.name.rule},
     {"_current_level", &torch.name.level},        {"autocast", &torch.name.autocast}, {"note", &torch.name.note},
     {"options", &torch.name.options},             {"to_save", &torch.name.to_save},
     {"materialize_grads", &torch.name.materialize_grads}};

@@ -110,7 +110,7 @@ def record(
     options: Mapping[str, Any],
 ) -> Recording | None:
     """Runs a call in which a tensor requires a gradient, by `execute`, and tells autograd of it."""
-    rule = options.get("rule") or RULES[operation]
+    rule = options.get("_rule") or RULES[operation]
     given, inputs = dict(fields), _inputs(operation, rule, fields)
     rule.keep(fields)
     execute(operation, fields, options)

@@ -70,7 +70,7 @@ def with_defaults(given: Options) -> Options:
 
 def for_backward(forward: Mapping[str, Any]) -> Options:
     """A forward call's options, with none left open to a block. Autograd makes the call's stream current by itself."""
-    return cast("Options", {**_NO_OPTIONS, **forward, "stream": None, "rule": None})
+    return cast("Options", {**_NO_OPTIONS, **forward, "stream": None, "_rule": None})
 
 
 def on_stream(array: object, stream: object) -> AbstractContextManager[object]:

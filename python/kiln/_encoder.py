@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import nn
 from torch.nn import functional
 
@@ -22,7 +23,14 @@ def _require(supported: bool, option: str, value: object) -> None:
 def _activation(function: object) -> int:
     if type(function) is nn.GELU:
         return _GELU_TANH if function.approximate == "tanh" else _GELU
-    known = {functional.relu: _RELU, nn.ReLU: _RELU, functional.silu: _SILU, nn.SiLU: _SILU, functional.gelu: _GELU}
+    known = {
+        torch.relu: _RELU,
+        functional.relu: _RELU,
+        nn.ReLU: _RELU,
+        functional.silu: _SILU,
+        nn.SiLU: _SILU,
+        functional.gelu: _GELU,
+    }
     key = type(function) if isinstance(function, nn.Module) else function
     found = [number for candidate, number in known.items() if candidate is key]
     _require(bool(found), "activation", function)

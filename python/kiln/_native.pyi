@@ -97,7 +97,7 @@ def warm_up(
     dtype: str,
     masked: bool,
     typed: bool,
-    outputs: tuple[bool, bool, bool],
+    outputs: tuple[bool, ...],
     options: Mapping[str, object],
     /,
 ) -> None:

@@ -30,6 +30,8 @@ class Arguments:
     An output that is left out, or given as a dtype's name, is made on first use; read it as `arguments["out"]`.
     """
 
+    operation: str
+
     def __init__(self, operation: str, /, **given: Any) -> None:
         self.operation = operation
         self._options = cast("Options", {key: given.pop(key) for key in Options.__optional_keys__ & given.keys()})
@@ -93,6 +95,9 @@ class Workspace:
 class CompiledArtifact:
     """An operator compiled for a target and a kind of call: the same dtypes, layouts and weight shapes."""
 
+    operator_obj: Operator
+    compiled_for: str  # such as "sm_90", or "cpu"
+
     def __init__(self, handle: _Artifact, operator: _Operator, arch: int) -> None:
         """Use Operator.compile() or CompiledArtifact.load()."""
         self._handle = handle
@@ -110,6 +115,8 @@ class CompiledArtifact:
 
 class Operator:
     """One complete configuration of a family of kernels."""
+
+    name: str
 
     def __init__(self, handle: _Operator) -> None:
         """Use get_operators()."""
@@ -206,6 +213,8 @@ def get_operators(
 
 @dataclass(frozen=True)
 class Timing:
+    """What benchmark_operators() found of one operator."""
+
     operator: Operator
     seconds: float  # of one call
     error: float  # relative to the reference, in the 2-norm; NaN for the reference itself

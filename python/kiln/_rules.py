@@ -77,4 +77,4 @@ def rule_of(*operations: str) -> Callable[[_R], _R]:
 
 def with_rule(options: Options, rule: Rule) -> Options:
     """Options under which an eager call follows this rule, rather than its operation's."""
-    return cast(Options, {**options, "rule": rule})
+    return cast(Options, {**options, "_rule": rule})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, cast
 
@@ -26,17 +27,35 @@ _HUB_FILES = [
     "modules.json",
     "*Pooling/config.json",
 ]
-_PROPERTIES = ("layers", "width", "heads", "ffn_width", "causal", "vocabulary", "positions")
+_PROPERTIES = (
+    "layers",
+    "width",
+    "heads",
+    "ffn_width",
+    "causal",
+    "post_norm",
+    "vocabulary",
+    "positions",
+    "token_types",
+    "labels",
+)
+_OPTIONAL_OUTPUTS = ("logits", "last_logits", "pooled", "class_logits")
 _STAGES = ("attention", "ffn", "head")
 _INTEGERS = ("int32", "int64")
 
 
+def _current_gpu() -> int:
+    """PyTorch's, which is how each worker of a job has chosen its own."""
+    torch = sys.modules.get("torch")
+    return int(torch.cuda.current_device()) if torch and torch.cuda.is_initialized() else 0
+
+
 def _ordinal(device: object) -> int:
-    """From "cpu", "cuda" (the first GPU), "cuda:1", 1, or a torch.device."""
+    """From "cpu", "cuda" (the current GPU), "cuda:1", 1, or a torch.device."""
     if str(device) == "cpu":
         return CPU
     if match := re.fullmatch(r"cuda|(?:cuda:)?([0-9]{1,4})", str(device)):
-        return int(match[1] or 0)
+        return int(match[1]) if match[1] else _current_gpu()
     raise ValueError(f"device is {device!r}; it must be 'cpu', 'cuda' or 'cuda:N'")
 
 
@@ -52,12 +71,19 @@ def _load_options(
     accuracy: Accuracy,
     encoder: EncoderSettings | None = None,
 ) -> _LoadOptions:
+    for name in accuracy:
+        if name not in Accuracy.__optional_keys__:
+            raise TypeError(
+                f"unexpected keyword argument {name!r}; a model's only options are precision, atol and rtol"
+            )
     post_norm, activation, eps = encoder or (None, 0, -1.0)
     viewed = None if sample is None else (library_of(sample), "sample", library_of(sample).detach(sample))
     return device, heads or 0, _flag(causal), _flag(post_norm), activation, eps, accuracy, viewed
 
 
 def _create(state: Mapping[str, Any], device: object, options: Callable[[int], _LoadOptions]) -> _Model:
+    if not isinstance(state, Mapping):
+        raise TypeError(f"state must be a state dict, not {type(state).__name__}")
     if not state:
         raise ValueError("the state dict is empty")
     first = next(iter(state.values()))
@@ -199,6 +225,7 @@ class Transformer:
         max_length: int,
         *,
         method: Literal["__call__", "logits", "embed"] = "__call__",
+        last: bool = False,
         masked: bool | None = None,
         token_types: bool = False,
         dtype: object = None,
@@ -208,16 +235,23 @@ class Transformer:
         """Compiles and tunes for all calls of `method` up to these sizes, on contiguous inputs of `dtype`.
 
         By default that is int64 for a model with embeddings and otherwise float32, on the device it was loaded for.
-        Calls with a mask and without one are both warmed, unless `masked` picks one form.
+        Calls with a mask and without one are both warmed, unless `masked` picks one form. `last` is as for logits().
         """
         if method not in ("__call__", "logits", "embed"):
             raise ValueError(f"method is {method!r}; it must be '__call__', 'logits' or 'embed'")
+        if last and method != "logits":
+            raise ValueError(f"last is for the method 'logits', not {method!r}")
         model = self._first if device is None else self._model_on(_ordinal(device))
         name = dtype_name(dtype) or ("int64" if _native.model_property(model, "vocabulary") else "float32")
-        field = self._logits if method == "logits" else method
-        outputs = field == "logits", field == "embed", field == "class_logits"
+        field = {"__call__": "out", "embed": "pooled", "logits": "last_logits" if last else self._logits}[method]
+        outputs = tuple(field == output for output in _OPTIONAL_OUTPUTS)
         for has_mask in (False, True) if masked is None else (masked,):
             _native.warm_up(model, max_batch, max_length, name, has_mask, token_types, outputs, with_defaults(options))
+
+    @property
+    def properties(self) -> dict[str, int]:
+        """Its sizes and kind, under keys such as "width", "positions" and "causal"; 0 for what it lacks."""
+        return {key: _native.model_property(self._first, key) for key in _PROPERTIES}
 
     @property
     def escalated(self) -> list[str]:
@@ -226,7 +260,7 @@ class Transformer:
         return [stage for i, stage in enumerate(_STAGES) if any(some >> i & 1 for some in bits)]
 
     def __repr__(self) -> str:
-        values = (f"{key}={_native.model_property(self._first, key)}" for key in _PROPERTIES)
+        values = (f"{key}={value}" for key, value in self.properties.items() if value)
         return f"kiln.Transformer({', '.join(values)})"
 
     def _model_on(self, device: int) -> _Model:

@@ -145,7 +145,7 @@ class Operator:
         arguments = {
             name: getattr(value, "value", value)  # an enumeration's
             for name, value in options.items()
-            if name not in ("stream", "rule") and value is not None
+            if name not in ("stream", "_rule") and value is not None
         }
         operator = self._functional
         for name, value in fields.items():

@@ -14,7 +14,7 @@
 typedef struct {
   const char *path, *tokens, *input, *output, *causal;
   int64_t heads, top;
-  bool logits;
+  bool logits, pooled;
   cli_common common;
 } request;
 
@@ -71,13 +71,14 @@ static kiln_tensor *input_named(const kiln_entry *entry, bool alone, kiln_transf
   if (strcmp(entry->name, "x") == 0) return &args->x;
   if (strcmp(entry->name, "ids") == 0) return &args->ids;
   if (strcmp(entry->name, "mask") == 0) return &args->mask;
+  if (strcmp(entry->name, "type_ids") == 0) return &args->type_ids;
   if (!alone) return NULL;
   return kiln_dtype_in(entry->tensor.dtype, KILN_INDICES) ? &args->ids : &args->x;
 }
 
 static kiln_status read_tensor(const kiln_entry *entry, int32_t device, kiln_tensor *input) {
   if (!input)
-    return KILN_FAIL(KILN_INVALID, "%s: holds %s, but the inputs are named x, ids and mask", entry->origin,
+    return KILN_FAIL(KILN_INVALID, "%s: holds %s, but the inputs are named x, ids, mask and type_ids", entry->origin,
                      entry->name);
   if (!kiln_tensor_present(&entry->tensor))
     return KILN_FAIL(KILN_UNSUPPORTED, "%s: %s has the dtype %s, which Kiln does not take", entry->origin, entry->name,
@@ -101,11 +102,21 @@ static kiln_status read_input(const request *asked, kiln_transformer_args *args)
 /* ---- Output ---- */
 
 static kiln_status write_output(const char *path, const kiln_transformer_args *args) {
-  kiln_tensor copies[2] = {0};
-  int count = kiln_tensor_present(&args->logits) ? 2 : 1;
-  kiln_status status = copy_to(KILN_CPU, &args->out, &copies[0]);
-  if (status == KILN_OK && count == 2) status = copy_to(KILN_CPU, &args->logits, &copies[1]);
-  if (status == KILN_OK) status = kiln_safetensors_write(path, (const char *[]){"out", "logits"}, copies, count);
+  const struct {
+    const char *name;
+    const kiln_tensor *tensor;
+  } outputs[] = {
+      {"out", &args->out}, {"logits", &args->logits}, {"logits", &args->class_logits}, {"pooled", &args->pooled}};
+  const char *names[KILN_COUNT(outputs)];
+  kiln_tensor copies[KILN_COUNT(outputs)];
+  int count = 0;
+  kiln_status status = KILN_OK;
+  for (int i = 0; i < KILN_COUNT(outputs) && status == KILN_OK; i++) {
+    if (!kiln_tensor_present(outputs[i].tensor)) continue;
+    names[count] = outputs[i].name;
+    status = copy_to(KILN_CPU, outputs[i].tensor, &copies[count++]);
+  }
+  if (status == KILN_OK) status = kiln_safetensors_write(path, names, copies, count);
   for (int i = 0; i < count; i++) kiln_free(KILN_CPU, copies[i].data);
   return status;
 }
@@ -168,6 +179,18 @@ static kiln_status load_model(const request *asked, kiln_model **model) {
   return kiln_model_load(asked->path, &options, model);
 }
 
+static kiln_status make_outputs(const request *asked, kiln_transformer_args *args) {
+  int64_t labels = 0;
+  KILN_TRY(kiln_model_property(args->model, "labels", &labels));
+  if (asked->logits) (labels ? &args->class_logits : &args->logits)->dtype = KILN_FLOAT32;
+  if (asked->pooled) args->pooled.dtype = KILN_FLOAT32;
+  if (asked->tokens) args->last_logits.dtype = KILN_FLOAT32;
+  KILN_TRY(kiln_args_shape_outputs(&args->header));
+  kiln_tensor *outputs[] = {&args->out, &args->logits, &args->last_logits, &args->pooled, &args->class_logits};
+  for (int i = 0; i < KILN_COUNT(outputs); i++) KILN_TRY(allocate(outputs[i]));
+  return KILN_OK;
+}
+
 static kiln_status serve(const request *asked, resources *held) {
   kiln_transformer_args *args = &held->args;
   KILN_TRY(kiln_args_init(&args->header, KILN_OP_TRANSFORMER, sizeof *args));
@@ -175,13 +198,8 @@ static kiln_status serve(const request *asked, resources *held) {
   KILN_TRY(load_model(asked, &held->model));
   args->model = held->model;
   if (kiln_tensor_present(&args->ids)) KILN_TRY(kiln_model_check_tokens(held->model, &args->ids, NULL));
-
-  if (asked->logits) args->logits.dtype = KILN_FLOAT32;
-  if (asked->tokens) args->last_logits.dtype = KILN_FLOAT32;
-  KILN_TRY(kiln_args_shape_outputs(&args->header));
-  KILN_TRY(allocate(&args->out));
-  KILN_TRY(allocate(&args->logits));
-  KILN_TRY(allocate(&args->last_logits));
+  if (kiln_tensor_present(&args->type_ids)) KILN_TRY(kiln_model_check_types(held->model, &args->type_ids, NULL));
+  KILN_TRY(make_outputs(asked, args));
 
   KILN_TRY(kiln_context_create(NULL, &held->context));
   KILN_TRY(kiln_run(held->context, &args->header, NULL));
@@ -192,7 +210,8 @@ static kiln_status serve(const request *asked, resources *held) {
 
 static void release(resources *held) {
   const kiln_transformer_args *args = &held->args;
-  const kiln_tensor tensors[] = {args->x, args->ids, args->mask, args->out, args->logits, args->last_logits};
+  const kiln_tensor tensors[] = {args->x,      args->ids,         args->mask,   args->type_ids,    args->out,
+                                 args->logits, args->last_logits, args->pooled, args->class_logits};
   for (int i = 0; i < KILN_COUNT(tensors); i++) kiln_free(tensors[i].device, tensors[i].data);
   kiln_context_destroy(held->context);
   kiln_model_destroy(held->model);
@@ -202,10 +221,12 @@ static kiln_status parse(int argc, char **argv, request *asked) {
   const cli_option options[] = {
       {"--tokens", NULL, "IDS", "token ids, such as 464,3290", .text = &asked->tokens},
       {"--top", NULL, "N", "how many next tokens to print (default 5)", .integer = &asked->top},
-      {"--input", "-i", "FILE", "safetensors with x [B, S, D] or ids [B, S], and optionally mask [B, S]",
+      {"--input", "-i", "FILE", "safetensors with x [B, S, D] or ids [B, S], and optionally mask and type_ids",
        .text = &asked->input},
       {"--output", "-o", "FILE", "safetensors to write the final hidden states to, as out", .text = &asked->output},
-      {"--logits", NULL, NULL, "write the logits of every position there too", .flag = &asked->logits},
+      {"--logits", NULL, NULL, "write the logits there too: a classifier's, or those of every position",
+       .flag = &asked->logits},
+      {"--pooled", NULL, NULL, "write one vector for each sequence there too", .flag = &asked->pooled},
       {"--heads", NULL, "N", "the number of heads, for weights that have no config.json", .integer = &asked->heads},
       {"--causal", NULL, "BOOL", "true or false, likewise", .text = &asked->causal},
   };
@@ -220,8 +241,11 @@ static kiln_status parse(int argc, char **argv, request *asked) {
   if (argc == 0) return KILN_FAIL(KILN_INVALID, "run needs a model's folder; see kiln run --help");
   asked->path = argv[0];
   if (!asked->tokens == !asked->input) return KILN_FAIL(KILN_INVALID, "run needs either --tokens or --input");
-  if (!asked->output && (asked->input || asked->logits))
-    return KILN_FAIL(KILN_INVALID, "%s needs -o FILE for the result", asked->input ? "--input" : "--logits");
+  if (!asked->output && (asked->input || asked->logits || asked->pooled))
+    return KILN_FAIL(KILN_INVALID, "%s needs -o FILE for the result",
+                     asked->input    ? "--input"
+                     : asked->logits ? "--logits"
+                                     : "--pooled");
   return KILN_OK;
 }
 

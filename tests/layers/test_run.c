@@ -85,7 +85,7 @@ static void says_what_is_wrong(void **state) {
       {". --input x", "needs -o"},
       {". --tokens 1,,2", "--tokens"},
       {". --tokens 1,11", "token id 11 at index 1 is out of range"},
-      {". --input " WEIGHTS " -o y", "the inputs are named x, ids and mask"},
+      {". --input " WEIGHTS " -o y", "the inputs are named x, ids, mask and type_ids"},
       {"nowhere --tokens 1", "nowhere"},
   };
   for (int i = 0; i < KILN_COUNT(cases); i++) {

@@ -1,4 +1,5 @@
-"""Lists all that a program may rely on, one fact to a line: the C API with its layouts, the Python API and the flags.
+"""Lists all that a program may rely on, one fact to a line: the C API with its layouts, the Python API, the flags
+and the environment variables.
 
 PYTHONPATH=build/python python tests/promises/interface.py > tests/promises/interface.txt
 """
@@ -21,6 +22,7 @@ PACKAGE = Path(kiln.__file__).parent
 STANDARD_TYPES = (
     "typedef int size_t, int32_t, uint32_t, int64_t, uint64_t, uint8_t;"  # the parser needs only their names
 )
+MADE_BY_KILN = ("kiln.CompiledArtifact", "kiln.Job", "kiln.Operator", "kiln.Transformer")  # from private handles
 
 
 def output(*command, **options):
@@ -99,6 +101,8 @@ def parameter_facts(name, function):
 
 
 def object_facts(name, value):
+    if name.endswith(".__init__") and name.removesuffix(".__init__") in MADE_BY_KILN:
+        return
     if inspect.isfunction(value):
         yield from parameter_facts(name, value)
         return
@@ -115,6 +119,8 @@ def python_interface():
     for module in map(importlib.import_module, ["kiln", *(name for name in names if name != "kiln.libkiln")]):
         for name in getattr(module, "__all__", ()):
             yield from object_facts(f"{module.__name__}.{name}", getattr(module, name))
+    if hasattr(kiln, "__version__"):
+        yield "python kiln.__version__"
     yield from (f"python option {name}" for name in sorted(kiln._call.Options.__optional_keys__))
 
 
@@ -137,8 +143,14 @@ def command_interface():
             yield from (f"command kiln {command} {flag}" for flag in re.findall(r"(?<![\w-])--?[a-z][\w-]*", listed))
 
 
+def variables():
+    """Those that the library reads."""
+    sources = "".join(path.read_text() for path in (INCLUDE.parent / "src").rglob("*.c"))
+    return [f"variable {name}" for name in sorted(set(re.findall(r'"(KILN_[A-Z_]+)"', sources)))]
+
+
 def interface():
-    return list(dict.fromkeys([*c_interface(), *python_interface(), *command_interface()]))
+    return list(dict.fromkeys([*c_interface(), *python_interface(), *command_interface(), *variables()]))
 
 
 if __name__ == "__main__":

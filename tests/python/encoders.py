@@ -9,7 +9,7 @@ ENCODERS = [
     {"final_norm": True, "activation": "gelu", "causal": True, "length": 130},
     {"norm_first": True, "bias": False, "layer_norm_eps": 0.01, "width": 40},
     {"norm_first": True, "final_norm": True, "activation": nn.GELU("tanh")},
-    {"width": 40},
+    {"width": 40, "activation": torch.relu},
 ]
 
 SENTENCES = [

@@ -115,6 +115,14 @@ def test_a_model_follows_its_input_and_checks_its_tokens(tiny_gpt2, folder):
         model(on_gpu(ids + 1))
 
 
+def test_next_tokens_can_be_warmed_up(folder):
+    model, ids = kiln.Transformer.from_pretrained(folder, device=0, precision="ieee"), torch.tensor([[3, 0]])
+    model.warm_up(1, 2, method="logits", last=True, masked=True)
+    compiled = _native.compile_count()
+    model.logits(on_gpu(ids), on_gpu(ids != 0), last=True)
+    assert _native.compile_count() == compiled
+
+
 @pytest.mark.parametrize(
     ("settings", "plan"),
     list(zip(ENCODERS, ["whole_sm90", "layers_sm90", "steps", "whole_sm90", "steps"], strict=True)),

@@ -1,11 +1,12 @@
 """BERT and torch.nn.TransformerEncoder, against their own implementations."""
 
 import json
+from pathlib import Path
 
 import pytest
 import torch
 import transformers
-from checks import assert_close, download
+from checks import assert_close, download, run_program
 from encoders import ENCODERS, PAIRS, SENTENCES, encoder_and_input, tiny_bert
 from safetensors.torch import load_file, save_file
 from torch import nn
@@ -63,6 +64,16 @@ def test_bert_classifier(device, bert, tmp_path):
         model(ids.to(device), token_type_ids=types.to(device) + 1)
     with pytest.raises(ValueError, match="no language head"):
         model.logits(ids, last=True)
+
+
+def test_the_command_runs_a_classifier(bert, tmp_path):
+    reference, (ids, mask, types) = bert
+    save_file({"ids": ids, "mask": mask == 1, "type_ids": types}, tmp_path / "in")
+    flags = ["--device", "cpu", "-i", tmp_path / "in", "-o", tmp_path / "out", "--logits", "--pooled"]
+    run_program(Path(kiln.__file__).with_name("kiln"), "run", tmp_path, *flags)
+    found = load_file(tmp_path / "out")
+    assert_close(found["logits"], reference(ids, mask, types).logits.double())
+    assert_close(found["pooled"], found["out"].double().sum(1) / mask.sum(1, keepdim=True))
 
 
 def test_bert_with_old_names_and_a_pretraining_head(bert, tmp_path):

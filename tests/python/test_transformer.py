@@ -70,6 +70,33 @@ def test_one_safetensors_file(tmp_path):
     assert_close(model(x, valid), reference.double()(x.double(), valid))
 
 
+def test_a_padded_batch_gets_each_sequences_next_token(device, tiny_gpt2, folder):
+    model, ids = kiln.Transformer.from_pretrained(folder, precision="ieee"), torch.tensor([[3, 7, 5], [9, 4, 0]])
+    found = model.logits(ids.to(device), (ids != 0).to(device), last=True)
+    assert_close(found, tiny_gpt2(ids).logits[[0, 1], [2, 1]].double().to(device))
+
+
+def test_properties(folder):
+    properties = kiln.Transformer.from_pretrained(folder).properties
+    assert [properties[key] for key in ("width", "vocabulary", "causal", "labels")] == [64, 99, 1, 0]
+
+
+def test_a_model_refuses_the_options_that_only_a_call_has(folder):
+    with pytest.raises(TypeError, match="'tune_mode'; a model's only options are"):
+        kiln.Transformer.from_pretrained(folder, tune_mode="static")
+
+
+def test_cuda_means_the_current_gpu(folder, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 5)
+    asked = []
+    monkeypatch.setattr(kiln._native, "load_model", lambda path, options: asked.append(options[0]))
+    monkeypatch.setattr(kiln._native, "model_property", lambda model, key: 0)
+    for device in ("cuda", "cuda:0"):
+        kiln.Transformer.from_pretrained(folder, device=device)
+    assert asked == [5, 0]
+
+
 def test_gpt2_folder_follows_its_input_to_any_device(device, tiny_gpt2, folder):
     model = kiln.Transformer.from_pretrained(folder, precision="ieee")
     assert "layers=2, width=64, heads=2" in repr(model)

@@ -56,6 +56,7 @@ class Bench:
         self.flops, self.bytes_per_iter = flops, bytes_per_iter
         self.launch = Launch(grid, block, shared, defines or {})
         self._fn: Callable[..., object] | None = None
+        self._moved: Mapping[str, str] = {}  # in a remote job, where the local paths of kernels now are
         self._check()
 
     def _check(self) -> None:
@@ -95,13 +96,11 @@ class Bench:
         cold: bool = False,
         trust_remote_code: bool = False,
         function: str | None = None,
-        _moved: Mapping[str, str] | None = None,
     ) -> BenchResult:
         """Measures the kernels at every point. One that raises there is listed in the result's failures.
 
         console: a rich Console, whose file gets the progress.
         function: the bench's function is given each kernel's function of this name, in place of its module.
-        _moved: for a remote job alone; where the local paths that `kernels` names now are.
         """
         if not 1 <= iterations <= MAX_ITERATIONS or not 0 <= warmup <= MAX_ITERATIONS:
             raise ValueError(f"iterations must be from 1 to {MAX_ITERATIONS}, and warmup from 0 to the same")
@@ -115,7 +114,7 @@ class Bench:
         if cold and not settings.has_cuda:
             raise ValueError("only a CUDA GPU can be measured with a cold cache")
         device = runtime.get_device_info()
-        contenders = Loader(settings.has_cuda, trust_remote_code, function, _moved or {}).load_all(kernels)
+        contenders = Loader(settings.has_cuda, trust_remote_code, function, self._moved).load_all(kernels)
         if validate and len(contenders) == 1:
             print("kiln: with one kernel, validation has no other results to compare it with", file=sys.stderr)
 

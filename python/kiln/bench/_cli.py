@@ -155,6 +155,7 @@ def kernel_ids(options: argparse.Namespace) -> list[str]:
 def measure(options: argparse.Namespace, moved: Mapping[str, str]) -> BenchResult:
     quick = options.command == "quick"
     bench = _quick_bench(options) if quick else _file_bench(options, moved.get(options.file, options.file))
+    bench._moved = moved
     return bench.run(
         kernel_ids(options),
         options.warmup,
@@ -167,7 +168,6 @@ def measure(options: argparse.Namespace, moved: Mapping[str, str]) -> BenchResul
         cold=options.cache == "cold",
         trust_remote_code=options.trust_remote_code,
         function=options.fn if quick else None,
-        _moved=moved,
     )
 
 
