@@ -11,27 +11,15 @@ DEVICE int cluster_rank(void) {
   return rank;
 }
 
-/* The two halves of cluster_sync(), for a thread with work to do between them. */
-DEVICE void cluster_arrive(void) { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
-DEVICE void cluster_wait(void) { asm volatile("barrier.cluster.wait;" ::: "memory"); }
-
-/* An arrival that publishes nothing but what barrier_init_fence() covers, and so waits for nothing. */
+/* The two halves of cluster_sync(), for a thread with work to do between them. This arrival publishes nothing but what
+ * barrier_init_fence() covers, and so waits for nothing. */
 DEVICE void cluster_arrive_relaxed(void) { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+DEVICE void cluster_wait(void) { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 DEVICE u32 cluster_address(const void *pointer, int rank) {
   u32 address;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(pointer)), "r"(rank));
   return address;
-}
-
-DEVICE u32 cluster_load(const u32 *from, int rank) {
-  u32 word;
-  asm volatile("ld.shared::cluster.u32 %0, [%1];" : "=r"(word) : "r"(cluster_address(from, rank)) : "memory");
-  return word;
-}
-
-DEVICE void cluster_store(u32 *to, int rank, u32 word) {
-  asm volatile("st.shared::cluster.u32 [%0], %1;" ::"r"(cluster_address(to, rank)), "r"(word) : "memory");
 }
 
 /* Stores four words, aligned to 16 bytes, without waiting. They count towards the bytes that `barrier`, in the same

@@ -52,13 +52,6 @@ DEVICE void tma_add_3d(const tensor_map *map, const void *from, int x, int y, in
                : "memory");
 }
 
-DEVICE void tma_store_4d(const tensor_map *map, const void *from, int x, int y, int z, int w) {
-  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];"
-               :
-               : "l"(map), "r"(shared_address(from)), "r"(x), "r"(y), "r"(z), "r"(w)
-               : "memory");
-}
-
 /* These store, or atomically add as floats, a run of bytes. Its size and both addresses are multiples of 16. */
 DEVICE void bulk_store(void *to, const void *from, int bytes) {
   asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"

@@ -49,10 +49,7 @@ KERNEL(store, probe_params) {
   async_proxy_fence();
   warp_sync();
   if (thread_index() != 0) return;
-  if (RANK == 3)
-    tma_store_3d(&params.maps[0], shared->box, at[0], at[1], at[2]);
-  else
-    tma_store_4d(&params.maps[0], shared->box, at[0], at[1], at[2], at[3]);
+  tma_store_3d(&params.maps[0], shared->box, at[0], at[1], at[2]);
   tma_store_commit();
   tma_store_wait(0);
 }

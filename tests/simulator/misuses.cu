@@ -62,7 +62,7 @@ KERNEL(claim_too_many_registers, probe_params) {
 KERNEL(outlive_a_peer, probe_params) {
   if (cluster_rank() == 0) return;
   cluster_sync();
-  *(u32 *)params.out = cluster_load((const u32 *)shared_memory(), 0);
+  barrier_arrive_at((mbarrier *)shared_memory() + params.values[0], 0);
 }
 
 KERNEL(never_await, probe_params) { (void)params; }

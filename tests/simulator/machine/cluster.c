@@ -21,40 +21,23 @@ void cluster_barrier_review(gpu_cluster *cluster) {
   for (int rank = 0; rank < gpu.launch->cluster; rank++) wake(cluster->blocks[rank], cluster);
 }
 
-void cluster_arrive(void) {
+/* Every write is seen at once here, so this is also the arrival of cluster_sync(). */
+void cluster_arrive_relaxed(void) {
   gpu_thread *thread = gpu.thread;
   gpu_cluster *cluster = thread->block->cluster;
-  if (thread->cluster_arrived) fault("cluster_arrive() twice with no cluster_wait() between");
+  if (thread->cluster_arrived) fault("two arrivals at the cluster's barrier with no cluster_wait() between");
   thread->cluster_arrived = true;
   thread->cluster_phase = cluster->phase;
   cluster->arrived++;
   cluster_barrier_review(cluster);
 }
 
-void cluster_arrive_relaxed(void) { cluster_arrive(); }
-
 void cluster_wait(void) {
   gpu_thread *thread = gpu.thread;
   gpu_cluster *cluster = thread->block->cluster;
-  if (!thread->cluster_arrived) fault("cluster_wait() with no cluster_arrive() before it");
+  if (!thread->cluster_arrived) fault("cluster_wait() with no arrival before it");
   if (cluster->phase == thread->cluster_phase) wait_on(cluster, "the cluster's barrier");
   thread->cluster_arrived = false;
-}
-
-u32 cluster_load(const u32 *from, int rank) {
-  const char *what = "cluster_load()";
-  const gpu_block *peer = cluster_peer(rank, what);
-  int offset = shared_offset(from, sizeof *from, sizeof *from, what);
-  shared_read(peer, offset, sizeof *from, what);
-  return *(const u32 *)(peer->shared + offset);
-}
-
-void cluster_store(u32 *to, int rank, u32 word) {
-  const char *what = "cluster_store()";
-  gpu_block *peer = cluster_peer(rank, what);
-  int offset = shared_offset(to, sizeof *to, sizeof *to, what);
-  shared_write(peer, offset, sizeof *to, what);
-  *(u32 *)(peer->shared + offset) = word;
 }
 
 void cluster_send(u32 *to, int rank, const u32 *words, mbarrier *barrier) {

@@ -125,7 +125,7 @@ void named_sync(int id, int threads) {
 }
 
 void cluster_sync(void) {
-  cluster_arrive();
+  cluster_arrive_relaxed();
   cluster_wait();
 }
 

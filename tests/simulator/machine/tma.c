@@ -118,13 +118,14 @@ static void issue(gpu_store issued) {
   if (!block->cluster->late_waits) move_out(&issued);
 }
 
-static void store(const tensor_map *encoded, const void *from, const int *at, int rank, bool adds) {
+static void store(const tensor_map *encoded, const void *from, const int *at, bool adds) {
+  enum { RANK = 3 };
   const map_fields *map = fields_of(encoded);
-  gpu_store issued = {.map = *encoded, .offset = check_copy(map, from, at, rank, "TMA store"), .bytes = box_bytes(map)};
-  for (int axis = 0; axis < rank; axis++)
+  gpu_store issued = {.map = *encoded, .offset = check_copy(map, from, at, RANK, "TMA store"), .bytes = box_bytes(map)};
+  for (int axis = 0; axis < RANK; axis++)
     if (at[axis] < 0) fault("a TMA store has the negative coordinate %d", at[axis]);
   issued.adds = adds;
-  memcpy(issued.at, at, rank * sizeof *at);
+  memcpy(issued.at, at, RANK * sizeof *at);
   issue(issued);
 }
 
@@ -139,15 +140,11 @@ void bulk_store(void *to, const void *from, int bytes) { store_run(to, from, byt
 void bulk_add(float *to, const float *from, int bytes) { store_run(to, from, bytes, true); }
 
 void tma_store_3d(const tensor_map *map, const void *from, int x, int y, int z) {
-  store(map, from, (int[]){x, y, z}, 3, false);
+  store(map, from, (int[]){x, y, z}, false);
 }
 
 void tma_add_3d(const tensor_map *map, const void *from, int x, int y, int z) {
-  store(map, from, (int[]){x, y, z}, 3, true);
-}
-
-void tma_store_4d(const tensor_map *map, const void *from, int x, int y, int z, int w) {
-  store(map, from, (int[]){x, y, z, w}, 4, false);
+  store(map, from, (int[]){x, y, z}, true);
 }
 
 void tma_store_commit(void) { gpu.thread->store_groups++; }

@@ -5,11 +5,8 @@
 #include "ptx/barrier.cuh"
 
 SIMULATED int cluster_rank(void);
-SIMULATED void cluster_arrive(void);
-SIMULATED void cluster_wait(void);
 SIMULATED void cluster_arrive_relaxed(void);
-SIMULATED u32 cluster_load(const u32 *from, int rank);
-SIMULATED void cluster_store(u32 *to, int rank, u32 word);
+SIMULATED void cluster_wait(void);
 SIMULATED void cluster_send(u32 *to, int rank, const u32 *words, mbarrier *barrier);
 
 #endif

@@ -11,7 +11,6 @@ SIMULATED void tma_multicast_3d(void *to, const tensor_map *map, mbarrier *barri
 SIMULATED void async_proxy_fence(void);
 SIMULATED void tma_store_3d(const tensor_map *map, const void *from, int x, int y, int z);
 SIMULATED void tma_add_3d(const tensor_map *map, const void *from, int x, int y, int z);
-SIMULATED void tma_store_4d(const tensor_map *map, const void *from, int x, int y, int z, int w);
 SIMULATED void bulk_store(void *to, const void *from, int bytes);
 SIMULATED void bulk_add(float *to, const float *from, int bytes);
 SIMULATED void tma_store_commit(void);
