@@ -21,6 +21,13 @@ function(kiln_compiled_test program)
   endforeach()
 endfunction()
 
+# kiln_test_library(NAME sources...) adds code that several programs share.
+function(kiln_test_library name)
+  add_library(${name} OBJECT ${ARGN})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name} PRIVATE kiln_objects)
+endfunction()
+
 file(GLOB test_sources CONFIGURE_DEPENDS */test_*.c)
 foreach(source IN LISTS test_sources)
   get_filename_component(name ${source} NAME_WE)

@@ -194,7 +194,7 @@ static void empty_calls_give_zero_gradients(void **state) {
 /* The simulator would take minutes over so many blocks. */
 static void a_batch_of_65536_matches(void **state) {
   (void)state;
-  if (strstr(target()->name, "Simulated")) skip();
+  if (is_simulated()) skip();
   run_edited("attention B=65536 S=2 T=2 H=1 G=1 D=16", NULL);
   run_edited("attention_backward B=65536 S=2 T=2 H=1 G=1 D=16", NULL);
   run_edited("attention_decode B=65536 T=2 H=1 G=1 D=16", NULL);

@@ -1,10 +1,5 @@
 /* Rounding, views, hashing, threads and files. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "support/expect.h"
 
 #include "base/file.h"
 #include "base/map.h"

@@ -1,10 +1,5 @@
 /* Each generation of GPU: what is chosen for it, and a sample of the case harness on the one that is here. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "support/expect.h"
 
 #include "base/integer.h"
 #include "check/case.h"
@@ -57,7 +52,7 @@ KILN_PRINTF(2) static void choose(const char *operation, const char *format, ...
     kiln_call call;
     kiln_choice choice;
     kiln_artifact *artifact = NULL;
-    assert_int_equal(kiln_target_named(targets[i], &target), KILN_OK);
+    assert_ok(kiln_target_named(targets[i], &target));
     if (kiln_problem_bind(&problem, 0, target, &call) == KILN_OK &&
         kiln_resolve(&(kiln_chooser){context, .mode = KILN_TUNE_STATIC}, &call, &choice, &artifact) == KILN_OK)
       inspect(line, target, artifact);

@@ -1,10 +1,5 @@
 /* The harness must catch faulty operators, and its cases must cover what it promises. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "support/expect.h"
 
 #include "base/integer.h"
 #include "check/pattern.h"
@@ -65,14 +60,14 @@ static const kiln_family faulty_gemm = {
 static kiln_status run_case(kiln_operator op, const char *words, const char *tail) {
   kiln_case test = {.op = op, .device = KILN_CPU, .tail = tail};
   kiln_options_init(&test.options, sizeof test.options);
-  assert_int_equal(kiln_recipe_parse_line(&test.recipe, op.family->operation, words), KILN_OK);
+  assert_ok(kiln_recipe_parse_line(&test.recipe, op.family->operation, words));
   return kiln_case_run(context, &test, NULL);
 }
 
 static void expect_caught(fault kind, const char *words, const char *message) {
-  assert_int_equal(run_case((kiln_operator){&faulty_gemm, &(int){NO_FAULT}}, words, NULL), KILN_OK);
+  assert_ok(run_case((kiln_operator){&faulty_gemm, &(int){NO_FAULT}}, words, NULL));
   assert_int_equal(run_case((kiln_operator){&faulty_gemm, &(int){kind}}, words, NULL), KILN_INVALID);
-  if (!strstr(kiln_last_error(), message)) fail_msg("'%s' lacks '%s'", kiln_last_error(), message);
+  expect_text(kiln_last_error(), message);
 }
 
 static void small_wrongs_in_the_values_are_caught(void **state) {
@@ -95,12 +90,12 @@ static void stray_writes_are_caught(void **state) {
 static void a_tail_compares_the_last_rows(void **state) {
   (void)state;
   const char *words = "B=3 M=40 N=16 K=32 bias=fp32";
-  assert_int_equal(run_case((kiln_operator){&faulty_gemm, &(int){NO_FAULT}}, words, "B=1 M=2"), KILN_OK);
+  assert_ok(run_case((kiln_operator){&faulty_gemm, &(int){NO_FAULT}}, words, "B=1 M=2"));
   assert_int_equal(run_case((kiln_operator){&faulty_gemm, &(int){SKIPS_A_ROW}}, words, "B=1 M=2"), KILN_INVALID);
   const char *const wrong_tails[] = {"M=41", "M=2", "B=1 K=8", "B=1 M=2 c=fp32", "B=1 M=2 bias=fp16"};
   for (int i = 0; i < KILN_COUNT(wrong_tails); i++) {
     assert_int_equal(run_case((kiln_operator){&faulty_gemm, &(int){NO_FAULT}}, words, wrong_tails[i]), KILN_INVALID);
-    assert_non_null(strstr(kiln_last_error(), "the tail"));
+    expect_text(kiln_last_error(), "the tail");
   }
 }
 
@@ -120,12 +115,12 @@ static void one_lost_key_among_hundreds_is_caught(void **state) {
   kiln_sample *sample = NULL;
   kiln_reference *reference = NULL;
   kiln_verdict verdict;
-  assert_int_equal(kiln_recipe_parse_line(&recipe, family.operation, "B=1 S=64 T=600 H=1 D=64"), KILN_OK);
-  assert_int_equal(kiln_sample_create(&recipe, (kiln_sample_settings){.device = KILN_CPU}, &sample), KILN_OK);
-  assert_int_equal(kiln_reference_create(context, &recipe, KILN_CPU, 0, INT64_MAX, &reference), KILN_OK);
-  assert_int_equal(family.run(NULL, &sample->call, NULL), KILN_OK);
-  assert_int_equal(kiln_reference_judge(reference, &sample->call, KILN_TIER_TUNED, &verdict), KILN_OK);
-  assert_non_null(strstr(verdict.fault, "elements are beyond"));
+  assert_ok(kiln_recipe_parse_line(&recipe, family.operation, "B=1 S=64 T=600 H=1 D=64"));
+  assert_ok(kiln_sample_create(&recipe, (kiln_sample_settings){.device = KILN_CPU}, &sample));
+  assert_ok(kiln_reference_create(context, &recipe, KILN_CPU, 0, INT64_MAX, &reference));
+  assert_ok(family.run(NULL, &sample->call, NULL));
+  assert_ok(kiln_reference_judge(reference, &sample->call, KILN_TIER_TUNED, &verdict));
+  expect_text(verdict.fault, "elements are beyond");
   kiln_reference_destroy(reference);
   kiln_sample_destroy(sample);
 }
@@ -134,7 +129,7 @@ static void one_lost_key_among_hundreds_is_caught(void **state) {
 
 static const kiln_target *hopper(void) {
   const kiln_target *target = NULL;
-  assert_int_equal(kiln_target_named("sm_90", &target), KILN_OK);
+  assert_ok(kiln_target_named("sm_90", &target));
   return target;
 }
 
@@ -146,8 +141,8 @@ static void made_up_cases_are_accepted_and_varied(void **state) {
   for (int number = 0; number < 32 * KILN_CASE_SHAPES; number++) {
     kiln_case test;
     kiln_call call;
-    assert_int_equal(kiln_case_invent_for(op, hopper(), 5, number, &test), KILN_OK);
-    assert_int_equal(kiln_recipe_bind(&test.recipe, 0, &test.options, hopper(), &call), KILN_OK);
+    assert_ok(kiln_case_invent_for(op, hopper(), 5, number, &test));
+    assert_ok(kiln_recipe_bind(&test.recipe, 0, &test.options, hopper(), &call));
     assert_null(kiln_operator_declines(op, &call));
     for (int i = 0; i < kiln_gemm_operation.field_count; i++) {
       const kiln_ingredient *ingredient = &test.recipe.fields[i];
@@ -197,11 +192,11 @@ static void a_case_is_reproduced_by_its_words(void **state) {
       kiln_recipe parsed;
       kiln_text words = {0};
       kiln_call before, after;
-      assert_int_equal(kiln_case_invent_for(kiln_family_operator(family, 0), hopper(), 9, number, &test), KILN_OK);
+      assert_ok(kiln_case_invent_for(kiln_family_operator(family, 0), hopper(), 9, number, &test));
       kiln_recipe_describe(&test.recipe, &words);
-      assert_int_equal(kiln_recipe_parse_line(&parsed, family->operation, strchr(words.data, ' ')), KILN_OK);
-      assert_int_equal(kiln_recipe_bind(&test.recipe, 0, NULL, hopper(), &before), KILN_OK);
-      assert_int_equal(kiln_recipe_bind(&parsed, 0, NULL, hopper(), &after), KILN_OK);
+      assert_ok(kiln_recipe_parse_line(&parsed, family->operation, strchr(words.data, ' ')));
+      assert_ok(kiln_recipe_bind(&test.recipe, 0, NULL, hopper(), &before));
+      assert_ok(kiln_recipe_bind(&parsed, 0, NULL, hopper(), &after));
       for (int f = 0; f < family->operation->field_count; f++) {
         const kiln_field *field = &family->operation->fields[f];
         if (field->type != KILN_FIELD_TEXT) continue;
@@ -259,11 +254,11 @@ static void a_suite_counts_faulty_and_untestable_families_as_failures(void **sta
   const kiln_operation *operation = &kiln_gemm_operation;
   const kiln_catalog catalog = {&operation, 1, families, 3};
   kiln_suite suite = {.device = KILN_CPU, .rounds = 1, .report = ignore};
-  assert_int_equal(kiln_context_open(&catalog, NULL, &suite.context), KILN_OK);
-  assert_int_equal(kiln_suite_add_families(&suite, false), KILN_OK);
+  assert_ok(kiln_context_open(&catalog, NULL, &suite.context));
+  assert_ok(kiln_suite_add_families(&suite, false));
   assert_int_equal(suite.tally[KILN_FAILED], 1);
   int each = suite.case_count / 2;
-  assert_int_equal(kiln_suite_run(&suite), KILN_OK);
+  assert_ok(kiln_suite_run(&suite));
   assert_int_equal(suite.tally[KILN_PASSED], each);
   assert_int_equal(suite.tally[KILN_FAILED], each + 1);
   kiln_context_destroy(suite.context);

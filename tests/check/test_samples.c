@@ -1,10 +1,5 @@
 /* Recipes, and the samples made from them. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "support/expect.h"
 
 #include "base/integer.h"
 #include "kiln/gemm.h"
@@ -19,7 +14,7 @@
 
 static kiln_recipe recipe_of(const char *operation, const char *words) {
   kiln_recipe recipe;
-  if (kiln_recipe_parse_line(&recipe, kiln_operation_named(operation), words)) fail_msg("%s", kiln_last_error());
+  assert_ok(kiln_recipe_parse_line(&recipe, kiln_operation_named(operation), words));
   return recipe;
 }
 
@@ -78,7 +73,7 @@ static void bad_words_are_refused_by_name(void **state) {
   kiln_recipe recipe;
   for (int i = 0; i < KILN_COUNT(rows); i++) {
     assert_int_equal(kiln_recipe_parse_line(&recipe, kiln_operation_named("gemm"), rows[i][0]), KILN_INVALID);
-    if (!strstr(kiln_last_error(), rows[i][1])) fail_msg("'%s' lacks '%s'", kiln_last_error(), rows[i][1]);
+    expect_text(kiln_last_error(), rows[i][1]);
   }
   assert_int_equal(kiln_recipe_parse_line(&recipe, kiln_operation_named("transformer"), ""), KILN_UNSUPPORTED);
 }
@@ -87,7 +82,7 @@ static double *values_of(const kiln_tensor *tensor) {
   kiln_excerpt excerpt;
   double *values = NULL;
   kiln_excerpt_choose(&excerpt, tensor, INT64_MAX);
-  assert_int_equal(kiln_excerpt_read(&excerpt, tensor, &values), KILN_OK);
+  assert_ok(kiln_excerpt_read(&excerpt, tensor, &values));
   return values;
 }
 
@@ -96,8 +91,8 @@ static void expect_sets(int device) {
   enum { ELEMENTS = 600 * 1024 };
   kiln_recipe recipe = recipe_of("gemm", "M=600 N=600 K=1024");
   kiln_sample *sample = NULL, *other = NULL;
-  assert_int_equal(kiln_sample_create(&recipe, (kiln_sample_settings){.device = device, .sets = 3}, &sample), KILN_OK);
-  assert_int_equal(kiln_sample_create(&recipe, (kiln_sample_settings){.device = KILN_CPU}, &other), KILN_OK);
+  assert_ok(kiln_sample_create(&recipe, (kiln_sample_settings){.device = device, .sets = 3}, &sample));
+  assert_ok(kiln_sample_create(&recipe, (kiln_sample_settings){.device = KILN_CPU}, &other));
   kiln_call call;
   kiln_sample_call(sample, 2, &call);
   const kiln_gemm_args *last = kiln_call_args(&call), *first = kiln_call_args(&sample->call);
@@ -111,13 +106,13 @@ static void expect_sets(int device) {
   assert_true(isnan(out[0]) && isnan(out[600 * 600 - 1]));
   free(a), free(b), free(out), free(twin);
 
-  assert_int_equal(kiln_sample_set_workspace(sample, 100), KILN_OK);
-  assert_int_equal(kiln_sample_verify(sample, UINT64_MAX), KILN_OK);
-  assert_int_equal(kiln_copy((char *)sample->call.options.workspace + 99, device, "ab", KILN_CPU, 2, NULL), KILN_OK);
+  assert_ok(kiln_sample_set_workspace(sample, 100));
+  assert_ok(kiln_sample_verify(sample, UINT64_MAX));
+  assert_ok(kiln_copy((char *)sample->call.options.workspace + 99, device, "ab", KILN_CPU, 2, NULL));
   assert_int_equal(kiln_sample_verify(sample, 0), KILN_INVALID);
   assert_string_equal(kiln_last_error(), "a write 0 bytes past the end of the workspace");
-  assert_int_equal(kiln_sample_reset(sample), KILN_OK);
-  assert_int_equal(kiln_sample_verify(sample, 0), KILN_OK);
+  assert_ok(kiln_sample_reset(sample));
+  assert_ok(kiln_sample_verify(sample, 0));
   kiln_sample_destroy(sample);
   kiln_sample_destroy(other);
 }

@@ -1,22 +1,12 @@
 /* A T4, which has no tensor cores that Kiln uses. `kiln check --family general` covers its general kernels one by one,
  * and this the operations that are made of them. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "support/expect.h"
 
 #include "check/case.h"
 #include "operator/problem.h"
 #include "registry/registry.h"
 
 #include <stdlib.h>
-
-#define assert_ok(call)                                       \
-  do {                                                        \
-    if ((call) != KILN_OK) fail_msg("%s", kiln_last_error()); \
-  } while (0)
 
 static const kiln_target *turing(void) {
   const kiln_target *target = NULL;

@@ -1,49 +1,22 @@
 /* The command, as a user's shell runs it. */
 #define _POSIX_C_SOURCE 200809L
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "support/expect.h"
 
 #include "base/integer.h"
-#include "base/status.h"
+#include "support/shell.h"
 
 #include <jansson.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#define NO_DRIVER "KILN_DRIVER_LIBRARY=/nonexistent "
-#define NO_NVRTC "KILN_NVRTC_LIBRARY=/nonexistent "
-
-static char output[1 << 16];
-
-/* Runs a line of shell in which "$KILN" is the command, and fails unless it ends with this status. */
-static void run(int expected_status, const char *format, ...) KILN_PRINTF(2);
-static void run(int expected_status, const char *format, ...) {
-  char line[1024], command[1100];
-  va_list values;
-  va_start(values, format);
-  vsnprintf(line, sizeof line, format, values);
-  va_end(values);
-  snprintf(command, sizeof command, "exec 2>&1; %s", line);
-  FILE *pipe = popen(command, "r"); /* NOLINT(cert-env33-c): the shell is part of what is tested */
-  assert_non_null(pipe);
-  output[fread(output, 1, sizeof output - 1, pipe)] = '\0';
-  int status = pclose(pipe);
-  if (!WIFEXITED(status) || WEXITSTATUS(status) != expected_status)
-    fail_msg("%s\nended with %#x, after printing:\n%s", line, status, output);
-}
-
-static void expect(const char *text) {
-  if (!strstr(output, text)) fail_msg("'%s' is not in:\n%s", text, output);
-}
+/* What the latest line printed. In a line, "$KILN" is the command. */
+static const char *output;
+#define run(status, ...) (output = shell(status, __VA_ARGS__))
+#define expect(part) expect_text(output, part)
 
 static void every_subcommand_has_help(void **state) {
   (void)state;

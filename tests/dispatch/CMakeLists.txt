@@ -1,11 +1,9 @@
-add_library(dispatch_fixture OBJECT store.c)
-target_include_directories(dispatch_fixture PRIVATE ..)
-target_link_libraries(dispatch_fixture PRIVATE kiln_objects)
+kiln_test_library(dispatch_fixture store.c)
 
 file(GLOB sources CONFIGURE_DEPENDS test_*.c)
 foreach(source IN LISTS sources)
   get_filename_component(name ${source} NAME_WE)
-  target_link_libraries(${name} PRIVATE ops_fixture dispatch_fixture)
+  target_link_libraries(${name} PRIVATE ops_fixture dispatch_fixture shell)
   add_dependencies(${name} kiln_command)
 endforeach()
 

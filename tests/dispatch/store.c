@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 static char root[] = "/tmp/kiln-tuning-XXXXXX", kernels[PATH_MAX], folder[PATH_MAX];
@@ -60,26 +59,6 @@ void restart(const char *flag) {
   if (flag) unsetenv(flag);
 }
 
-const char *shell(int status, const char *format, ...) {
-  static char output[1 << 16];
-  char line[2048] = "exec 2>&1; ";
-  va_list values;
-  va_start(values, format);
-  vsnprintf(line + strlen(line), sizeof line - strlen(line), format, values);
-  va_end(values);
-  FILE *pipe = popen(line, "r"); /* NOLINT(cert-env33-c): other processes are part of what is tested */
-  assert_non_null(pipe);
-  output[fread(output, 1, sizeof output - 1, pipe)] = '\0';
-  int ended = pclose(pipe);
-  if (!WIFEXITED(ended) || WEXITSTATUS(ended) != status)
-    fail_msg("%s\nended with %#x, after:\n%s", line, ended, output);
-  return output;
-}
-
-void expect_text(const char *text, const char *part) {
-  if (!strstr(text, part)) fail_msg("'%s' is not in:\n%s", part, text);
-}
-
 kiln_operator run_in(kiln_sample *sample, kiln_tune_mode mode) {
   sample->call.options.tune_mode = mode;
   run(sample);
@@ -96,8 +75,4 @@ int stored_winners(void) {
   int count = 0;
   assert_ok(kiln_winners_visit(&context->winners, count_winner, &count));
   return count;
-}
-
-void needs_hopper(void) {
-  if (target()->arch != 90) skip();
 }

@@ -4,18 +4,14 @@
 #define KILN_TESTS_DISPATCH_STORE_H
 
 #include "ops/fixture.h"
-
-#define assert_fails(call, status, words)                                                             \
-  do {                                                                                                \
-    assert_int_equal(call, status);                                                                   \
-    if (!strstr(kiln_last_error(), words)) fail_msg("\"%s\" lacks \"%s\"", kiln_last_error(), words); \
-  } while (0)
+#include "support/shell.h"
 
 int set_up_store(void **state);
 #define WITH_A_STORE(test) \
   { #test, test, set_up_store, tear_down, &tiers[KILN_TIER_TUNED] }
 
-/* Runs the tests, whose stores share their compiled kernels. */
+/* Runs the tests, whose stores share their compiled kernels. In their shells, "$KILN" is the command and "$SELF" this
+ * program. */
 int run_with_stores(const struct CMUnitTest *tests, size_t count);
 
 /* Replaces the context, as a new process would, with one made under a variable such as "KILN_DEBUG_TUNE", or NULL. */
@@ -24,15 +20,9 @@ void restart(const char *flag);
 /* Each warning since the test began, a line each. */
 const char *warnings(void);
 
-/* Runs a line of shell, in which "$KILN" is the command and "$SELF" this program. It fails unless the line ends with
- * this status, and gives what it printed. */
-const char *shell(int status, const char *format, ...) KILN_PRINTF(2);
-void expect_text(const char *text, const char *part);
-
 /* Runs a call in a mode, and gives the operator that served it. */
 kiln_operator run_in(kiln_sample *sample, kiln_tune_mode mode);
 
 int stored_winners(void);
-void needs_hopper(void);
 
 #endif

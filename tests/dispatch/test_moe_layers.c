@@ -40,8 +40,7 @@ static void expect_as_on_the_cpu(const char *words, const char *field, const dou
   }
 }
 
-#define EXPECT_AS_ON_THE_CPU(words, field, ...) \
-  expect_as_on_the_cpu(words, field, (const double[]){__VA_ARGS__}, KILN_COUNT(((const double[]){__VA_ARGS__})))
+#define EXPECT_AS_ON_THE_CPU(words, field, ...) expect_as_on_the_cpu(words, field, VALUES(__VA_ARGS__))
 
 static void expect_groups(int rows, const double counts[6]) {
   static const char *const calls[] = {"group_gemm", "group_gemm_backward grad_x=dense grad_weights=dense"};

@@ -13,9 +13,6 @@
 #include <string.h>
 #include <time.h>
 
-#define NO_DRIVER "KILN_DRIVER_LIBRARY=/nonexistent "
-#define NO_NVRTC "KILN_NVRTC_LIBRARY=/nonexistent "
-
 static void write_text(const char *path, const char *text) {
   assert_ok(kiln_file_write(path, &(kiln_bytes){text, strlen(text)}, 1));
 }
@@ -143,7 +140,7 @@ static void another_models_winner_serves_only_until_a_call_can_measure(void **st
 
 /* The simulator poses as each model in turn. The call's words end in a size, which is 16. */
 static void expect_borrowing(const char *operation, const char *words) {
-  if (!strstr(target()->name, "Simulated")) skip();
+  if (!is_simulated()) skip();
   char *explain = kiln_format("\"$KILN\" explain %s %s16", operation, words);
   const char *tuned = strstr(shell(0, FEWER_SMS "%s", explain), "\nChoice: ");
   assert_non_null(tuned);

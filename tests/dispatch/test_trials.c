@@ -147,7 +147,7 @@ static void a_batch_invariant_call_waits_for_the_verdict_too(void **state) {
 /* The simulator poses as an RTX 5090. */
 static void the_command_stores_its_verdict_on_a_built_in_family(void **state) {
   (void)state;
-  if (!strstr(target()->name, "Simulated")) skip();
+  if (!is_simulated()) skip();
   static const char pose[] = "export KILN_SIMULATOR_GPU=sm_120,1 KILN_TUNE_MODE=static KILN_CHECK_TIMEOUT=0;";
   static const char explain[] = "\"$KILN\" explain gemm_ragged_k a=transposed b=dense | grep ^Choice";
   expect_text(shell(0, "\"$KILN\" list gemm_ragged_k | grep sm120"), "untried on hardware");

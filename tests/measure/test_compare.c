@@ -1,9 +1,5 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+/* The comparator, and the statistics and random numbers that measuring rests on. */
+#include "support/expect.h"
 
 #include "base/random.h"
 #include "measure/compare.h"

@@ -1,9 +1,5 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+/* Excerpts: the elements that stand for a tensor too large to compare whole. */
+#include "support/expect.h"
 
 #include "measure/excerpt.h"
 
@@ -17,8 +13,8 @@ static kiln_tensor numbered(int device) {
   static int32_t numbers[ELEMENTS];
   for (int i = 0; i < ELEMENTS; i++) numbers[i] = i;
   void *data = NULL;
-  assert_int_equal(kiln_allocate(device, sizeof numbers, &data), KILN_OK);
-  assert_int_equal(kiln_copy(data, device, numbers, KILN_CPU, sizeof numbers, NULL), KILN_OK);
+  assert_ok(kiln_allocate(device, sizeof numbers, &data));
+  assert_ok(kiln_copy(data, device, numbers, KILN_CPU, sizeof numbers, NULL));
   return kiln_tensor_view(data, KILN_INT32, device, 2, (int64_t[]){ROWS, COLUMNS});
 }
 
@@ -26,7 +22,7 @@ static void expect_excerpt(kiln_tensor tensor, int64_t limit) {
   kiln_excerpt excerpt;
   double *values = NULL;
   kiln_excerpt_choose(&excerpt, &tensor, limit);
-  assert_int_equal(kiln_excerpt_read(&excerpt, &tensor, &values), KILN_OK);
+  assert_ok(kiln_excerpt_read(&excerpt, &tensor, &values));
   assert_in_range(excerpt.count, limit / 2, limit);
   assert_true(values[0] == 0 && values[excerpt.count - 1] == ELEMENTS - 1);
   for (int64_t i = 0; i < excerpt.count; i++) {

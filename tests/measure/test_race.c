@@ -1,12 +1,7 @@
 /* How a race works. Where times matter, the driver's table is given a script in place of a clock. */
 #define _POSIX_C_SOURCE 200809L
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "support/expect.h"
 
 #include "base/system.h"
 #include "dispatch/context.h"
@@ -156,7 +151,7 @@ static void neither_events_nor_the_host_nor_a_flush_are_counted(void **state) {
   for (int cold = 0; cold < 2; cold++) {
     actor actors[] = {{.microseconds = 2}, {.microseconds = 2, .host_nanoseconds = 50000}, {.strays = true}};
     memset(gpu.marks, 0, sizeof gpu.marks);
-    assert_int_equal(run((kiln_race){.cold = cold}, actors, 3), KILN_OK);
+    assert_ok(run((kiln_race){.cold = cold}, actors, 3));
     assert_microseconds(0, 2);
     assert_microseconds(1, 2);
     assert_true(runners[1].host_seconds >= 50e-6 && runners[1].hertz == 2e9);
@@ -176,7 +171,7 @@ static void throttled_samples_are_taken_again(void **state) {
   (void)state;
   if (kiln_gpu_count() == 0) skip();
   actor steady = {.microseconds = 100};
-  assert_int_equal(run((kiln_race){.progress = throttle_in_round_2, .warm_up_calls = 500}, &steady, 1), KILN_OK);
+  assert_ok(run((kiln_race){.progress = throttle_in_round_2, .warm_up_calls = 500}, &steady, 1));
   assert_microseconds(0, 100);
   assert_true(runners[0].dropped >= 2 && steady.calls > 500);
 }
@@ -185,7 +180,7 @@ static void one_that_waits_is_timed_and_one_that_fails_drops_out(void **state) {
   (void)state;
   if (kiln_gpu_count() == 0) skip();
   actor actors[] = {{.microseconds = 5, .waits = true}, {.microseconds = 5, .fails_after = 9}, {.microseconds = 7}};
-  assert_int_equal(run((kiln_race){.utilization = true}, actors, 3), KILN_OK);
+  assert_ok(run((kiln_race){.utilization = true}, actors, 3));
   assert_microseconds(0, 5);
   assert_microseconds(2, 7);
   assert_true(runners[0].waits && !runners[2].waits);
@@ -201,10 +196,10 @@ static void the_gates_kernel_waits_and_reads_the_clock(void **state) {
   kiln_visit visit;
   kiln_gate gate;
   kiln_passage passage;
-  assert_int_equal(kiln_device_enter(0, &visit), KILN_OK);
-  assert_int_equal(kiln_gate_open(&gate, context->kernels, 0, NULL, true), KILN_OK);
+  assert_ok(kiln_device_enter(0, &visit));
+  assert_ok(kiln_gate_open(&gate, context->kernels, 0, NULL, true));
   kiln_burst burst = {.call = kiln_gate_empty_call, .data = &gate, .calls = 1, .hold = 1e-3};
-  assert_int_equal(kiln_gate_time(&gate, &burst, &passage), KILN_OK);
+  assert_ok(kiln_gate_time(&gate, &burst, &passage));
   assert_true(passage.hertz > 1e8 && passage.hertz < 4e9 && passage.seconds > 0);
   kiln_gate_close(&gate);
   kiln_device_leave(visit);
@@ -215,10 +210,10 @@ static kiln_status stop_in_round_1(void *data, int rounds) {
   return rounds == 1 ? KILN_FAIL(KILN_STALE, "stopped") : KILN_OK;
 }
 
-static void on_the_cpu(void **state) {
+static void a_race_on_the_cpu_uses_the_hosts_clock(void **state) {
   (void)state;
   actor actors[] = {{.host_nanoseconds = 200000}, {.fails_after = 1}};
-  assert_int_equal(run((kiln_race){.device = KILN_CPU}, actors, 2), KILN_OK);
+  assert_ok(run((kiln_race){.device = KILN_CPU}, actors, 2));
   for (int i = 0; i < SAMPLES; i++) assert_true(seconds[0][i] >= 200e-6);
   assert_string_equal(runners[1].error, "it gave up");
   assert_int_equal(run((kiln_race){.device = KILN_CPU, .progress = stop_in_round_1}, actors, 1), KILN_STALE);
@@ -243,7 +238,7 @@ int main(void) {
       SCRIPTED(throttled_samples_are_taken_again),
       SCRIPTED(one_that_waits_is_timed_and_one_that_fails_drops_out),
       cmocka_unit_test(the_gates_kernel_waits_and_reads_the_clock),
-      cmocka_unit_test(on_the_cpu),
+      cmocka_unit_test(a_race_on_the_cpu_uses_the_hosts_clock),
       cmocka_unit_test(the_roofline_is_the_slower_of_two_limits),
   };
   return cmocka_run_group_tests(tests, create_context, destroy_context);

@@ -1,10 +1,5 @@
 /* Verdicts, result files, reports, and comparing two runs. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "support/expect.h"
 
 #include "base/integer.h"
 #include "base/random.h"
@@ -27,10 +22,6 @@ static kiln_status parse(const char *text, size_t size, kiln_results *results) {
   return status;
 }
 
-static void assert_has(const char *text, const char *part) {
-  if (!strstr(text, part)) fail_msg("\"%s\" is not in:\n%s", part, text);
-}
-
 /* How often a rival is called slower, less how often faster, with 2% of noise, outliers, and 10% of shared drift. */
 static int net_slower(double ratio, int *undecided) {
   int net = 0;
@@ -44,8 +35,7 @@ static int net_slower(double ratio, int *undecided) {
       times[i % 2][round] = (i % 2 ? ratio : 1) * noise * (1 + 0.1 * round / SAMPLES);
     }
     kiln_contrast contrast;
-    assert_int_equal(kiln_contrast_of((kiln_series){times[1], SAMPLES}, (kiln_series){times[0], SAMPLES}, 0, &contrast),
-                     KILN_OK);
+    assert_ok(kiln_contrast_of((kiln_series){times[1], SAMPLES}, (kiln_series){times[0], SAMPLES}, 0, &contrast));
     int sign = kiln_contrast_sign(contrast, 0.01);
     net += sign, *undecided += !sign;
   }
@@ -62,12 +52,11 @@ static void a_verdict_needs_the_whole_interval_beyond_one_percent(void **state) 
   assert_true(net_slower(1.03, &undecided) >= 0.95 * TRIALS);
   assert_true(net_slower(0.97, &undecided) <= -0.95 * TRIALS);
   kiln_contrast contrast;
-  assert_int_equal(kiln_contrast_of((kiln_series){(double[]){9}, 1}, (kiln_series){(double[]){1}, 1}, 0, &contrast),
-                   KILN_OK);
+  assert_ok(kiln_contrast_of((kiln_series){(double[]){9}, 1}, (kiln_series){(double[]){1}, 1}, 0, &contrast));
   assert_int_equal(kiln_contrast_sign(contrast, 0.01), 0);
   const kiln_series two = {(double[]){2, 2}, 2}, longer = {(double[]){2.06, 2.06}, 2};
   for (int biased = 0; biased < 2; biased++) {
-    assert_int_equal(kiln_contrast_of(longer, two, 0.1 * biased, &contrast), KILN_OK);
+    assert_ok(kiln_contrast_of(longer, two, 0.1 * biased, &contrast));
     assert_int_equal(kiln_contrast_sign(contrast, 0.01), !biased);
   }
 }
@@ -104,12 +93,12 @@ static void reports_keep_names_as_text(void **state) {
       {KILN_JSON, {"\"version\": 1", "\"outcome\": \"faster\"", "\"all_passed\": false", "\"<b>NaN\""}, "Infinity"},
   };
   kiln_results results;
-  assert_int_equal(parse(sweep, strlen(sweep), &results), KILN_OK);
+  assert_ok(parse(sweep, strlen(sweep), &results));
   assert_true(results.count == 5 && results.point_count == 2 && results.rows[1].fastest && results.rows[2].wrong);
   for (int i = 0; i < KILN_COUNT(expectations); i++) {
     kiln_text text = {0};
-    assert_int_equal(kiln_report(&results, expectations[i].format, &text), KILN_OK);
-    for (int part = 0; part < 4; part++) assert_has(text.data, expectations[i].present[part]);
+    assert_ok(kiln_report(&results, expectations[i].format, &text));
+    for (int part = 0; part < 4; part++) expect_text(text.data, expectations[i].present[part]);
     assert_null(strstr(text.data, expectations[i].absent));
     free(text.data);
   }
@@ -136,8 +125,8 @@ static void damage_is_named(void **state) {
   kiln_results results;
   for (int i = 0; i < KILN_COUNT(damaged); i++) {
     assert_int_equal(parse(damaged[i][0], strlen(damaged[i][0]), &results), KILN_INVALID);
-    assert_has(kiln_last_error(), "r.json: ");
-    assert_has(kiln_last_error(), damaged[i][1]);
+    expect_text(kiln_last_error(), "r.json: ");
+    expect_text(kiln_last_error(), damaged[i][1]);
     kiln_results_free(&results);
   }
   for (size_t size = 0; size < strlen(sweep); size++) {
@@ -150,7 +139,7 @@ static void damage_is_named(void **state) {
 #define RUN(gpu, rest) "{'bench_name': 'b', 'device': {'gpu_name': '" gpu "'}, " rest "}"
 #define CASE(id, ms) "'results': [{'kernel_id': '" id "', 'times_ms': [" #ms ", " #ms ", " #ms "]}]"
 
-static void two_runs(void **state) {
+static void two_runs_are_compared_case_by_case(void **state) {
   (void)state;
   static const char before[] = RUN("G", CASE("o/k@v1", 100));
   static const struct {
@@ -169,14 +158,14 @@ static void two_runs(void **state) {
       {RUN("G", CASE("o/k@v1", 100) ", 'cache': 'cold'"), "cold", -1},
   };
   kiln_results old, next;
-  assert_int_equal(parse(before, strlen(before), &old), KILN_OK);
+  assert_ok(parse(before, strlen(before), &old));
   for (int i = 0; i < KILN_COUNT(runs); i++) {
     kiln_text text = {0};
     int regressions = 0;
-    assert_int_equal(parse(runs[i].after, strlen(runs[i].after), &next), KILN_OK);
+    assert_ok(parse(runs[i].after, strlen(runs[i].after), &next));
     kiln_status status = kiln_regression_find(&old, &next, (kiln_allowance){0.03, 0.01}, &text, &regressions);
     assert_int_equal(status == KILN_OK ? regressions : -1, runs[i].regressions);
-    assert_has(status == KILN_OK ? text.data : kiln_last_error(), runs[i].words);
+    expect_text(status == KILN_OK ? text.data : kiln_last_error(), runs[i].words);
     free(text.data);
     kiln_results_free(&next);
   }
@@ -189,7 +178,7 @@ int main(void) {
       cmocka_unit_test(nan_never_agrees),
       cmocka_unit_test(reports_keep_names_as_text),
       cmocka_unit_test(damage_is_named),
-      cmocka_unit_test(two_runs),
+      cmocka_unit_test(two_runs_are_compared_case_by_case),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

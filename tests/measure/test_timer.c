@@ -1,10 +1,5 @@
 /* How the timer works, and never how long anything takes. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "support/expect.h"
 
 #include "device/driver.h"
 #include "measure/timer.h"
@@ -39,7 +34,7 @@ static void contenders_take_turns_and_rotate_through_the_sets(void **state) {
   (void)state;
   recorder recorders[2] = {0};
   kiln_contender contenders[] = {{.enqueue = record, .data = recorders}, {.enqueue = record, .data = recorders + 1}};
-  assert_int_equal(kiln_time((kiln_timer){.device = KILN_CPU, .sets = SETS, .budget = 0.05}, contenders, 2), KILN_OK);
+  assert_ok(kiln_time((kiln_timer){.device = KILN_CPU, .sets = SETS, .budget = 0.05}, contenders, 2));
   for (int i = 0; i < 2; i++) {
     assert_true(contenders[i].seconds.count >= 3 && contenders[i].seconds.median > 0);
     assert_true(recorders[i].turns >= 3);
@@ -54,15 +49,15 @@ static void on_a_gpu_the_host_only_records(void **state) {
   (void)state;
   if (kiln_gpu_count() == 0) skip();
   void *marks = NULL;
-  assert_int_equal(kiln_allocate(0, SETS, &marks), KILN_OK);
+  assert_ok(kiln_allocate(0, SETS, &marks));
   recorder r = {.marks = marks};
   kiln_contender contender = {.enqueue = record, .data = &r};
-  assert_int_equal(kiln_time((kiln_timer){.device = 0, .sets = SETS, .budget = 0.05}, &contender, 1), KILN_OK);
+  assert_ok(kiln_time((kiln_timer){.device = 0, .sets = SETS, .budget = 0.05}, &contender, 1));
   assert_int_equal(r.outside, 0);
   assert_true(contender.seconds.count >= 3 && contender.seconds.median > 0);
 
   char written[SETS];
-  assert_int_equal(kiln_copy(written, KILN_CPU, marks, 0, SETS, NULL), KILN_OK);
+  assert_ok(kiln_copy(written, KILN_CPU, marks, 0, SETS, NULL));
   assert_memory_equal(written, "\1\2\3\4\5", SETS);
   kiln_free(0, marks);
 }

@@ -1,10 +1,5 @@
 /* What a caller of the public API gets for arguments that are wrong, or that were built against another version. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "support/expect.h"
 
 #include "kiln/kiln.h"
 
@@ -22,15 +17,14 @@ static kiln_tensor matrix(void *data, int64_t rows, int64_t columns) {
 static kiln_gemm_args valid_gemm(void) {
   for (int i = 0; i < 8 * 4; i++) a[i] = 1, b[i % 8] = 2, out[i % 16] = NAN;
   kiln_gemm_args gemm;
-  assert_int_equal(kiln_args_init(&gemm.header, KILN_OP_GEMM, sizeof gemm), KILN_OK);
+  assert_ok(kiln_args_init(&gemm.header, KILN_OP_GEMM, sizeof gemm));
   gemm.a = matrix(a, 8, 4), gemm.b = matrix(b, 4, 2), gemm.out = matrix(out, 8, 2);
   return gemm;
 }
 
 static void expect_refusal(const kiln_header *args, const kiln_options *options, kiln_status status,
                            const char *words) {
-  assert_int_equal(kiln_run(context, args, options), status);
-  if (!strstr(kiln_last_error(), words)) fail_msg("\"%s\" lacks \"%s\"", kiln_last_error(), words);
+  assert_fails(kiln_run(context, args, options), status, words);
   assert_true(isnan(out[0]));
 }
 
@@ -87,10 +81,10 @@ static void fields_past_an_older_callers_size_take_their_defaults(void **state) 
   (void)state;
   kiln_gemm_args gemm = valid_gemm(), older;
   memset(&older, 0xFF, sizeof older);
-  assert_int_equal(kiln_args_init(&older.header, KILN_OP_GEMM, offsetof(kiln_gemm_args, alpha)), KILN_OK);
+  assert_ok(kiln_args_init(&older.header, KILN_OP_GEMM, offsetof(kiln_gemm_args, alpha)));
   assert_true(isnan(older.alpha)); /* still not touched */
   older.a = gemm.a, older.b = gemm.b, older.out = gemm.out;
-  assert_int_equal(kiln_run(context, &older.header, NULL), KILN_OK);
+  assert_ok(kiln_run(context, &older.header, NULL));
   assert_true(out[0] == 8 && out[15] == 8);
 }
 
@@ -105,7 +99,7 @@ static void a_newer_caller_may_not_set_what_is_unknown(void **state) {
   options.later = 1;
   expect_refusal(&gemm.header, &options.known, KILN_UNSUPPORTED, "does not have");
   options.later = 0;
-  assert_int_equal(kiln_run(context, &gemm.header, &options.known), KILN_OK);
+  assert_ok(kiln_run(context, &gemm.header, &options.known));
   assert_true(out[0] == 8);
 }
 
@@ -114,7 +108,7 @@ static void outputs_take_their_shape_from_the_inputs(void **state) {
   kiln_gemm_args gemm = valid_gemm();
   gemm.a = kiln_tensor_view(a, KILN_FLOAT32, KILN_CPU, 3, (int64_t[]){2, 4, 4});
   gemm.out = (kiln_tensor){.dtype = KILN_BFLOAT16};
-  assert_int_equal(kiln_args_shape_outputs(&gemm.header), KILN_OK);
+  assert_ok(kiln_args_shape_outputs(&gemm.header));
   kiln_tensor expected = kiln_tensor_view(NULL, KILN_BFLOAT16, KILN_CPU, 3, (int64_t[]){2, 4, 2});
   assert_memory_equal(&gemm.out, &expected, sizeof expected);
   assert_int_equal(kiln_tensor_bytes(&gemm.out), 32);

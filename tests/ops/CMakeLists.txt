@@ -1,6 +1,4 @@
-add_library(ops_fixture OBJECT fixture.c)
-target_include_directories(ops_fixture PRIVATE ..)
-target_link_libraries(ops_fixture PRIVATE kiln_objects)
+kiln_test_library(ops_fixture fixture.c)
 
 file(GLOB sources CONFIGURE_DEPENDS test_*.c)
 foreach(source IN LISTS sources)
@@ -12,9 +10,7 @@ kiln_simulated_test(test_op_context_on_two_gpus COMMAND test_op_context ENVIRONM
 kiln_simulated_test(test_gemm_ragged_on_sm_103 COMMAND test_gemm_ragged ENVIRONMENT KILN_SIMULATOR_GPU=sm_103)
 
 # Every build compiles the fuzz target; one with Clang and -fsanitize=fuzzer-no-link also links it.
-add_library(expression_target OBJECT fuzz_expression.c)
-target_include_directories(expression_target PRIVATE ..)
-target_link_libraries(expression_target PRIVATE kiln_objects)
+kiln_test_library(expression_target fuzz_expression.c)
 if(CMAKE_C_FLAGS MATCHES fuzzer-no-link)
   add_executable(fuzz_expression)
   target_link_libraries(fuzz_expression PRIVATE expression_target kiln_objects -fsanitize=fuzzer)

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_KEPT = 512 };
+enum { MAX_KEPT = 512, WORDS_SIZE = 512 };
 
 kiln_context *context;
 kiln_tier tier;
@@ -43,6 +43,12 @@ const kiln_target *target(void) {
   return found;
 }
 
+void needs_hopper(void) {
+  if (target()->arch != 90) skip();
+}
+
+bool is_simulated(void) { return strstr(target()->name, "Simulated"); }
+
 kiln_recipe recipe_of(const char *words) {
   char name[32];
   int length = (int)strcspn(words, " ");
@@ -55,7 +61,7 @@ kiln_recipe recipe_of(const char *words) {
 
 kiln_sample *sample_of(const char *format, ...) {
   target();
-  char words[512];
+  char words[WORDS_SIZE];
   va_list values;
   va_start(values, format);
   vsnprintf(words, sizeof words, format, values);
@@ -141,6 +147,24 @@ void expect_correct(const kiln_sample *sample, const char *words) {
   kiln_reference_destroy(reference);
   if (verdict.fault[0]) fail_msg("%s: %s", words, verdict.fault);
   assert_ok(kiln_sample_verify(sample, UINT64_MAX));
+}
+
+kiln_sample *run_correctly(const char *format, ...) {
+  char words[WORDS_SIZE];
+  va_list values;
+  va_start(values, format);
+  vsnprintf(words, sizeof words, format, values);
+  va_end(values);
+  kiln_sample *sample = sample_of("%s", words);
+  run(sample);
+  expect_correct(sample, words);
+  return sample;
+}
+
+void expect_invalid(const char *words, const char *message) {
+  kiln_recipe recipe = recipe_of(words);
+  kiln_call call;
+  assert_fails(kiln_recipe_bind(&recipe, KILN_CPU, NULL, NULL, &call), KILN_INVALID, message);
 }
 
 void expect_families(const char *expected, const char *change) {

@@ -83,7 +83,7 @@ static void only_numbers_reach_the_compiler(void **state) {
 
 static void an_epilogue_is_tuned_like_any_call(void **state) {
   (void)state;
-  if (target()->arch != 90) skip();
+  needs_hopper();
   kiln_sample *sample =
       sample_with("epilogue='t = accum / s\nD = t + r' operand_names=r operand0=broadcast scalar_names=s scalar0=3");
   SET(tensor_of(sample, "operand0"), 2);
@@ -96,8 +96,7 @@ static void an_epilogue_is_tuned_like_any_call(void **state) {
 
 static void expect_refusal(kiln_sample *sample, const char *text, kiln_status status, const char *message) {
   args_of(sample)->epilogue = text;
-  assert_int_equal(kiln_run(context, &sample->call.args.header, NULL), status);
-  if (!strstr(kiln_last_error(), message)) fail_msg("\"%s\" lacks \"%s\"", kiln_last_error(), message);
+  assert_fails(kiln_run(context, &sample->call.args.header, NULL), status, message);
 }
 
 static void a_mistake_is_named_with_its_column(void **state) {

@@ -6,14 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void run_correctly(const char *call, const char *change) {
-  char words[512];
-  snprintf(words, sizeof words, "%s %s", call, change);
-  kiln_sample *sample = sample_of("%s", words);
-  run(sample);
-  expect_correct(sample, words);
-}
-
 static void each_option_takes_its_fast_path(void **state) {
   (void)state;
   static const char direct[] = "gemm_sm90", copied[] = "gemm_repack convert_tiled gemm_sm90";
@@ -42,7 +34,7 @@ static void each_option_takes_its_fast_path(void **state) {
       {"dtype=fp32 M=256 N=256 K=512", direct, KILN_PRECISION_TF32},
       {"dtype=fp32 M=256 N=256 K=512 b=dense", copied, KILN_PRECISION_TF32},
   };
-  if (target()->arch != 90) skip();
+  needs_hopper();
   for (int i = 0; i < KILN_COUNT(rows); i++) {
     char words[256];
     snprintf(words, sizeof words, "gemm M=48 N=64 K=128 %s", rows[i].change);
@@ -76,7 +68,7 @@ static void each_scale_covers_its_own_elements(void **state) {
 /* Were it run for each part of K, the bias and c would count several times, and the activation would see parts. */
 static void under_split_k_the_epilogue_runs_once(void **state) {
   (void)state;
-  if (target()->arch != 90) skip();
+  needs_hopper();
   kiln_sample *sample = sample_of("gemm M=9 N=72 K=1024 bias=fp32 c=fp32 out=fp32 alpha=0.25 beta=3 activation=gelu");
   SET(tensor_of(sample, "a"), 0.125);
   SET(tensor_of(sample, "b"), 0.0625);
@@ -120,7 +112,7 @@ static void quantize_fills_the_range(void **state) {
 
   static const char *const granularities[] = {"granularity=tensor", "granularity=1x128 out=e5m2",
                                               "granularity=128x128"};
-  for (int i = 0; i < KILN_COUNT(granularities); i++) run_correctly("quantize M=131 K=272", granularities[i]);
+  for (int i = 0; i < KILN_COUNT(granularities); i++) run_correctly("quantize M=131 K=272 %s", granularities[i]);
   sample = sample_of("quantize M=0 K=16");
   run(sample);
   EXPECT(tensor_of(sample, "scale"), 0, 0x1p-126);
@@ -132,7 +124,7 @@ static const char mlp_gradients[] =
 static void an_mlp_is_products_alone(void **state) {
   (void)state;
   static const char *const activations[] = {"activation=gelu", "activation=swiglu"};
-  if (target()->arch != 90) skip();
+  needs_hopper();
   for (int i = 0; i < KILN_COUNT(activations); i++) {
     run(sample_of("mlp M=4x10 K=64 H=256 N=64 bias1=bf16 pre=bf16 hidden=bf16 %s", activations[i]));
     expect_families("mlp_products gemm_sm90", activations[i]);
@@ -148,9 +140,9 @@ static void layers_take_any_view(void **state) {
       "K=1 H=14", "K=7 H=2046"};
   for (int i = 0; i < KILN_COUNT(changes); i++)
     run_correctly(
-        "linear_backward M=3x5 K=24 H=32 activation=swiglu pre=dense grad_x=dense grad_weight=fp32 grad_bias=fp32",
+        "linear_backward M=3x5 K=24 H=32 activation=swiglu pre=dense grad_x=dense grad_weight=fp32 grad_bias=fp32 %s",
         changes[i]);
-  run_correctly("mlp M=3x5 K=24 H=32 N=8 activation=reglu", "x=permuted out=permuted pre=permuted hidden=permuted");
+  run_correctly("mlp M=3x5 K=24 H=32 N=8 activation=reglu x=permuted out=permuted pre=permuted hidden=permuted");
 }
 
 static void no_tokens_give_zero_weight_gradients(void **state) {
@@ -179,22 +171,15 @@ static void token_counts_share_a_weight_gradient_tuning(void **state) {
   assert_int_equal(context->sweeps, sweeps);
 }
 
-static void expect_refused(const char *words, const char *message) {
-  kiln_recipe recipe = recipe_of(words);
-  kiln_call call;
-  assert_int_equal(kiln_recipe_bind(&recipe, KILN_CPU, NULL, NULL, &call), KILN_INVALID);
-  if (!strstr(kiln_last_error(), message)) fail_msg("\"%s\" lacks \"%s\"", kiln_last_error(), message);
-}
-
 static void wrong_calls_are_explained(void **state) {
   (void)state;
-  expect_refused("gemm a=e4m3 b=bf16", "a is float8_e4m3fn but b is bfloat16");
-  expect_refused("gemm block_scale_a=fp32", "block scales are for fp8");
-  expect_refused("gemm activation=swiglu", "b_up goes with a gated one");
-  expect_refused("gemm b_up=dense epilogue=D=accum", "accum_up is never read");
-  expect_refused("mlp H=7 activation=geglu",
+  expect_invalid("gemm a=e4m3 b=bf16", "a is float8_e4m3fn but b is bfloat16");
+  expect_invalid("gemm block_scale_a=fp32", "block scales are for fp8");
+  expect_invalid("gemm activation=swiglu", "b_up goes with a gated one");
+  expect_invalid("gemm b_up=dense epilogue=D=accum", "accum_up is never read");
+  expect_invalid("mlp H=7 activation=geglu",
                  "geglu is gated, so the weight before it needs an even number of rows, not 7");
-  expect_refused("linear_backward activation=relu", "the gradient of relu needs pre");
+  expect_invalid("linear_backward activation=relu", "the gradient of relu needs pre");
 
   kiln_sample *apart = sample_of("gemm M=2 N=8 K=8 c=fp32 out=fp32 accumulates=1");
   assert_int_equal(kiln_run(context, &apart->call.args.header, NULL), KILN_INVALID);

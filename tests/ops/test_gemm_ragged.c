@@ -78,13 +78,8 @@ static void wild_offsets_and_indices_stay_inside(void **state) {
 /* The kernel that lists the tiles goes through the offsets a warp at a time. */
 static void there_may_be_many_groups(void **state) {
   (void)state;
-  static const char *const calls[] = {"gemm_ragged_m B=70 M=150 N=8 K=8 out=fp32",
-                                      "gemm_ragged_k B=70 M=8 N=8 K=150 a=transposed b=dense out=fp32"};
-  for (int i = 0; i < KILN_COUNT(calls); i++) {
-    kiln_sample *sample = sample_of("%s", calls[i]);
-    run(sample);
-    expect_correct(sample, calls[i]);
-  }
+  run_correctly("gemm_ragged_m B=70 M=150 N=8 K=8 out=fp32");
+  run_correctly("gemm_ragged_k B=70 M=8 N=8 K=150 a=transposed b=dense out=fp32");
 }
 
 static void each_option_takes_its_fast_path(void **state) {
@@ -97,7 +92,7 @@ static void each_option_takes_its_fast_path(void **state) {
       {"k a=transposed b=dense indices=int32 out=transposed", sums},
       {"k", "gemm_ragged_k_repack convert_tiled gemm_ragged_k_sm90"},
   };
-  if (target()->arch != 90) skip();
+  needs_hopper();
   for (int i = 0; i < KILN_COUNT(calls); i++) {
     char words[256];
     snprintf(words, sizeof words, "gemm_ragged_%c B=2 M=48 N=64 K=128 T=20%s", calls[i][0][0], calls[i][0] + 1);

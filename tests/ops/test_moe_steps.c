@@ -5,11 +5,10 @@
 
 #include <math.h>
 
+/* The general tier is forced, and any other must have been chosen. */
 static void expect_correct_run(const char *words) {
-  kiln_sample *sample = sample_of("%s", words);
-  run(sample);
-  expect_correct(sample, words);
-  assert_int_equal(tier == KILN_TIER_GENERAL ? tier : kiln_last_artifact()->op.family->tier, tier);
+  run_correctly("%s", words);
+  if (tier != KILN_TIER_GENERAL) assert_int_equal(kiln_last_artifact()->op.family->tier, tier);
 }
 
 static void ties_go_to_the_lower_id(void **state) {

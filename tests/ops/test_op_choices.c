@@ -20,10 +20,6 @@ static void expect_family_for_each(const char *family, const char *call, const c
 
 #define EXPECT_FAMILY(family, call, ...) expect_family_for_each(family, call, (const char *const[]){__VA_ARGS__, NULL})
 
-static void needs_hopper(void) {
-  if (target()->arch != 90) skip();
-}
-
 static bool has_child(const char *family) {
   const kiln_artifact *artifact = kiln_last_artifact();
   for (int i = 0; i < artifact->child_count; i++)

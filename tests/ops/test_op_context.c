@@ -123,8 +123,7 @@ static void a_failed_capture_gives_its_cause_and_no_graph(void **state) {
   kiln_sample *sample = product(8, 1);
   kiln_graph *graph = NULL;
   tensor_of(sample, "a")->data = NULL;
-  assert_int_equal(kiln_graph_create(device, enqueue_sample, sample, &graph), KILN_INVALID);
-  assert_non_null(strstr(kiln_last_error(), "a's data is NULL"));
+  assert_fails(kiln_graph_create(device, enqueue_sample, sample, &graph), KILN_INVALID, "a's data is NULL");
   assert_int_equal(kiln_graph_launch(graph, NULL), KILN_INVALID);
   assert_int_not_equal(kiln_graph_create(99, enqueue_sample, sample, &graph), KILN_OK);
   kiln_graph_destroy(graph);
@@ -167,8 +166,7 @@ static void tensors_may_be_on_a_gpu_that_is_not_current(void **state) {
   EXPECT(tensor_of(far, "out"), 0, 128);
 
   *tensor_of(near, "b") = *tensor_of(far, "b");
-  assert_int_equal(kiln_run(context, &near->call.args.header, NULL), KILN_INVALID);
-  assert_non_null(strstr(kiln_last_error(), "b is on device 1"));
+  assert_fails(kiln_run(context, &near->call.args.header, NULL), KILN_INVALID, "b is on device 1");
 }
 
 static void the_cpu_and_a_gpu_do_not_mix(void **state) {
@@ -176,8 +174,7 @@ static void the_cpu_and_a_gpu_do_not_mix(void **state) {
   kiln_sample *sample = product(8, 1);
   device = KILN_CPU;
   *tensor_of(sample, "out") = *tensor_of(product(8, 1), "out");
-  assert_int_equal(kiln_run(context, &sample->call.args.header, NULL), KILN_INVALID);
-  assert_non_null(strstr(kiln_last_error(), "out is on device -1"));
+  assert_fails(kiln_run(context, &sample->call.args.header, NULL), KILN_INVALID, "out is on device -1");
 }
 
 int main(void) {

@@ -67,31 +67,21 @@ static void negative_strides_are_as_a_dense_copy(void **state) {
   }
 }
 
-static void run_correctly(const char *call, const char *change) {
-  char words[256];
-  snprintf(words, sizeof words, "%s %s", call, change);
-  kiln_sample *sample = sample_of("%s", words);
-  run(sample);
-  expect_correct(sample, words);
-}
-
 /* The choice made for the first call must not be reused for the others. */
 static void a_misaligned_call_follows_an_aligned_one(void **state) {
   (void)state;
   const int widths[] = {1, 7, 1023, 3584};
   for (int i = 0; i < KILN_COUNT(widths); i++) {
-    char call[64];
-    snprintf(call, sizeof call, "layernorm M=3 N=%d weight=bf16", widths[i]);
-    run_correctly(call, "");
-    run_correctly(call, "x=misaligned");
-    run_correctly(call, "weight=misaligned");
+    run_correctly("layernorm M=3 N=%d weight=bf16", widths[i]);
+    run_correctly("layernorm M=3 N=%d weight=bf16 x=misaligned", widths[i]);
+    run_correctly("layernorm M=3 N=%d weight=bf16 weight=misaligned", widths[i]);
   }
   const char *const changes[] = {"", "a=misaligned", "b=transposed,misaligned", "bias=misaligned", "out=misaligned"};
-  for (int i = 0; i < KILN_COUNT(changes); i++) run_correctly("gemm M=9 N=24 K=40 bias=bf16", changes[i]);
-  run_correctly("attention B=1 S=9 T=9 H=1 G=1 D=64", "");
-  run_correctly("attention B=1 S=9 T=9 H=1 G=1 D=64", "k=misaligned");
-  run_correctly("add N=1024", "");
-  run_correctly("add N=1024", "b=misaligned");
+  for (int i = 0; i < KILN_COUNT(changes); i++) run_correctly("gemm M=9 N=24 K=40 bias=bf16 %s", changes[i]);
+  run_correctly("attention B=1 S=9 T=9 H=1 G=1 D=64");
+  run_correctly("attention B=1 S=9 T=9 H=1 G=1 D=64 k=misaligned");
+  run_correctly("add N=1024");
+  run_correctly("add N=1024 b=misaligned");
 }
 
 static void sliced_heads_leave_their_neighbours_alone(void **state) {
@@ -151,7 +141,7 @@ static void a_row_stride_of_two_to_the_31_is_as_a_dense_copy(void **state) {
 static void attention_takes_a_batch_of_65536(void **state) {
   (void)state;
   if (device != KILN_CPU && target()->sm_count < 16) skip(); /* the simulator would take minutes */
-  run_correctly("attention B=65536 S=1 T=2 H=1 G=1", device == KILN_CPU ? "D=8" : "D=64");
+  run_correctly("attention B=65536 S=1 T=2 H=1 G=1 D=%d", device == KILN_CPU ? 8 : 64);
 }
 
 static void empty_calls_succeed_and_write_nothing(void **state) {

@@ -43,8 +43,7 @@ static void an_id_outside_the_table_is_refused_or_spoils_only_its_row(void **sta
   SET(tensor_of(sample, "ids"), 8, -1, 4294967297, 7);
   SET(tensor_of(sample, "weight"), 0, 1, 2, 3, 4, 5, 6, 7);
   if (device == KILN_CPU) {
-    assert_int_equal(kiln_run(context, &sample->call.args.header, NULL), KILN_INVALID);
-    assert_non_null(strstr(kiln_last_error(), "8"));
+    assert_fails(kiln_run(context, &sample->call.args.header, NULL), KILN_INVALID, "8");
   } else {
     run(sample);
     EXPECT(tensor_of(sample, "out"), 0, NAN, NAN, NAN, 7);

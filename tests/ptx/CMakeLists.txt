@@ -8,9 +8,7 @@ add_custom_command(
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/probe_sources.c
                             PROPERTIES COMPILE_DEFINITIONS kiln_sources=probe_sources)
 
-add_library(probe OBJECT probe.c probe_sources.c)
-target_include_directories(probe PRIVATE ..)
-target_link_libraries(probe PRIVATE kiln_objects)
+kiln_test_library(probe probe.c probe_sources.c)
 foreach(name test_ptx test_mma test_tensor_memory test_simulator_driver test_simulator_faults)
   target_link_libraries(${name} PRIVATE probe)
 endforeach()

@@ -23,8 +23,7 @@ typedef struct {
 static holdings held;
 
 void assert_refused(kiln_status status, const char *words) {
-  const char *message = status == KILN_OK ? "success" : kiln_last_error();
-  if (!strstr(message, words)) fail_msg("expected '%s', but got: %s", words, message);
+  expect_text(status == KILN_OK ? "success" : kiln_last_error(), words);
 }
 
 void probe_require(int arch) {

@@ -5,16 +5,7 @@
 #include "device/driver.h"
 #include "device/kernel.h"
 #include "ptx/probe_params.cuh"
-
-#include <setjmp.h>
-#include <stdarg.h>
-
-#include <cmocka.h>
-
-#define assert_ok(call)                                       \
-  do {                                                        \
-    if ((call) != KILN_OK) fail_msg("%s", kiln_last_error()); \
-  } while (0)
+#include "support/expect.h"
 
 #define assert_same(actual, expected, ...)                            \
   do {                                                                \

@@ -2,7 +2,6 @@
 #include "ops/fixture.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 typedef struct {
@@ -20,24 +19,16 @@ static const row_call calls[] = {
     {"activation_backward activation=swiglu up=bf16 grad_up=bf16 N=", "grad_out", "grad_x"},
 };
 
-static void run_correctly(const char *call, int width, const char *rows, const char *field, const char *layout) {
-  char words[256];
-  snprintf(words, sizeof words, "%s%d M=%s %s=%s", call, width, rows, field, layout);
-  kiln_sample *sample = sample_of("%s", words);
-  run(sample);
-  expect_correct(sample, words);
-}
-
 /* The choice made for the first call must not be reused for the second. */
 static void a_misaligned_call_follows_an_aligned_one(void **state) {
   (void)state;
   const int widths[] = {1, 7, 1023, 3584};
   for (int w = 0; w < KILN_COUNT(widths); w++) {
     for (int i = 0; i < KILN_COUNT(calls); i++) {
-      run_correctly(calls[i].call, widths[w], "9", calls[i].input, "dense");
-      run_correctly(calls[i].call, widths[w], "9", calls[i].input, "misaligned");
+      run_correctly("%s%d M=9 %s=dense", calls[i].call, widths[w], calls[i].input);
+      run_correctly("%s%d M=9 %s=misaligned", calls[i].call, widths[w], calls[i].input);
     }
-    run_correctly(calls[1].call, widths[w], "9", "weight", "misaligned");
+    run_correctly("%s%d M=9 weight=misaligned", calls[1].call, widths[w]);
   }
 }
 
@@ -46,11 +37,7 @@ static void weights_are_cut_out_of_vectors_at_any_alignment(void **state) {
   (void)state;
   static const char *const changes[] = {"weight=bf16 bias=fp32,misaligned", "dtype=fp32 weight=fp32 bias=fp16"};
   for (int i = 0; i < KILN_COUNT(changes); i++) {
-    char words[128];
-    snprintf(words, sizeof words, "layernorm M=9 N=263 %s", changes[i]);
-    kiln_sample *sample = sample_of("%s", words);
-    run(sample);
-    expect_correct(sample, words);
+    run_correctly("layernorm M=9 N=263 %s", changes[i]);
     const kiln_define *define = kiln_last_artifact()->kernels[0].spec.defines;
     while (strcmp(define->name, "SHIFTED") != 0) define++;
     assert_int_equal(__builtin_popcount(define->value), 2);
@@ -59,7 +46,7 @@ static void weights_are_cut_out_of_vectors_at_any_alignment(void **state) {
 
 static void an_input_may_be_transposed(void **state) {
   (void)state;
-  for (int i = 0; i < KILN_COUNT(calls); i++) run_correctly(calls[i].call, 128, "2x5", calls[i].input, "transposed");
+  for (int i = 0; i < KILN_COUNT(calls); i++) run_correctly("%s128 M=2x5 %s=transposed", calls[i].call, calls[i].input);
 }
 
 /* As the gradient of a sum arrives. */

@@ -13,8 +13,7 @@ static void expect_row(const kiln_tensor *tensor, int row, double atol, const do
   kiln_tensor slice = kiln_tensor_slice(*tensor, 0, row, 1);
   expect_values(&slice, atol, values, count);
 }
-#define EXPECT_ROW(tensor, row, atol, ...) \
-  expect_row(tensor, row, atol, (const double[]){__VA_ARGS__}, KILN_COUNT(((const double[]){__VA_ARGS__})))
+#define EXPECT_ROW(tensor, row, atol, ...) expect_row(tensor, row, atol, VALUES(__VA_ARGS__))
 
 /* ---- Softmax and loss ---- */
 
@@ -280,23 +279,16 @@ static void gradients_match_finite_differences(void **state) {
 
 /* ---- Refusals ---- */
 
-static void expect_refusal(const char *words, const char *message) {
-  kiln_recipe recipe = recipe_of(words);
-  kiln_call call;
-  assert_int_equal(kiln_recipe_bind(&recipe, KILN_CPU, NULL, NULL, &call), KILN_INVALID);
-  if (!strstr(kiln_last_error(), message)) fail_msg("%s", kiln_last_error());
-}
-
 static void bad_options_are_refused_by_name(void **state) {
   (void)state;
-  expect_refusal("rmsnorm eps=-1", "rmsnorm: eps is -1");
-  expect_refusal("cross_entropy V=0", "there must be a class");
-  expect_refusal("cross_entropy label_smoothing=1.5", "label_smoothing is 1.5");
-  expect_refusal("cross_entropy_backward softcap=-1", "softcap is -1");
-  expect_refusal("cross_entropy z_loss=nan", "z_loss is nan");
-  expect_refusal("activation activation=swiglu", "swiglu is gated, so up is required");
-  expect_refusal("rotary D=64 F=33", "at most half of D");
-  expect_refusal("rotary S=9 P=8", "it must be at least S");
+  expect_invalid("rmsnorm eps=-1", "rmsnorm: eps is -1");
+  expect_invalid("cross_entropy V=0", "there must be a class");
+  expect_invalid("cross_entropy label_smoothing=1.5", "label_smoothing is 1.5");
+  expect_invalid("cross_entropy_backward softcap=-1", "softcap is -1");
+  expect_invalid("cross_entropy z_loss=nan", "z_loss is nan");
+  expect_invalid("activation activation=swiglu", "swiglu is gated, so up is required");
+  expect_invalid("rotary D=64 F=33", "at most half of D");
+  expect_invalid("rotary S=9 P=8", "it must be at least S");
 }
 
 int main(void) {

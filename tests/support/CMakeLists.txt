@@ -1,0 +1,1 @@
+kiln_test_library(shell shell.c)
