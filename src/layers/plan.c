@@ -1,6 +1,7 @@
 #include "layers/plan.h"
 
 #include "base/integer.h"
+#include "layers/pack.h"
 #include "ops/attention/attention.h"
 #include "ops/convert/convert.h"
 #include "ops/embedding/embedding.h"
@@ -27,6 +28,10 @@ static bool flatten(kiln_tensor *tensor) {
   return true;
 }
 
+kiln_status kiln_piece_call(const kiln_piece *piece, const kiln_operation *operation, const kiln_header *args) {
+  return kiln_job_call_packed(piece->job, operation, args, args, piece->packing);
+}
+
 static void start_linear(kiln_gemm_args *args, const kiln_module *module, kiln_tensor x, kiln_tensor out) {
   kiln_operation_init(&kiln_gemm_operation, &args->header, sizeof *args);
   args->a = x;
@@ -46,7 +51,7 @@ kiln_status kiln_piece_linear(const kiln_piece *piece, const kiln_module *module
     args.a = x, args.c = c, args.out = out;
   else
     args.b = kiln_tensor_insert_axis(args.b, 0, args.a.shape[0]);
-  return kiln_job_call(piece->job, &kiln_gemm_operation, &args.header);
+  return kiln_piece_call(piece, &kiln_gemm_operation, &args.header);
 }
 
 /* The `index`th run of the model's width in a tensor's rows, as [..., heads, head size]. */
@@ -56,21 +61,27 @@ static kiln_tensor heads_of(const kiln_config *config, kiln_tensor tensor, int i
                                 config->heads);
 }
 
-kiln_status kiln_piece_attend(const kiln_piece *piece, kiln_tensor qkv, kiln_tensor offsets) {
-  const kiln_config *config = &piece->model->config;
+static kiln_attention_args attention_of(const kiln_config *config, kiln_tensor qkv, kiln_tensor out) {
   kiln_attention_args args;
   kiln_operation_init(&kiln_attention_operation, &args.header, sizeof args);
-  kiln_tensor out = piece->operand;
-  if (kiln_tensor_present(&offsets) && flatten(&qkv) && flatten(&out))
-    args.cu_seqlens_q = offsets;
-  else
-    args.mask = piece->args.mask;
   args.q = heads_of(config, qkv, 0);
   args.k = heads_of(config, qkv, 1);
   args.v = heads_of(config, qkv, 2);
   args.out = heads_of(config, out, 0);
   args.causal = config->causal;
-  return kiln_job_call(piece->job, &kiln_attention_operation, &args.header);
+  return args;
+}
+
+kiln_status kiln_piece_attend(const kiln_piece *piece, kiln_tensor qkv) {
+  const kiln_config *config = &piece->model->config;
+  kiln_tensor out = piece->operand;
+  kiln_attention_args padded = attention_of(config, qkv, out);
+  padded.mask = piece->args.mask;
+  if (!kiln_piece_packed(piece)) return kiln_job_call(piece->job, &kiln_attention_operation, &padded.header);
+  flatten(&qkv), flatten(&out);
+  kiln_attention_args packed = attention_of(config, qkv, out);
+  packed.cu_seqlens_q = piece->offsets;
+  return kiln_job_call_packed(piece->job, &kiln_attention_operation, &packed.header, &padded.header, piece->packing);
 }
 
 double kiln_plan_attention_time(const kiln_call *call) {
@@ -143,7 +154,12 @@ static bool writes_out(const kiln_transformer_args *args) {
   return usable(&args->out) && (args->out.dtype == KILN_FLOAT32 || !heads);
 }
 
-static kiln_status run_piece(kiln_piece *piece, const kiln_piece_plan *plan) {
+static kiln_status run_layers(kiln_piece piece, const kiln_piece_plan *plan, kiln_tensor lists) {
+  if (plan->packs) KILN_TRY(kiln_pack(&piece, lists));
+  return plan->run_layers(&piece);
+}
+
+static kiln_status run_piece(kiln_piece *piece, const kiln_piece_plan *plan, kiln_tensor lists) {
   const kiln_transformer_args *args = &piece->args, *whole = kiln_call_args(piece->call);
   piece->input = usable(&whole->x) ? args->x : piece->residual;
   piece->output = writes_out(whole) ? args->out : piece->residual;
@@ -151,7 +167,7 @@ static kiln_status run_piece(kiln_piece *piece, const kiln_piece_plan *plan) {
     KILN_TRY(embed(piece));
   else if (!usable(&whole->x))
     KILN_TRY(kiln_job_convert(piece->job, args->x, piece->residual));
-  KILN_TRY(plan->run_layers(piece));
+  KILN_TRY(run_layers(*piece, plan, lists));
   if (!writes_out(whole)) KILN_TRY(kiln_job_convert(piece->job, piece->output, args->out));
   const kiln_config *config = &piece->model->config;
   if (kiln_tensor_present(&args->pooled)) KILN_TRY(pool(piece, config->pooling, config->normalizes, args->pooled));
@@ -220,9 +236,10 @@ kiln_status kiln_plan_run(kiln_job *job, const kiln_call *call, const void *knob
     int64_t bytes = kiln_round_up(sequences * length, kiln_max(1, plan.extra_tokens)) * plan.extra_bytes;
     whole.extra = kiln_job_scratch(job, KILN_BOOL, 1, &bytes).data;
   }
+  kiln_tensor lists = plan.packs ? kiln_pack_scratch(job, sequences, length) : (kiln_tensor){0};
   for (int64_t first = 0; first < batch; first += sequences) {
     kiln_piece piece = slice_piece(whole, first, kiln_min(sequences, batch - first));
-    KILN_TRY(run_piece(&piece, &plan));
+    KILN_TRY(run_piece(&piece, &plan, lists));
   }
   return KILN_OK;
 }

@@ -2,9 +2,11 @@
  *
  * The residual stream stays in fp32, or in the two halves of split.cu, and what enters a matrix product is in the
  * operand dtype. Each norm writes 0 for an invalid token and attention hides its key, so whatever its row of the
- * residual holds reaches no other row. */
+ * residual holds reaches no other row. If the plan packs, there are no such rows: the first norm gathers the valid
+ * tokens, the last puts them back, and the calls between learn their count on the device. */
 #include "base/integer.h"
-#include "layers/split.h"
+#include "layers/pack.h"
+#include "layers/stream/stream.h"
 #include "ops/convert/convert.h"
 #include "ops/norm/norm.h"
 
@@ -14,14 +16,20 @@ typedef struct {
   int piece_kib;
   int reverses; /* norms take the tokens last first, and so find the latest of a product's results still in L2 */
   int defers;   /* a sublayer's last product stores its result in the operand dtype, for the next norm to add */
+  int packs;    /* the layers take only the valid tokens */
 } knobs;
 
-static const knobs configs[] = {{KILN_PIECE_KIB, 0, 0}, {KILN_PIECE_KIB, 1, 0}, {KILN_PIECE_KIB, 0, 1}};
+static const knobs configs[] = {{KILN_PIECE_KIB, 0, 0, 0},
+                                {KILN_PIECE_KIB, 1, 0, 0},
+                                {KILN_PIECE_KIB, 0, 1, 0},
+                                {KILN_PIECE_KIB, 0, 0, 1},
+                                {KILN_PIECE_KIB, 0, 1, 1}};
 
 /* The residual stream is `x`, or `split` once that has a norm; plus `change` if that is present. */
 typedef struct {
   kiln_tensor x, change;
   kiln_split_stream split;
+  bool to_gather; /* `x` is still the input of a plan that packs */
 } stream;
 
 static const knobs *knobs_of(const kiln_piece *p) { return (const knobs *)p->knobs; }
@@ -31,6 +39,15 @@ static bool splits(const kiln_config *config, const knobs *k) { return k->defers
 /* The columns that the keys, values and queries share with a deferred change and the hidden values after it. */
 static int64_t widest(const kiln_config *config, const knobs *k) {
   return kiln_round_up(kiln_max(3 * config->width, k->defers * config->width + config->ffn_width), 8);
+}
+
+/* A stream that is split or packed follows those columns. The piece's own residual may be its input or its output. */
+static int64_t stream_offset(const kiln_call *call, const knobs *k) {
+  return widest(kiln_call_config(call), k) * kiln_dtype_size(kiln_plan_dtype(call));
+}
+
+static int64_t stream_bytes(const kiln_config *config, const knobs *k) {
+  return splits(config, k) ? kiln_split_bytes(config->width) : k->packs * config->width * (int64_t)sizeof(float);
 }
 
 static void reverse_tokens(kiln_tensor *tensor) {
@@ -57,7 +74,7 @@ static kiln_layernorm_args norm_of(const kiln_piece *p, const kiln_module *norm,
 static kiln_status normalize(const kiln_piece *p, kiln_layernorm_args args) {
   kiln_tensor *by_token[] = {&args.x, &args.residual, &args.mask, &args.out, &args.copy};
   for (int i = 0; i < KILN_COUNT(by_token) && knobs_of(p)->reverses; i++) reverse_tokens(by_token[i]);
-  return kiln_job_call(p->job, &kiln_layernorm_operation, &args.header);
+  return kiln_piece_call(p, &kiln_layernorm_operation, &args.header);
 }
 
 /* What stands in for a norm that the model lacks. */
@@ -70,6 +87,12 @@ static kiln_status clear_padding(const kiln_piece *p, kiln_tensor x, kiln_tensor
   return kiln_job_call(p->job, &kiln_convert_operation, &args.header);
 }
 
+/* A split stream starts from the input, so it needs no packed copy. */
+static kiln_status gather(const kiln_piece *p, const kiln_module *norm, stream *s) {
+  *s = (stream){.x = p->residual, .split = s->split};
+  return kiln_stream_gather(p, norm, !splits(&p->model->config, knobs_of(p)));
+}
+
 /* Gives a sublayer its operand, and leaves the stream with no change to add. A post-norm replaces the stream. */
 static kiln_status open_sublayer(const kiln_piece *p, const kiln_module *norm, stream *s, kiln_tensor *operand) {
   bool adds_to_split = splits(&p->model->config, knobs_of(p)) && kiln_tensor_present(&s->change);
@@ -77,6 +100,7 @@ static kiln_status open_sublayer(const kiln_piece *p, const kiln_module *norm, s
   s->change = (kiln_tensor){0};
   *operand = adds_to_split ? s->split.normed : p->operand;
   if (adds_to_split) return kiln_split_add(p, &s->split, before.change, norm, false);
+  if (s->to_gather) return gather(p, norm, s);
   if (!norm) return clear_padding(p, s->x, p->operand);
   kiln_layernorm_args args = norm_of(p, norm, &before, p->operand);
   if (p->model->config.post_norm) {
@@ -101,7 +125,7 @@ static kiln_status run_attention(const kiln_piece *p, const kiln_module *modules
   kiln_tensor qkv = kiln_piece_extra(p, 0, 3 * p->model->config.width), operand;
   KILN_TRY(open_sublayer(p, opening, s, &operand));
   KILN_TRY(kiln_piece_linear(p, &modules[KILN_QKV], operand, KILN_NO_ACTIVATION, NULL, qkv));
-  KILN_TRY(kiln_piece_attend(p, qkv, (kiln_tensor){0}));
+  KILN_TRY(kiln_piece_attend(p, qkv));
   return close_sublayer(p, &modules[KILN_OUT_PROJ], p->operand, s);
 }
 
@@ -113,37 +137,55 @@ static kiln_status run_ffn(const kiln_piece *p, const kiln_module *modules, stre
   return close_sublayer(p, &modules[KILN_FFN_OUT], hidden, s);
 }
 
+/* From the stream to the output, through a norm or NULL. */
+static kiln_status close_stack(const kiln_piece *p, const kiln_module *norm, stream *s) {
+  if (splits(&p->model->config, knobs_of(p))) return kiln_split_add(p, &s->split, s->change, norm, true);
+  if (knobs_of(p)->packs) return kiln_stream_scatter(p, s->change, norm);
+  return norm ? normalize(p, norm_of(p, norm, s, p->output)) : clear_padding(p, s->x, p->output);
+}
+
 /* A post-norm layer's last norm is run as the opening of the next. */
-static kiln_status run_layers(const kiln_piece *p) {
+static kiln_status run_stack(const kiln_piece *p, stream *s) {
   const kiln_model *model = p->model;
   const kiln_config *config = &model->config;
   kiln_piece attention = kiln_piece_at(p, KILN_ATTENTION_STAGE), ffn = kiln_piece_at(p, KILN_FFN_STAGE);
   const kiln_module *pending = kiln_plan_embedding_norm(p->call);
-  stream s = {.x = p->input};
-  if (splits(config, knobs_of(p))) s.split = kiln_split_start(p, 2 * widest(config, knobs_of(p)));
   for (int64_t layer = 0; layer < config->layers; layer++) {
     const kiln_module *modules = model->layers[layer];
-    KILN_TRY(run_attention(&attention, modules, config->post_norm ? pending : &modules[KILN_NORM1], &s));
-    KILN_TRY(run_ffn(&ffn, modules, &s));
+    KILN_TRY(run_attention(&attention, modules, config->post_norm ? pending : &modules[KILN_NORM1], s));
+    KILN_TRY(run_ffn(&ffn, modules, s));
     pending = &modules[KILN_NORM2];
   }
-  if (splits(config, knobs_of(p))) return kiln_split_add(p, &s.split, s.change, &model->final_norm, true);
+  if (!config->final_norm) return close_stack(p, config->post_norm ? pending : NULL, s);
   if (config->post_norm) {
-    KILN_TRY(normalize(p, norm_of(p, pending, &s, config->final_norm ? p->residual : p->output)));
-    s = (stream){.x = p->residual};
+    KILN_TRY(normalize(p, norm_of(p, pending, s, p->residual)));
+    *s = (stream){.x = p->residual};
   }
-  if (config->final_norm) return normalize(p, norm_of(p, &model->final_norm, &s, p->output));
-  return config->post_norm ? KILN_OK : clear_padding(p, p->residual, p->output);
+  return close_stack(p, &model->final_norm, s);
+}
+
+static kiln_status run_layers(const kiln_piece *piece) {
+  const kiln_config *config = &piece->model->config;
+  const knobs *k = knobs_of(piece);
+  kiln_piece p = *piece;
+  stream s = {.x = p.input, .to_gather = k->packs};
+  if (splits(config, k)) {
+    s.split = kiln_split_start(&p, stream_offset(p.call, k));
+  } else if (k->packs) {
+    p.residual = kiln_piece_extra(&p, stream_offset(p.call, k), config->width);
+    p.residual.dtype = KILN_FLOAT32;
+  }
+  return run_stack(&p, &s);
 }
 
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
   const kiln_config *model = kiln_call_config(call);
   const knobs *k = config;
-  int64_t bytes = widest(model, k) * kiln_dtype_size(kiln_plan_dtype(call));
   kiln_piece_plan plan = {.piece_kib = k->piece_kib,
-                          .residual = !splits(model, k),
+                          .residual = !stream_bytes(model, k),
                           .operand = true,
-                          .extra_bytes = bytes + (splits(model, k) ? kiln_split_bytes(model->width) : 0),
+                          .packs = k->packs,
+                          .extra_bytes = stream_offset(call, k) + stream_bytes(model, k),
                           .run_layers = run_layers};
   return kiln_plan_run(job, call, config, plan);
 }
@@ -152,13 +194,13 @@ const kiln_family kiln_transformer_cpu = {.name = "transformer_cpu",
                                           .operation = &kiln_transformer_operation,
                                           .tier = KILN_TIER_CPU,
                                           .composite = true,
-                                          .knobs = {"piece_kib", "reverses", "defers"},
+                                          .knobs = {"piece_kib", "reverses", "defers", "packs"},
                                           .configs = configs,
                                           .config_count = 1,
                                           .run = run};
 
-/* The plain configuration serves every call. The others are about L2, so they are tried only on residuals near its
- * size. That is judged for a whole bucket, so that a warmed plan serves all of it. */
+/* The plain configuration serves every call. Reversing and deferring are about L2, so they are tried only on residuals
+ * near its size. That is judged for a whole bucket, so that a warmed plan serves all of it. */
 static const char *declines(const kiln_call *call, const void *config) {
   const knobs *k = config;
   const kiln_config *model = kiln_call_config(call);
@@ -168,19 +210,22 @@ static const char *declines(const kiln_call *call, const void *config) {
   if ((k->reverses && share < 0.25) || (k->defers && share < 0.0625)) return "the residual is far smaller than L2";
   if (k->defers && kiln_plan_dtype(call) != KILN_FLOAT16) return "it defers sums only in float16";
   if (k->defers && call->size[TRANSFORMER_WIDE] & KILN_WIDE_RESULTS) return "deferring would miss the model's budget";
-  if (splits(model, k) && !kiln_split_fits(model->width)) return "it needs a width that is a multiple of 8, up to 8192";
-  return splits(model, k) && !model->final_norm ? "no norm follows the last layer" : NULL;
+  if (stream_bytes(model, k) && !kiln_stream_fits(model->width))
+    return "it needs a width that is a multiple of 8, up to 8192";
+  if (splits(model, k) && !model->final_norm) return "no norm follows the last layer";
+  return k->packs ? kiln_pack_declines(call) : NULL;
 }
 
-/* Six launches besides attention, and their products and traffic. */
+/* Six launches besides attention, and their products and traffic. Packing adds launches, and a load to each. */
 static double estimate(const kiln_call *call, const void *config) {
   const knobs *k = config;
   const kiln_config *model = kiln_call_config(call);
-  double tokens = (double)call->size[TRANSFORMER_B] * (double)call->size[TRANSFORMER_S];
+  double tokens = (double)kiln_pack_expected_tokens(call, k->packs);
   double width = (double)model->width, ffn_width = (double)model->ffn_width, sms = call->target->sm_count;
   double products = tokens * width * (8 * width + 4 * ffn_width) / 5e6 / sms;
   double traffic = tokens * (42 * width + 4 * ffn_width) / 3e6 * (splits(model, k) ? 0.85 : k->reverses ? 0.95 : 1);
-  return (double)model->layers * (12 + hypot(products, traffic) + kiln_plan_attention_time(call));
+  return 4 * k->packs +
+         (double)model->layers * (12 + 1.5 * k->packs + hypot(products, traffic) + kiln_plan_attention_time(call));
 }
 
 const kiln_family kiln_transformer_steps = {.name = "transformer_steps",
@@ -188,7 +233,7 @@ const kiln_family kiln_transformer_steps = {.name = "transformer_steps",
                                             .tier = KILN_TIER_TUNED,
                                             .composite = true,
                                             .graph = true,
-                                            .knobs = {"piece_kib", "reverses", "defers"},
+                                            .knobs = {"piece_kib", "reverses", "defers", "packs"},
                                             .configs = configs,
                                             .config_count = KILN_COUNT(configs),
                                             .declines = declines,

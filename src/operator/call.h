@@ -13,6 +13,13 @@ typedef union {
   _Alignas(8) char bytes[KILN_MAX_ARGS_SIZE];
 } kiln_any_args;
 
+/* What a parent may add about a child call whose rows are the valid tokens of a padded batch, moved to the front. No
+ * other row's results are read, so a family may skip those rows or ignore all this. It is no part of the contract. */
+typedef struct {
+  int64_t longest;      /* no sequence has more tokens; 0 if the call is not packed */
+  const int32_t *count; /* of the valid tokens, in device memory; an earlier kernel writes it */
+} kiln_packing;
+
 struct kiln_call {
   const kiln_operation *operation;
   const kiln_target *target;
@@ -20,8 +27,11 @@ struct kiln_call {
   kiln_options options;
   int64_t size[KILN_MAX_DIMENSIONS]; /* by dimension; 0 for one that only absent tensors have */
   bool empty;                        /* no output has an element, so there is nothing to do */
+  kiln_packing packing;
   kiln_any_args args;
 };
+
+static inline bool kiln_call_packed(const kiln_call *call) { return call->packing.longest > 0; }
 
 static inline const void *kiln_call_args(const kiln_call *call) { return &call->args; }
 

@@ -77,19 +77,39 @@ kiln_status kiln_job_call(kiln_job *job, const kiln_operation *operation, const 
   return kiln_job_call_preferring(job, operation, args, NULL);
 }
 
-kiln_status kiln_job_call_preferring(kiln_job *job, const kiln_operation *operation, const kiln_header *args,
-                                     kiln_preference prefer) {
-  kiln_call child;
+static kiln_status bind_child(const kiln_job *job, const kiln_operation *operation, const kiln_header *args,
+                              kiln_call *child) {
   kiln_options options = job->call->options;
   options.precision = job->precision;
   if (job->op.family->tier == KILN_TIER_TUNED && kiln_options_tolerant(&options)) {
     if (options.precision == KILN_PRECISION_AUTO) options.precision = KILN_PRECISION_FP16;
     options.atol = options.rtol = 0;
   }
-  KILN_TRY(kiln_call_bind(&child, operation, args, &options, job->call->target));
+  return kiln_call_bind(child, operation, args, &options, job->call->target);
+}
+
+kiln_status kiln_job_call_preferring(kiln_job *job, const kiln_operation *operation, const kiln_header *args,
+                                     kiln_preference prefer) {
+  kiln_call child;
+  KILN_TRY(bind_child(job, operation, args, &child));
   if (child.empty) return KILN_OK;
   kiln_operator op;
   KILN_TRY(find_child(job, &child, prefer, &op));
+  return walk(job, op, &child);
+}
+
+kiln_status kiln_job_call_packed(kiln_job *job, const kiln_operation *operation, const kiln_header *args,
+                                 const kiln_header *padded, kiln_packing packing) {
+  kiln_call child;
+  KILN_TRY(bind_child(job, operation, padded, &child));
+  if (child.empty) return KILN_OK;
+  kiln_operator op;
+  KILN_TRY(find_child(job, &child, NULL, &op));
+  if (args != padded) {
+    KILN_TRY(bind_child(job, operation, args, &child));
+    if (kiln_operator_declines(op, &child)) KILN_TRY(find_child(job, &child, NULL, &op));
+  }
+  child.packing = packing;
   return walk(job, op, &child);
 }
 

@@ -24,6 +24,11 @@ typedef kiln_operator (*kiln_preference)(const kiln_call *child);
 kiln_status kiln_job_call_preferring(kiln_job *job, const kiln_operation *operation, const kiln_header *args,
                                      kiln_preference prefer);
 
+/* The same, for tokens that may be packed. The operator is the one for `padded`, the call as it would be if they were
+ * not, since made-up inputs are more like that. It may be `args`. */
+kiln_status kiln_job_call_packed(kiln_job *job, const kiln_operation *operation, const kiln_header *args,
+                                 const kiln_header *padded, kiln_packing packing);
+
 /* Gives the further child calls of this `run` another kiln_precision. */
 void kiln_job_set_precision(kiln_job *job, int32_t precision);
 

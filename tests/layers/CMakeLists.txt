@@ -18,6 +18,9 @@ add_dependencies(test_run kiln_command)
 
 kiln_simulated_test(test_plans_in_another_order COMMAND test_plans ENVIRONMENT KILN_SIMULATOR_SEED=1)
 kiln_simulated_test(test_plans_sm86 COMMAND test_plans ENVIRONMENT KILN_SIMULATOR_GPU=sm_86 KILN_SIMULATOR_SEED=1)
+foreach(arch sm_86 sm_100 sm_120)
+  kiln_simulated_test(test_packed_products_${arch} COMMAND test_packing products* ENVIRONMENT KILN_SIMULATOR_GPU=${arch})
+endforeach()
 kiln_simulated_test(check_transformer_sm86 COMMAND kiln_command check --family transformer_whole_sm80 --rounds 1
                     ENVIRONMENT KILN_SIMULATOR_GPU=sm_86)
 kiln_simulated_test(check_every_transformer COMMAND kiln_command check transformer B=3 S=50 D=32 H=2 F=64 layers=1 x=fp32

@@ -1,4 +1,4 @@
-/* Compiles the fused kernels with NVRTC, and reads what the compiler says. It needs no GPU.
+/* Compiles the kernels that only a plan can ask for with NVRTC, and reads what the compiler says. It needs no GPU.
  * NVRTC 12 and 13 take the shapes in turn, unless it is given --all. */
 #include "base/integer.h"
 #include "device/nvrtc.h"
@@ -18,6 +18,14 @@ static kiln_status check_log(const char *log) {
   if (strstr(log, " 0 bytes spill stores, 0 bytes spill loads") && !strstr(log, "C75") && !strstr(log, "warning"))
     return KILN_OK;
   return KILN_FAIL(KILN_COMPILE_ERROR, "it spills, is serialised or draws a warning:\n%s", log);
+}
+
+/* A plan's own kernels, and the forms of its children's that skip padding. */
+static bool only_for_plans(const kiln_kernel_spec *spec) {
+  for (const kiln_define *define = spec->defines; define < spec->defines + KILN_MAX_DEFINES && define->name; define++)
+    if (define->value && (strcmp(define->name, "COUNTED") == 0 || strcmp(define->name, "BY_SEQUENCE") == 0))
+      return true;
+  return strncmp(spec->file, "layers/", strlen("layers/")) == 0;
 }
 
 static kiln_status compile(const fused_shape *shape, const kiln_model *model, const char *arch) {
@@ -41,7 +49,7 @@ static kiln_status compile(const fused_shape *shape, const kiln_model *model, co
   for (int i = 0; status == KILN_OK && i < artifact->kernel_count; i++) {
     const kiln_kernel_spec *spec = &artifact->kernels[i].spec;
     kiln_kernel *kernel = NULL;
-    if (strncmp(spec->file, "layers/", strlen("layers/")) != 0) continue;
+    if (!only_for_plans(spec)) continue;
     status = kiln_kernel_get(context->kernels, spec, target.arch, &kernel);
     if (status == KILN_OK) status = check_log(kiln_kernel_log(kernel));
   }

@@ -6,7 +6,7 @@
 
 typedef struct {
   const kiln_family *family;
-  int knobs[3];
+  int knobs[4];
   int batch, length, width, heads, ffn_width;
   bool causal;
 } fused_shape;
@@ -27,7 +27,7 @@ static const fused_shape fused_shapes[] = {
     {WHOLE, {1, 2, 1}, 5, 50, 192, 6, 256, false},
     {WHOLE, {1, 1, 1}, 70, 1, 64, 1, 128, true},
     {LAYERS, {2, 0}, 4, 150, 128, 2, 128, true},
-    {LAYERS, {2, 1}, 4, 139, 256, 4, 192, false},
+    {LAYERS, {2, 1}, 4, 139, 256, 4, 192, true},
     {LAYERS, {1, 1}, 5, 77, 32, 2, 40, false},
     {LAYERS, {1, 0}, 4, 70, 160, 4, 96, false},
 
@@ -38,6 +38,8 @@ static const fused_shape fused_shapes[] = {
     {LAYERS_SM80, {2, 1}, 5, 77, 32, 2, 40, false},
 
     {&kiln_transformer_steps, {KILN_PIECE_KIB, 0, 1}, 3, 7, 264, 3, 50, true},
+    {&kiln_transformer_steps, {KILN_PIECE_KIB, 0, 1, 1}, 5, 7, 264, 3, 50, true},
+    {&kiln_transformer_steps, {KILN_PIECE_KIB, 0, 0, 1}, 9, 141, 40, 1, 72, true},
 };
 
 #endif

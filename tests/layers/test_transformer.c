@@ -353,7 +353,7 @@ static void pieces_make_up_the_batch(void **state) {
   trial *t = *state;
   use_stack(t, SMALL);
   const kiln_family *family = t->device == cpu ? &kiln_transformer_cpu : &kiln_transformer_steps;
-  const int knobs[2][3] = {{1}, {t->device == cpu ? 60 : 40}};
+  const int knobs[2][KILN_MAX_KNOBS] = {{1}, {t->device == cpu ? 60 : 40}};
   uint64_t bytes[2] = {0};
   for (int i = 0; i < 2; i++) {
     call_with_x(t, HOLES, KILN_FLOAT32, false);

@@ -69,7 +69,9 @@ token_rows kiln_fused_tokens(const kiln_piece *piece) {
                       .mask_batch = mask->strides[0],
                       .mask_token = mask->strides[1],
                       .count = (int)(input->shape[0] * input->shape[1]),
-                      .length = (int)input->shape[1]};
+                      .length = (int)input->shape[1],
+                      .order = piece->order,
+                      .valid_count = piece->packing.count};
 }
 
 /* Under mma.sync each warp reads every weight from shared memory, which halves the products' rate. */

@@ -1,6 +1,7 @@
 /* The plan with two launches a layer: attention, and all that lies between two attentions. */
 #include "base/integer.h"
 #include "layers/fused/launch.h"
+#include "layers/pack.h"
 
 #include <math.h>
 
@@ -12,7 +13,6 @@ typedef struct {
 static const knobs configs[] = {{2, 0}, {1, 0}, {2, 1}, {1, 1}};
 
 enum { QKV_BYTES = 3 * 2, RESIDUAL_BYTES = 4 }; /* for each channel of a token */
-enum { PACKING_BYTES = 4 * 4 };                 /* for each token: room for its place, two offsets and a count */
 
 static int shared_bytes(const kiln_call *call, const knobs *k) {
   const kiln_tape_layout layout = kiln_fused_layout(call);
@@ -24,20 +24,16 @@ static int64_t round_tokens(const knobs *k) { return (int64_t)k->tiles * TILE_RO
 static const char *declines(const kiln_call *call, const void *config) {
   const knobs *k = config;
   const char *reason = kiln_fused_declines(call);
+  if (!reason && k->packs) reason = kiln_pack_declines(call);
   if (reason) return reason;
-  if (k->packs && !kiln_tensor_present(&((const kiln_transformer_args *)kiln_call_args(call))->mask))
-    return "there is no mask";
-  if (k->packs && kiln_call_config(call)->causal) return "packing makes a causal stack slower when nothing is padded";
   return kiln_fused_stages(call, shared_bytes(call, k), k->tiles) ? NULL : "it would not fit in shared memory";
 }
 
-/* A launch is bound by its SMs, and overlaps only part of its tokens' traffic with that. The host cannot see a
- * mask, so a fifth of the tokens count as padding, as they do when plans are measured. */
+/* A launch is bound by its SMs, and overlaps only part of its tokens' traffic with that. */
 static double estimate(const kiln_call *call, const void *config) {
   const knobs *k = config;
   const kiln_config *model = kiln_call_config(call);
-  int64_t tokens = call->size[TRANSFORMER_B] * call->size[TRANSFORMER_S];
-  if (k->packs) tokens -= tokens / 5;
+  int64_t tokens = kiln_pack_expected_tokens(call, k->packs);
   double turns = (double)kiln_ceil_div(kiln_ceil_div(tokens, round_tokens(k)), call->target->sm_count);
   double alone = kiln_fused_cycles(call) + 2000;
   double traffic = (double)tokens * 16 * (double)model->width / 3e6;
@@ -51,30 +47,6 @@ static kiln_status map_tokens(const kiln_piece *piece, tensor_map *map, const ki
   const int64_t shape[] = {1, tensor->shape[0] * tensor->shape[1], tensor->shape[2]};
   kiln_tensor flat = kiln_tensor_view(tensor->data, tensor->dtype, tensor->device, 3, shape);
   return kiln_job_tensor_map(piece->job, map, &flat, (kiln_box){.rows = 16, .columns = chunk});
-}
-
-/* Gives the tokens their order, and each sequence its offset in that. */
-static kiln_status pack(const kiln_piece *piece, void *room, token_rows *tokens, kiln_tensor *offsets) {
-  enum { MOST_RUNS = 1024 };
-  int64_t sequences = piece->input.shape[0], count = tokens->count;
-  kiln_tensor ints = kiln_tensor_view(room, KILN_INT32, piece->call->device, 1, (int64_t[]){4 * count});
-  *offsets = kiln_tensor_slice(ints, 0, count, sequences + 1);
-  pack_params params = {.tokens = *tokens,
-                        .order = ints.data,
-                        .offsets = offsets->data,
-                        .counts = kiln_tensor_slice(ints, 0, 3 * count, count).data,
-                        .run = (int)kiln_round_up(kiln_ceil_div(count, MOST_RUNS), WARP)};
-  for (int counts = 1; counts >= 0; counts--) {
-    kiln_kernel_spec kernel = {.file = "layers/fused/pack.cu",
-                               .entry = "transformer_pack",
-                               .threads = WARP,
-                               .starts_early = true,
-                               .defines = {{"COUNTS", counts}}};
-    KILN_TRY(kiln_job_launch(piece->job, &kernel, kiln_ceil_div(count, params.run) - counts, &params));
-  }
-  tokens->order = params.order;
-  tokens->valid_count = kiln_tensor_slice(*offsets, 0, sequences, 1).data;
-  return KILN_OK;
 }
 
 /* The launch that closes the layer before `layer`, if there is one, and opens `layer`, if there is one. */
@@ -100,11 +72,10 @@ static kiln_status run_layers(const kiln_piece *piece) {
   const knobs *k = (const knobs *)piece->knobs;
   const kiln_config *config = &piece->model->config;
   int chunk = kiln_fused_layout(piece->call).chunk;
-  kiln_tensor qkv = kiln_piece_extra(piece, 0, 3 * config->width), offsets = {0};
-  int64_t qkv_bytes = QKV_BYTES * config->width;
+  kiln_tensor qkv = kiln_piece_extra(piece, 0, 3 * config->width);
   layer_params params = {.tokens = kiln_fused_tokens(piece),
                          .context_data = piece->operand.data,
-                         .residual = kiln_piece_extra(piece, qkv_bytes + PACKING_BYTES, 0).data,
+                         .residual = kiln_piece_extra(piece, QKV_BYTES * config->width, 0).data,
                          .eps = (float)config->eps,
                          .qkv_data = qkv.data};
   params.rounds = (int)kiln_ceil_div(params.tokens.count, round_tokens(k));
@@ -112,10 +83,9 @@ static kiln_status run_layers(const kiln_piece *piece) {
     KILN_TRY(map_tokens(piece, &params.context, &piece->operand, chunk));
     KILN_TRY(map_tokens(piece, &params.qkv, &qkv, chunk));
   }
-  if (k->packs) KILN_TRY(pack(piece, kiln_piece_extra(piece, qkv_bytes, 0).data, &params.tokens, &offsets));
   for (int64_t layer = 0; layer < config->layers; layer++) {
     KILN_TRY(launch(piece, &params, layer));
-    KILN_TRY(kiln_piece_attend(piece, qkv, offsets));
+    KILN_TRY(kiln_piece_attend(piece, qkv));
   }
   return launch(piece, &params, config->layers);
 }
@@ -123,7 +93,8 @@ static kiln_status run_layers(const kiln_piece *piece) {
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
   kiln_piece_plan plan = {.piece_kib = KILN_PIECE_KIB,
                           .operand = true,
-                          .extra_bytes = (QKV_BYTES + RESIDUAL_BYTES) * kiln_call_config(call)->width + PACKING_BYTES,
+                          .packs = ((const knobs *)config)->packs,
+                          .extra_bytes = (QKV_BYTES + RESIDUAL_BYTES) * kiln_call_config(call)->width,
                           .extra_tokens = round_tokens(config),
                           .run_layers = run_layers};
   return kiln_plan_run(job, call, config, plan);

@@ -16,13 +16,6 @@ typedef struct {
 
 DEVICE int row_in_tile(void) { return warp_row() + lane_row(); }
 
-/* If the tokens are PACKED, the valid ones have the first rows. Otherwise each has its own. */
-DEVICE int token_in_row(const token_rows *tokens, int row) { return PACKED ? tokens->order[row] : row; }
-
-DEVICE bool row_valid(const token_rows *tokens, int row) {
-  return PACKED ? row < *tokens->valid_count : token_valid(tokens, row);
-}
-
 /* The per-layer kernel's rounds that have a valid token. */
 DEVICE int valid_rounds(const layer_params *p) {
   return PACKED ? (int)((u32)(*p->tokens.valid_count + TILES * TILE_ROWS - 1) / (TILES * TILE_ROWS)) : p->rounds;

@@ -21,12 +21,22 @@ typedef struct {
   int start;    /* of a packed sequence's queries */
 } task;
 
+/* BY_SEQUENCE, packed sequences are dealt as the batches of a padded call would be. That needs no search, has empty
+ * slots only for padding, and leaves out the tokens of no sequence. */
+DEVICE tile_place place_in_sequence(const attention_problem *p, work_item work) {
+  int span = (int)((u32)work.head / (u32)p->heads) + 1;
+  tile_place place = {span_tokens(&p->query_offsets, p->spans, span, p->queries),
+                      span_tokens(&p->key_offsets, p->spans, span, p->keys), span, work.tile};
+  return place;
+}
+
 DEVICE task task_at(const attention_params *params, int item, tile_place *place) {
   const attention_problem *p = &params->problem;
   work_item work = item_at(&params->schedule, item);
-  *place = place_tile(p, PACKED ? p->spans : 0, false, TILE_QUERIES, work.tile);
+  *place =
+      BY_SEQUENCE ? place_in_sequence(p, work) : place_tile(p, PACKED ? p->spans : 0, false, TILE_QUERIES, work.tile);
   int before_end = (place->nth + 1) * TILE_QUERIES;
-  task t = {(int)((u32)work.head / (u32)p->heads), (int)((u32)work.head % (u32)p->heads),
+  task t = {BY_SEQUENCE ? 0 : (int)((u32)work.head / (u32)p->heads), (int)((u32)work.head % (u32)p->heads),
             length_of(place->own) - before_end, length_of(place->other) - before_end, place->own.first};
   return t;
 }

@@ -68,6 +68,7 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
                              .starts_early = true,
                              .defines = {AMPERE_DEFINES(p, s.head, s.width),
                                          MASK_DEFINES(p),
+                                         {"BY_SEQUENCE", kiln_tiled_by_sequence(call, p)},
                                          {"STRIPS", k->strips},
                                          {"TILE_QUERIES", tile_queries(k)},
                                          {"TILE_KEYS", k->tile_keys},

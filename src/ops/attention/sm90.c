@@ -85,7 +85,7 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
 
   /* A few rounds of uneven tasks are dealt well enough without tickets. */
   int64_t blocks = kiln_min(params.schedule.items, kiln_resident_blocks(call, s.blocks_per_sm));
-  if (kiln_tiled_uneven(p, 64 * k->consumers) && params.schedule.items > 4 * blocks)
+  if (kiln_tiled_uneven(call, p, 64 * k->consumers) && params.schedule.items > 4 * blocks)
     params.schedule.tickets = kiln_job_zeroed(job, sizeof(u32));
 
   kiln_kernel_spec kernel = {.file = "ops/attention/sm90.cu",
@@ -96,6 +96,7 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
                              .starts_early = true,
                              .defines = {TILE_DEFINES(p, s.head, s.width),
                                          MASK_DEFINES(p),
+                                         {"BY_SEQUENCE", kiln_tiled_by_sequence(call, p)},
                                          {"CONSUMERS", k->consumers},
                                          {"TILE_QUERIES", 64 * k->consumers},
                                          {"TILE_KEYS", k->tile_keys},

@@ -64,8 +64,13 @@ kiln_status kiln_tiled_survey(kiln_job *job, const kiln_call *call, const attent
 
 bool kiln_tiled_windowed(const attention_problem *p) { return p->left < p->keys || p->right < p->queries; }
 
-bool kiln_tiled_uneven(const attention_problem *p, int tile_queries) {
-  return kiln_attention_slots(p, p->queries, tile_queries) > 1 &&
+static int64_t query_tiles(const kiln_call *call, const attention_problem *p, int tile_queries) {
+  if (kiln_tiled_by_sequence(call, p)) return kiln_ceil_div(call->packing.longest, tile_queries);
+  return kiln_attention_slots(p, p->queries, tile_queries);
+}
+
+bool kiln_tiled_uneven(const kiln_call *call, const attention_problem *p, int tile_queries) {
+  return query_tiles(call, p, tile_queries) > 1 &&
          (kiln_tiled_windowed(p) || p->spans || p->mask.dtype || p->score_mask.dtype);
 }
 
@@ -95,7 +100,8 @@ kiln_status kiln_tiled_plan(kiln_job *job, const kiln_call *call, int tile_queri
                             attention_params *params) {
   const attention_problem *p = &params->problem;
   double head_bytes = 4.0 * p->keys / fmax(p->spans - 2, 1) * p->head_size / p->group;
-  params->schedule = kiln_tiled_schedule(call, p->batches * p->heads, kiln_attention_slots(p, p->queries, tile_queries),
-                                         kiln_tiled_uneven(p, tile_queries) ? head_bytes : INFINITY);
+  int64_t batches = kiln_tiled_by_sequence(call, p) ? p->spans - 2 : p->batches;
+  params->schedule = kiln_tiled_schedule(call, batches * p->heads, query_tiles(call, p, tile_queries),
+                                         kiln_tiled_uneven(call, p, tile_queries) ? head_bytes : INFINITY);
   return kiln_tiled_survey(job, call, p, tile_queries, tile_keys, &params->survey);
 }

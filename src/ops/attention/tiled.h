@@ -43,8 +43,13 @@ kiln_status kiln_tiled_survey(kiln_job *job, const kiln_call *call, const attent
 
 bool kiln_tiled_windowed(const attention_problem *problem);
 
+/* Whether the call's sequences are packed, and it knows how long they can be; see forward.cuh. */
+static inline bool kiln_tiled_by_sequence(const kiln_call *call, const attention_problem *problem) {
+  return problem->spans && kiln_call_packed(call);
+}
+
 /* Whether some tasks may be longer than others. */
-bool kiln_tiled_uneven(const attention_problem *problem, int tile_queries);
+bool kiln_tiled_uneven(const kiln_call *call, const attention_problem *problem, int tile_queries);
 
 /* The tasks that are not empty, and the tiles of keys in one, on average. */
 typedef struct {

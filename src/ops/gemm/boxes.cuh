@@ -82,8 +82,8 @@ DEVICE void load_step(u8 *a, u8 *b, const tile_sources *from, int k, mbarrier *f
 }
 
 DEVICE void prefetch_operand_maps(const gemm_params *p) {
-  place at = {0, 0, 0, 0, 0}; /* a ragged call's list is not yet written */
-  if (!RAGGED) {
+  place at = {0, 0, 0, 0, 0}; /* a list or a count cannot yet be read */
+  if (!RAGGED && !COUNTED) {
     tile_walk walk = start_walk(&p->order, first_tile());
     at = take_tile(&p->order, &walk, 0);
   }

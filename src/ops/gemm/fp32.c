@@ -1,6 +1,7 @@
 #include "base/integer.h"
 #include "ops/gemm/params.cuh"
 #include "ops/gemm/program.h"
+#include "ops/gemm/tiles.h"
 #include "ops/layout.h"
 
 enum { DEPTH = GEMM_GENERAL_DEPTH, THREADS = 256 };
@@ -58,7 +59,8 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
                                 .batches = call->size[GEMM_B],
                                 .m = call->size[GEMM_M],
                                 .n = call->size[GEMM_N],
-                                .k = call->size[GEMM_K]};
+                                .k = call->size[GEMM_K],
+                                .order.rows = call->packing.count};
   kiln_kernel_spec kernel = {.file = "ops/gemm/fp32.cu",
                              .entry = "gemm_fp32",
                              .threads = THREADS,
@@ -70,6 +72,7 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
                                          {"A_TRANSPOSED", dense_axis(&args->a) == 1},
                                          {"B_TRANSPOSED", dense_axis(&args->b) == 2},
                                          {"ALIGNED", aligned(&args->a) && aligned(&args->b) && aligned(&args->b_up)},
+                                         {"COUNTED", kiln_gemm_counted(call, false)},
                                          {"WHOLE_TILES", false},
                                          {"FAST_MATH", false}}};
   kiln_program program;

@@ -126,7 +126,7 @@ DEVICE void finish(const gemm_general_params *p, i64 batch, i64 row, i64 column,
 
 KERNEL(gemm_fp32, gemm_general_params) {
   await_previous_kernel();
-  i64 tiles_m = (params.m + TILE - 1) / TILE, tiles_n = (params.n + TILE - 1) / TILE;
+  i64 tiles_m = ((COUNTED ? *params.order.rows : params.m) + TILE - 1) / TILE, tiles_n = (params.n + TILE - 1) / TILE;
   for (i64 tile = block_index(); tile < params.batches * tiles_m * tiles_n; tile += block_count()) {
     /* Tiles go down the columns of a band of rows, so that those in flight share their operands in L2. */
     i64 batch = tile / (tiles_m * tiles_n), index = tile % (tiles_m * tiles_n), top = index / (BAND * tiles_n) * BAND;

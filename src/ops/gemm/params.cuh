@@ -26,7 +26,10 @@ typedef struct {
   int m, n, k, steps;          /* steps along the whole of K */
   int tiles_m, tiles_n, tiles; /* of a cluster, not a block; `tiles` covers every batch */
   int band;                    /* rows of tiles that are finished together */
-  gemm_listed *list; /* for a ragged call. Under a ragged M, `tiles` is a bound, and list[tiles].index the count. */
+  union {
+    gemm_listed *list; /* for a ragged call. Under a ragged M, `tiles` is a bound, and list[tiles].index the count. */
+    const int *rows;   /* for a COUNTED one: how many, from the first on, are wanted */
+  };
 } gemm_order;
 
 typedef struct {

@@ -79,6 +79,7 @@ static void add_defines(kiln_kernel_spec *kernel, const gemm_plan *plan, const k
       {"B_TRANSPOSED", plan->b_transposed},
       {"PRODUCTS", plan->products},
       {"RAGGED", plan->ragged},
+      {"COUNTED", kiln_gemm_counted(call, k->swap)},
       {"GATHER", plan->gather},
       {"INDEX_DTYPE", args->indices.dtype},
       {"WHOLE_VECTORS", plan->gather && kiln_gemm_gather(call).columns % (16 / plan->operand_bytes) == 0},

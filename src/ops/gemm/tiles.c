@@ -66,6 +66,7 @@ kiln_status kiln_gemm_order_tiles(kiln_job *job, const kiln_call *call, gemm_til
                         .tiles_n = (int)counts.tiles_n,
                         .tiles = (int)counts.most,
                         .band = (int)kiln_min(counts.tiles_m, 2048 / tiling.rows)};
+  if (kiln_gemm_counted(call, tiling.swapped)) order->rows = call->packing.count;
   return kiln_gemm_ragged(call) ? list_tiles(job, call, tiling.rows, clusters, order) : KILN_OK;
 }
 

@@ -1,7 +1,8 @@
-/* The order in which the blocks of a persistent GEMM take their tiles, on any GPU. It needs these defines: RAGGED;
- * TILE_M, TILE_N, PRODUCTS, STEP_BYTES and OPERAND_BYTES, for a block's tile and its step along K; and CLUSTER_M,
- * CLUSTER_N and SPLIT_K, the blocks that share a larger tile. A dense call's order is computed, and a ragged call's was
- * listed by list.cu. */
+/* The order in which the blocks of a persistent GEMM take their tiles, on any GPU. It needs these defines: RAGGED,
+ * COUNTED; TILE_M, TILE_N, PRODUCTS, STEP_BYTES and OPERAND_BYTES, for a block's tile and its step along K; and
+ * CLUSTER_M, CLUSTER_N and SPLIT_K, the blocks that share a larger tile. A dense call's order is computed, and a ragged
+ * call's was listed by list.cu. A COUNTED call is a dense one that learns on the device how many of its rows are
+ * wanted. */
 #ifndef KILN_OPS_GEMM_TILES_CUH
 #define KILN_OPS_GEMM_TILES_CUH
 
@@ -40,9 +41,14 @@ DEVICE gemm_listed listed_tile(const gemm_order *order, int tile) {
   return RAGGED ? order->list[min_int(tile, order->tiles - 1)] : none;
 }
 
+DEVICE int tile_count(const gemm_order *order) {
+  if (COUNTED) return (int)((u32)(*order->rows + CLUSTER_M * TILE_M - 1) / (CLUSTER_M * TILE_M)) * order->tiles_n;
+  return RAGGED == GEMM_RAGGED_M ? order->list[order->tiles].index : order->tiles;
+}
+
+/* A ragged or a COUNTED walk reads global memory, so it starts after await_previous_kernel(). */
 DEVICE tile_walk start_walk(const gemm_order *order, int first) {
-  tile_walk walk = {first, RAGGED == GEMM_RAGGED_M ? order->list[order->tiles].index : order->tiles,
-                    listed_tile(order, first)};
+  tile_walk walk = {first, tile_count(order), listed_tile(order, first)};
   return walk;
 }
 
@@ -51,13 +57,15 @@ DEVICE tile_walk start_walk(const gemm_order *order, int first) {
 DEVICE place take_tile(const gemm_order *order, tile_walk *walk, int stride) {
   gemm_listed own = walk->coming;
   walk->coming = listed_tile(order, walk->tile + stride);
-  int tiles_m = order->tiles_m;
+  int tiles_m = COUNTED ? (int)((u32)walk->count / (u32)order->tiles_n) : order->tiles_m;
   if (RAGGED == GEMM_RAGGED_M) tiles_m = (int)((u32)(own.end - own.begin - 1) / (CLUSTER_M * TILE_M)) + 1;
   u32 per_batch = (u32)(tiles_m * order->tiles_n), per_band = (u32)(order->band * order->tiles_n);
-  u32 in_batch = RAGGED ? (u32)own.index : (u32)walk->tile % per_batch, in_band = in_batch % per_band;
+  u32 numbered = COUNTED ? (u32)walk->tile : (u32)walk->tile % per_batch; /* a COUNTED call has one batch */
+  u32 in_batch = RAGGED ? (u32)own.index : numbered, in_band = in_batch % per_band;
   int top = (int)(in_batch / per_band) * order->band;
   u32 height = (u32)min_int(order->band, tiles_m - top);
-  place at = {RAGGED ? own.group : (int)((u32)walk->tile / per_batch),
+  int batch = COUNTED ? 0 : (int)((u32)walk->tile / per_batch);
+  place at = {RAGGED ? own.group : batch,
               ((top + (int)(in_band % height)) * CLUSTER_M + rank_among(CLUSTER_M)) * TILE_M,
               ((int)(in_band / height) * CLUSTER_N + rank_among(CLUSTER_N)) * COLUMNS, own.begin, own.end};
   if (RAGGED == GEMM_RAGGED_M) at.row += own.begin;

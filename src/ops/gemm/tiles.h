@@ -21,6 +21,11 @@ typedef struct {
 
 gemm_tile_counts kiln_gemm_count_tiles(const kiln_call *call, gemm_tiling tiling);
 
+/* Whether a kernel takes only the tiles that hold a packed call's valid rows. Swapping is for calls with few rows. */
+static inline bool kiln_gemm_counted(const kiln_call *call, bool swapped) {
+  return kiln_call_packed(call) && !kiln_gemm_ragged(call) && call->size[GEMM_B] == 1 && !swapped;
+}
+
 /* Fills in the order of a kernel whose grid has this many clusters. For a ragged call it also launches the kernel that
  * lists the tiles, and that clears the rows outside every group. */
 kiln_status kiln_gemm_order_tiles(kiln_job *job, const kiln_call *call, gemm_tiling tiling, int64_t clusters,

@@ -32,7 +32,7 @@ static void describe_operands(const kiln_row_plan *plan, row_params *rows) {
   }
 }
 
-static void specialise(const kiln_row_plan *plan, kiln_kernel_spec *kernel) {
+static void specialise(const kiln_row_plan *plan, bool counted, kiln_kernel_spec *kernel) {
   const kiln_define defines[] = {{"DTYPES", plan->dtypes},
                                  {"ROW_INPUTS", plan->row_inputs},
                                  {"ROW_VALUES", plan->row_values},
@@ -54,6 +54,7 @@ static void specialise(const kiln_row_plan *plan, kiln_kernel_spec *kernel) {
                                  {"LOOPS", plan->loops},
                                  {"KEEPS_COLUMNS", plan->keeps_columns},
                                  {"PRECISE", plan->precise},
+                                 {"COUNTED", counted},
                                  kernel->defines[0]};
   _Static_assert(sizeof defines <= sizeof kernel->defines, "room for the defines");
   memcpy(kernel->defines, defines, sizeof defines);
@@ -95,7 +96,8 @@ kiln_status kiln_rows_launch(kiln_job *job, const kiln_call *call, const void *c
   kiln_row_plan plan;
   kiln_row_plan_make(&plan, call, config);
   describe_operands(&plan, rows);
-  specialise(&plan, &kernel);
+  rows->count = call->packing.count;
+  specialise(&plan, kiln_call_packed(call), &kernel);
   for (int i = 0, which = 0; plan.column_sums >> i; i++) {
     if (!(plan.column_sums >> i & 1)) continue;
     int64_t shape[] = {plan.blocks / plan.cluster, kiln_round_up(plan.width, WARP)};

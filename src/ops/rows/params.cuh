@@ -26,6 +26,7 @@ typedef struct {
   float inverse_width;
   row_operand operands[MAX_OPERANDS];
   row_operand sums[2]; /* the outputs with the shape [N], whose operands are partial sums */
+  const int *count;    /* of the rows that are wanted, if they are COUNTED */
 #if !defined(UNEVEN) || UNEVEN
   strided starts[MAX_OPERANDS]; /* in place of the pitch, for an operand whose rows are unevenly spaced */
 #endif

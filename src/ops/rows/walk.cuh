@@ -18,7 +18,7 @@
  *
  * A row that is wider than that takes several ROUNDS, and is read again in each pass. Passes go to and fro, so
  * that each starts with what is still in the cache. Or, if there is nothing to reduce, the row is SPLIT: each round is
- * a task for another team. */
+ * a task for another team. If the rows are COUNTED, a block skips those past a count that is in device memory. */
 #ifndef KILN_OPS_ROWS_WALK_CUH
 #define KILN_OPS_ROWS_WALK_CUH
 
@@ -58,7 +58,7 @@ typedef struct {
 typedef struct {
   const row_params *p;
   i64 wanted, row; /* a team past the end repeats a row, for the sake of the block's barriers */
-  int member, round, stage;
+  int member, round, stage, count;
   u32 reductions;
   bool done, returning; /* the latter, in a pass from the last round to the first */
   share mine;
@@ -88,7 +88,7 @@ DEVICE i64 row_after(const row_walk *walk, int turns) {
 }
 
 DEVICE bool block_has_row(const row_walk *walk, int turns) {
-  return walk->wanted - thread_index() / TEAM + turns * team_count() < walk->p->rows;
+  return walk->wanted - thread_index() / TEAM + turns * team_count() < (COUNTED ? walk->count : walk->p->rows);
 }
 
 DEVICE share share_of(const row_walk *walk, i64 row, int round) {
@@ -319,6 +319,7 @@ DEVICE void start_walk(row_walk *walk, const row_params *p) {
   walk->row = BLOCK_TEAMS > 1 || LOOPS ? min_i64(walk->wanted, p->rows - 1) : walk->wanted;
   walk->mine = share_of(walk, walk->row, walk->round);
   await_previous_kernel();
+  if (COUNTED) walk->count = *p->count, walk->done = !block_has_row(walk, 0);
   UNROLL for (int stage = 0; stage < STAGES; stage++) fill_stage(walk, stage, stage);
   if (KEPT && LOOPS) hold(walk, KEPT);
   if (ROUNDS) clear_partial_sums(walk);
