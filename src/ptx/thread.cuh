@@ -77,4 +77,18 @@ DEVICE void await_previous_kernel(void) {
 #endif
 }
 
+/* The two halves of that. The next kernel's blocks take whatever room they find, and so end up unevenly spread if this
+ * kernel leaves some SMs emptier than others. Such a kernel admits them only when it is nearly done. */
+DEVICE void await_previous_only(void) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+DEVICE void admit_next_kernel(void) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 #endif

@@ -25,6 +25,18 @@ DEVICE void tma_load_4d(void *to, const tensor_map *map, mbarrier *barrier, int 
                : "memory");
 }
 
+/* The same for data that is read once, which L2 then drops first. */
+DEVICE void tma_stream_4d(void *to, const tensor_map *map, mbarrier *barrier, int x, int y, int z, int w) {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile("cp.async.bulk.tensor.4d." OWN_SHARED ".global.mbarrier::complete_tx::bytes.L2::cache_hint"
+               " [%0], [%1, {%3, %4, %5, %6}], [%2], %7;"
+               :
+               : "r"(shared_address(to)), "l"(map), "r"(shared_address(barrier)), "r"(x), "r"(y), "r"(z), "r"(w),
+                 "l"(policy)
+               : "memory");
+}
+
 /* Loads into the same place, and signals the same barrier, in each block of the cluster whose bit is set in `ranks`. */
 DEVICE void tma_multicast_3d(void *to, const tensor_map *map, mbarrier *barrier, int x, int y, int z, u16 ranks) {
   asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"

@@ -5,7 +5,10 @@
 
 #include <math.h>
 
-enum { MERGE_WARPS = 8 };
+enum { MERGE_THREADS = 128 };
+
+/* An SM's share of the fastest device memory, in bytes a microsecond. */
+static const double sm_bandwidth = 32e3;
 
 typedef struct {
   int row_tiles, chunks, wanted, longest;
@@ -29,16 +32,25 @@ bool kiln_chunked_aligned(const kiln_call *call) {
   return kiln_tiled_reads(kiln_chunked_cache(call, 0)) && kiln_tiled_reads(kiln_chunked_cache(call, 1));
 }
 
+/* Merging takes time, so there are just enough chunks to keep memory busy; but as many blocks on each SM, if any. */
+static double chunks_wanted(const kiln_call *call, decode_block block, double blocks) {
+  double sms = call->target->sm_count, tile_bytes = 4.0 * DECODE_TILE_KEYS * block.head;
+  double needed = sms * sm_bandwidth * block.step / tile_bytes, chunks = 1;
+  for (int resident = 1; resident <= block.blocks_per_sm && chunks * blocks < needed; resident++)
+    chunks = fmax(floor(resident * sms / blocks), 1);
+  return chunks;
+}
+
 static cut cut_of(const kiln_call *call, const attention_problem *p, decode_block block) {
   int64_t rows = kiln_min((int64_t)p->queries * p->group, INT32_MAX);
   cut c = {.row_tiles = (int)kiln_ceil_div(rows, block.rows)};
   c.blocks = (double)p->batches * p->key_heads * c.row_tiles;
 
-  /* Chunks fill the GPU once. A long sequence among short ones gets more, while their results stay small beside it. */
+  /* A long sequence among short ones gets more chunks, while their results stay small beside it. */
   int64_t reach = kiln_min(p->keys, (int64_t)p->queries + p->left + DECODE_CHUNK_MULTIPLE);
   int64_t most = kiln_min(DECODE_MAX_CHUNKS, kiln_ceil_div(reach, DECODE_CHUNK_MULTIPLE));
   int64_t longest = kiln_max(kiln_max(4096, 256 * rows), kiln_ceil_div(reach, DECODE_MAX_CHUNKS));
-  c.wanted = (int)fmin(fmax(call->target->sm_count * block.blocks_per_sm / c.blocks, 1), (double)most);
+  c.wanted = (int)fmin(chunks_wanted(call, block, c.blocks), (double)most);
   if (call->options.determinism == KILN_BATCH_INVARIANT) c.wanted = 16, longest = ATTENTION_MAX_LENGTH;
   c.longest = (int)kiln_round_up(kiln_min(longest, ATTENTION_MAX_LENGTH), DECODE_CHUNK_MULTIPLE);
   c.chunks = (int)kiln_max(c.wanted, kiln_ceil_div(reach, c.longest));
@@ -57,13 +69,19 @@ const char *kiln_chunked_declines(const kiln_call *call, decode_block block) {
   return c.blocks * fmax(c.chunks, block.rows) > INT32_MAX / 2.0 ? "there are too many tiles" : NULL;
 }
 
-double kiln_chunked_estimate(const kiln_call *call, decode_block block, double step) {
+/* Each wave of blocks goes at the pace of memory or at its own. Of two that memory holds back, the one with fewer
+ * loads in flight does a little better. A block that has its SM to itself leaves it idle until the next has begun. */
+double kiln_chunked_estimate(const kiln_call *call, decode_block block) {
   attention_problem p = kiln_chunked_problem(call);
   cut c = cut_of(call, &p, block);
-  double waves = ceil(c.blocks * c.chunks / (call->target->sm_count * block.blocks_per_sm));
+  double blocks = c.blocks * c.chunks, wave = call->target->sm_count * block.blocks_per_sm;
   double steps = ceil(fmin(p.keys, (double)p.left + p.queries) / c.chunks / DECODE_TILE_KEYS);
-  double pace = waves * (2 + steps * step);
-  return fmax(kiln_streaming_time(kiln_call_bytes(call)), pace) + pace / 50 + 2 * (c.chunks > 1) + !decodes(call);
+  double pace = 1 + steps * block.step, share = kiln_streaming_time(kiln_call_bytes(call)) / blocks;
+  double full_waves = ceil(blocks / wave) - 1, last_wave = blocks - full_waves * wave;
+  double in_flight = fmin(blocks / call->target->sm_count, block.blocks_per_sm) * block.shared_bytes / (128 << 10);
+  double handover = block.blocks_per_sm == 1 ? 1.5 : 0;
+  double time = full_waves * (fmax(pace, share * wave) + handover) + fmax(pace, share * last_wave);
+  return time * (1 + in_flight / 20) + pace / 50 + 2 * (c.chunks > 1) + !decodes(call);
 }
 
 int64_t kiln_chunked_cache_tile(const void *config, int dimension) {
@@ -80,12 +98,12 @@ static kiln_status merge(kiln_job *job, const decode_params *params, int head) {
   const attention_problem *p = &params->problem;
   kiln_kernel_spec kernel = {.file = "ops/attention_decode/merge.cu",
                              .entry = "attention_decode_merge",
-                             .threads = MERGE_WARPS * WARP,
-                             .blocks_per_sm = 2,
-                             .shared_bytes = MERGE_WARPS * (head + 2) * (int)sizeof(float),
+                             .threads = MERGE_THREADS,
+                             .blocks_per_sm = 6,
                              .starts_early = true,
-                             .defines = {{"HEAD", head}}};
-  return kiln_job_launch(job, &kernel, params->chunks > 1 ? p->batches * p->queries * p->heads : 0, params);
+                             .defines = {{"HEAD", head}, {"OUT_DTYPE", p->out.dtype}}};
+  int64_t teams = params->chunks > 1 ? p->batches * p->queries * p->heads * (head / 8) : 0;
+  return kiln_job_launch(job, &kernel, kiln_ceil_div(teams * params->merge_lanes, MERGE_THREADS), params);
 }
 
 kiln_status kiln_chunked_launch(kiln_job *job, const kiln_call *call, decode_block block,
@@ -94,6 +112,7 @@ kiln_status kiln_chunked_launch(kiln_job *job, const kiln_call *call, decode_blo
   if (decodes(call)) KILN_TRY(kiln_decode_append(job, call, &params->problem));
   cut c = cut_of(call, p, block);
   params->chunks = c.chunks, params->wanted = c.wanted, params->longest = c.longest, params->row_tiles = c.row_tiles;
+  params->merge_lanes = (int)kiln_round_up_power(kiln_ceil_div(c.chunks, DECODE_LANE_CHUNKS));
   int64_t partial[] = {p->batches * p->queries * p->heads, c.chunks > 1 ? c.chunks : 0, block.head};
   params->partial_out = kiln_job_scratch(job, KILN_FLOAT32, 3, partial).data;
   params->partial_lse = kiln_job_scratch(job, KILN_FLOAT32, 2, partial).data;

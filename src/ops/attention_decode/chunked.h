@@ -11,6 +11,7 @@ enum { DECODE_TILE_KEYS = 64, DECODE_MOST_ROWS = 64 };
 /* What a configuration makes of a call. */
 typedef struct {
   int head, rows, stages, shared_bytes, blocks_per_sm;
+  double step; /* the microseconds in which a block takes a tile of keys and values, if memory keeps up */
 } decode_block;
 
 /* The defines that rows.cuh and the kernels read, beside TILE_DEFINES. */
@@ -28,8 +29,7 @@ bool kiln_chunked_aligned(const kiln_call *call);
 
 const char *kiln_chunked_declines(const kiln_call *call, decode_block block);
 
-/* The faster of memory and a block's own pace, at which it takes a tile in `step` microseconds. */
-double kiln_chunked_estimate(const kiln_call *call, decode_block block, double step);
+double kiln_chunked_estimate(const kiln_call *call, decode_block block);
 
 /* The `tile` of each kind of family. */
 int64_t kiln_chunked_cache_tile(const void *config, int dimension);

@@ -13,7 +13,11 @@ typedef struct {
   int query_step; /* 1 if each query has its own position, and 0 if all have the first's */
 } append_params;
 
-enum { DECODE_MAX_CHUNKS = 128, DECODE_CHUNK_MULTIPLE = 128 };
+enum {
+  DECODE_CHUNK_MULTIPLE = 128,
+  DECODE_LANE_CHUNKS = 4, /* that one lane merges */
+  DECODE_MAX_CHUNKS = DECODE_LANE_CHUNKS * WARP
+};
 
 /* A sequence's keys are cut into chunks by its length: as many as are `wanted`, but of no more than `longest` keys. */
 typedef struct {
@@ -22,8 +26,9 @@ typedef struct {
   float *partial_out; /* [B, S, H, chunks, HEAD] */
   float *partial_lse; /* [B, S, H, chunks] */
   int chunks, wanted, longest;
-  int row_tiles; /* of pairs of a query and a head, for each key head */
-  int box_keys;  /* that one of Hopper's copies brings: they never straddle pages */
+  int merge_lanes; /* a power of two, and enough for all chunks */
+  int row_tiles;   /* of pairs of a query and a head, for each key head */
+  int box_keys;    /* that one of Hopper's copies brings: they never straddle pages */
 } decode_params;
 
 #endif

@@ -16,8 +16,12 @@ static decode_block block_of(const kiln_call *call, const knobs *k) {
   int head = kiln_tiled_head(&p);
   int tiles = (k->rows + k->stages * TILE_KEYS) * 2 * head, handed = (WARPS - 1) * WARP * (2 * head + 24);
   int shared_bytes = (int)kiln_max(tiles, handed), registers = head / 2 + k->rows / 2 + 96;
-  return (decode_block){head, k->rows, k->stages, shared_bytes,
-                        kiln_ampere_blocks_per_sm(call, WARPS, registers, shared_bytes)};
+  int blocks_per_sm = kiln_ampere_blocks_per_sm(call, WARPS, registers, shared_bytes);
+
+  /* A step is two stages, and loads of single values have none in flight. */
+  double products = 0.3 + 1e-4 * k->rows * (head + 24);
+  double step = kiln_chunked_aligned(call) ? fmax(products, 2.4 / (k->stages - 1)) : products + 12;
+  return (decode_block){head, k->rows, k->stages, shared_bytes, blocks_per_sm, step};
 }
 
 static const char *declines(const kiln_call *call, const void *config) {
@@ -25,12 +29,8 @@ static const char *declines(const kiln_call *call, const void *config) {
   return kiln_chunked_declines(call, block_of(call, config));
 }
 
-/* A step is two stages, and loads of single values have none in flight. */
 static double estimate(const kiln_call *call, const void *config) {
-  decode_block block = block_of(call, config);
-  double products = 0.3 + 1e-4 * block.rows * (block.head + 24);
-  double step = kiln_chunked_aligned(call) ? fmax(products, 2.4 / (block.stages - 1)) : products + 12;
-  return kiln_ampere_estimate(call, kiln_chunked_estimate(call, block, step));
+  return kiln_ampere_estimate(call, kiln_chunked_estimate(call, block_of(call, config)));
 }
 
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {

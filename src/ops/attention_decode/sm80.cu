@@ -113,7 +113,7 @@ KERNEL(attention_decode_sm80, decode_params) {
   const attention_problem *p = &params.problem;
   storage *shared = (storage *)shared_memory();
   task t = own_task(&params);
-  await_previous_kernel();
+  await_previous_only();
   if (!find_keys(&params, &t)) return;
   loader l = {0, t.keys.first + copied_row(), {0}};
   fetch_pages(p, &t, &l);
@@ -135,5 +135,6 @@ KERNEL(attention_decode_sm80, decode_params) {
     pack_sums(weights, scores, WARP_KEYS / 2, DTYPE);
     mix(1, WARP_KEYS, HEAD, mixed, weights, take_tile(p, shared, &t, &l, true), 0);
   }
+  admit_next_kernel();
   if (KEY_WARPS == 1 || merge_warps(&shared->handed, &state, mixed)) store_results(&params, &t, row, &state, mixed);
 }

@@ -8,7 +8,7 @@ typedef struct {
   int stages;
 } knobs;
 
-static const knobs configs[] = {{3}, {6}, {2}};
+static const knobs configs[] = {{2}, {3}, {4}};
 
 enum { ROWS = 64, TILE_KEYS = DECODE_TILE_KEYS, WIDTH = 128 };
 
@@ -19,7 +19,8 @@ static decode_block block_of(const kiln_call *call, const knobs *k) {
   int64_t fit = kiln_min(kiln_tiled_blocks_fitting(call, shared_bytes), registers <= 128   ? 3
                                                                         : registers <= 168 ? 2
                                                                                            : 1);
-  return (decode_block){head, ROWS, k->stages, shared_bytes, (int)kiln_max(fit, 1)};
+  double step = fmax((400 + TILE_KEYS * (5 + head / 16.0)) / 1700, 0.9 / (k->stages - 1));
+  return (decode_block){head, ROWS, k->stages, shared_bytes, (int)kiln_max(fit, 1), step};
 }
 
 static const char *declines(const kiln_call *call, const void *config) {
@@ -27,9 +28,7 @@ static const char *declines(const kiln_call *call, const void *config) {
 }
 
 static double estimate(const kiln_call *call, const void *config) {
-  decode_block block = block_of(call, config);
-  double step = fmax((400 + TILE_KEYS * (6 + block.head / 16.0)) / 1700, 1.2 / (block.stages - 1));
-  return kiln_chunked_estimate(call, block, step);
+  return kiln_chunked_estimate(call, block_of(call, config));
 }
 
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {

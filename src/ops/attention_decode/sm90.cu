@@ -30,8 +30,8 @@ DEVICE void produce(const decode_params *params, storage *shared, const task *t)
         slot = (int)((u32)slot % (u32)p->page_size);
       }
       int offset = (box * TILE_KEYS + row) * WIDTH;
-      tma_load_4d(shared->k[at.stage] + offset, &params->k, full, box * WIDTH / 2, slot, t->head, page);
-      tma_load_4d(shared->v[at.stage] + offset, &params->v, full, box * WIDTH / 2, slot, t->head, page);
+      tma_stream_4d(shared->k[at.stage] + offset, &params->k, full, box * WIDTH / 2, slot, t->head, page);
+      tma_stream_4d(shared->v[at.stage] + offset, &params->v, full, box * WIDTH / 2, slot, t->head, page);
     }
     ring_advance(&at, STAGES);
   }
@@ -85,6 +85,7 @@ DEVICE void consume(const decode_params *params, storage *shared, const task *t)
   while ((key += TILE_KEYS) < t->keys.end)
     ;
 
+  admit_next_kernel();
   store_results(params, t, row, &state, mixed);
 }
 
@@ -99,7 +100,7 @@ KERNEL(attention_decode_sm90, decode_params) {
   block_sync();
 
   task t = own_task(&params);
-  await_previous_kernel();
+  await_previous_only();
   if (!find_keys(&params, &t)) return;
   if (warp_uniform(thread_index() / WARP) == WARPGROUP / WARP)
     produce(&params, shared, &t);

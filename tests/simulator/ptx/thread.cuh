@@ -52,6 +52,8 @@ SIMULATED void registers_release(int count);
 SIMULATED void registers_claim(int count);
 
 SIMULATED void await_previous_kernel(void);
+DEVICE void await_previous_only(void) { await_previous_kernel(); }
+DEVICE void admit_next_kernel(void) {}
 
 /* CUDA declares the functions of math.h everywhere. That header would be a seventh of a kernel's compile time. */
 #ifdef __CUDA_ARCH__
