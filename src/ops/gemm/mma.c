@@ -5,27 +5,20 @@
 #include "base/integer.h"
 
 /* clang-format off */
-/* Warps of 64 x 64 are the fastest. Under TMA two blocks of four fill each other's waits, but a block that copies needs
- * eight, to have registers for its addresses. Narrower warps have room for fp8 and for any epilogue. */
-#define NARROWER                                                            \
-  {128, 128, 4, 2, 1, 1}, {64, 128, 2, 2, 2, 1},                            \
-  /* Small tiles, and splitting K, put more SMs to work on a small result. */ \
-  {64, 64, 2, 2, 2, 1}, {128, 128, 4, 2, 1, 2}, {64, 64, 2, 2, 2, 4},       \
-  /* Few rows. */                                                           \
-  {32, 64, 2, 2, 2, 1}, {16, 32, 1, 2, 2, 1}, {16, 128, 1, 4, 2, 4}
-
-static const mma_knobs dense_80[] = {{256, 128, 4, 2, 1, 1}, NARROWER};
-static const mma_knobs ragged_m_80[] = {{128, 256, 2, 4, 1, 1}, {64, 128, 2, 2, 2, 1}, {16, 128, 1, 4, 2, 1}};
-static const mma_knobs ragged_k_80[] = {{128, 256, 2, 4, 1, 1}, {64, 128, 2, 2, 2, 1}};
+static const mma_knobs dense[] = {
+    /* Warps of 64 x 64 are the fastest. Narrower ones have room for fp8 and for any epilogue. */
+    {256, 128, 4, 2, 1, 1}, {128, 128, 4, 2, 1, 1}, {64, 128, 2, 2, 2, 1},
+    /* Small tiles, and splitting K, put more SMs to work on a small result. */
+    {64, 64, 2, 2, 2, 1}, {128, 128, 4, 2, 1, 2}, {64, 64, 2, 2, 2, 4},
+    /* Few rows. */
+    {32, 64, 2, 2, 2, 1}, {16, 32, 1, 2, 2, 1}, {16, 128, 1, 4, 2, 4}};
+static const mma_knobs ragged_m[] = {{128, 256, 2, 4, 1, 1}, {64, 128, 2, 2, 2, 1}, {16, 128, 1, 4, 2, 1}};
+static const mma_knobs ragged_k[] = {{128, 256, 2, 4, 1, 1}, {64, 128, 2, 2, 2, 1}};
 
 /* Those that have registers for fp8 beside the addresses of their copies. */
 static const mma_knobs dense_89[] = {{64, 128, 2, 2, 2, 1}, {64, 64, 2, 2, 2, 1}, {64, 64, 2, 2, 2, 4},
                                      {32, 64, 2, 2, 2, 1},  {16, 32, 1, 2, 2, 1}, {16, 128, 1, 4, 2, 4}};
 static const mma_knobs ragged_m_89[] = {{64, 128, 2, 2, 2, 1}, {16, 128, 1, 4, 2, 1}};
-
-static const mma_knobs dense_120[] = {{128, 128, 2, 2, 2, 1}, NARROWER};
-static const mma_knobs ragged_m_120[] = {{128, 128, 2, 2, 2, 1}, {64, 128, 2, 2, 2, 1}, {16, 128, 1, 4, 2, 1}};
-static const mma_knobs ragged_k_120[] = {{128, 128, 2, 2, 2, 1}, {64, 128, 2, 2, 2, 1}};
 /* clang-format on */
 
 static int64_t tile(const void *config, int dimension) {
@@ -93,15 +86,15 @@ static const char *leaves_to_another(const kiln_call *call, int family_arch) {
                    .tile = tile, .run = run_##arch)
 
 MMA_FUNCTIONS(80, false)
-MMA_FAMILY(gemm, 80, dense_80);
-MMA_FAMILY(gemm_ragged_m, 80, ragged_m_80);
-MMA_FAMILY(gemm_ragged_k, 80, ragged_k_80);
+MMA_FAMILY(gemm, 80, dense);
+MMA_FAMILY(gemm_ragged_m, 80, ragged_m);
+MMA_FAMILY(gemm_ragged_k, 80, ragged_k);
 
 MMA_FUNCTIONS(89, false)
 MMA_FAMILY(gemm, 89, dense_89);
 MMA_FAMILY(gemm_ragged_m, 89, ragged_m_89);
 
 MMA_FUNCTIONS(120, true)
-MMA_FAMILY(gemm, 120, dense_120);
-MMA_FAMILY(gemm_ragged_m, 120, ragged_m_120);
-MMA_FAMILY(gemm_ragged_k, 120, ragged_k_120);
+MMA_FAMILY(gemm, 120, dense);
+MMA_FAMILY(gemm_ragged_m, 120, ragged_m);
+MMA_FAMILY(gemm_ragged_k, 120, ragged_k);

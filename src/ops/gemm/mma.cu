@@ -32,8 +32,8 @@ DEVICE int first_row(int operand) {
 
 /* Loads the warp's `lines`, 16 at a time. The swizzle is an exclusive or, so each further 32 bytes along a row is one
  * too. */
-DEVICE void load_lines(u32 *words, const u8 *stage, int operand, int first, int lines, int slice) {
-  const u8 *tile = stage + start_in_stage(operand);
+DEVICE void load_lines(u32 *words, const storage *shared, int operand, int first, int lines, int slice) {
+  const u8 *tile = (const u8 *)shared->stages + start_in_stage(operand);
   UNROLL for (int i = 0; i < lines / 16; i++) {
     if (is_transposed(operand))
       load_matrices_transposed(words + 4 * i, tile + (first ^ 32 * i) + 16 * slice * box_width(operand));
@@ -44,10 +44,10 @@ DEVICE void load_lines(u32 *words, const u8 *stage, int operand, int first, int 
   UNROLL for (int i = 0; i < lines / 4 && rounds; i++) words[i] = round_to_tf32(words[i]);
 }
 
-DEVICE void load_fragments(fragments *to, const u8 *stage, const int *first_rows, int slice) {
-  load_lines(to->a, stage, A, first_rows[A], WARP_SLABS * SLAB, slice);
+DEVICE void load_fragments(fragments *to, const storage *shared, const int *rows, int slice) {
+  load_lines(to->a, shared, A, rows[A], WARP_SLABS * SLAB, slice);
   UNROLL for (int i = 0; i < PRODUCTS; i++) {
-    load_lines(to->b + i * WARP_COLUMNS / 4, stage, B + i, first_rows[B], WARP_COLUMNS, slice);
+    load_lines(to->b + i * WARP_COLUMNS / 4, shared, B + i, rows[B], WARP_COLUMNS, slice);
   }
 }
 
@@ -88,8 +88,9 @@ DEVICE void multiply(const gemm_mma_params *p, feed *f, storage *shared, u32 *pa
   if (OPERAND_BYTES == 1) clear_sums(fp8_sums);
   ROLLED for (int step = step_boundary(order, at, 0); step < step_boundary(order, at, 1); step++) {
     await_stage(shared, reading, parities);
+    const int rows[] = {offset_in_ring(reading, first_rows[A]), offset_in_ring(reading, first_rows[B])};
     UNROLL for (int slice = 0; slice < SLICES; slice++) {
-      load_fragments(&held[slice % 2], shared->stages[reading].operands, first_rows, slice);
+      load_fragments(&held[slice % 2], shared, rows, slice);
       if (!copies_last) start_loads(p, f, shared, filling, slice);
       multiply_slice(running, &held[1 - slice % 2]);
       if (copies_last) start_loads(p, f, shared, filling, slice);

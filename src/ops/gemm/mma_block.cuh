@@ -44,6 +44,9 @@ DEVICE int lines_of(int operand) { return operand == A ? TILE_M : COLUMNS; }
 DEVICE bool is_transposed(int operand) { return operand == A ? A_TRANSPOSED : B_TRANSPOSED; }
 DEVICE int start_in_stage(int operand) { return operand == A ? 0 : A_BYTES + (operand - B) * B_BYTES; }
 
+/* If the compiler saw through this sum, it would keep a register for each constant that is added to it. */
+DEVICE int offset_in_ring(int stage, int offset) { return (int)opaque(stage * sizeof(stage_storage) + offset); }
+
 DEVICE int box_count(int operand) { return operand == A ? A_BOXES : B_BOXES; }
 DEVICE int box_rows(int operand) { return is_transposed(operand) ? TILE_K : lines_of(operand); }
 DEVICE int box_width(int operand) { return is_transposed(operand) ? GEMM_WIDTH : STEP_BYTES; }

@@ -69,7 +69,7 @@ DEVICE const char *own_start(const gemm_stored *stored, place at, int operand) {
 }
 
 /* Whatever is outside the operand, the group or the block's share of K becomes zeros, and is not read. */
-DEVICE void copy_pass(const gemm_mma_params *p, const feed *f, u8 *tile, int operand, int pass) {
+DEVICE void copy_pass(const gemm_mma_params *p, const feed *f, u8 *first_chunk, int operand, int pass) {
   bool transposed = is_transposed(operand);
   int down = pass * pass_rows(operand), row = own_row(operand) + down, k = f->next_k;
   int lines = lines_inside(&p->common.order, f->at, operand);
@@ -83,7 +83,7 @@ DEVICE void copy_pass(const gemm_mma_params *p, const feed *f, u8 *tile, int ope
   }
   const char *from =
       f->from[operand] + rows_on * p->operands[operand].pitch + (transposed ? 0 : (i64)k * OPERAND_BYTES);
-  u8 *to = tile + swizzle(thread_index() * CHUNK_BYTES, box_width(operand)) + down * box_width(operand);
+  u8 *to = first_chunk + down * box_width(operand);
   UNROLL for (int box = 0; box < box_count(operand); box++) {
     int present = bytes_present((transposed ? lines - box * GEMM_SLAB : f->end_k - k) - own_column(operand));
     copy_async_padded(to + box * BOX_BYTES, from + box * GEMM_WIDTH, inside ? present : 0);
@@ -117,10 +117,10 @@ DEVICE void load_box(const own_box *box, u8 *stage, int k, mbarrier *full) {
 
 /* ---- Either ---- */
 
-/* Narrow warps wait for memory, so their loads start at once, in turns among the slices. Wide ones wait for the tensor
- * cores, which loads disturb least at the end of a step. */
+/* Loads disturb the tensor cores least if they take turns among the slices. Those that the very next step waits for
+ * cannot be put off. */
 DEVICE bool is_due(int slice, int turn) {
-  return slice == ALL_SLICES || slice == (WIDE_WARPS ? SLICES - 1 : turn % SLICES);
+  return slice == ALL_SLICES || slice == (STAGES == 2 ? 0 : turn % SLICES);
 }
 
 /* Starts the loads of the feed's next step: all of them, or those that go with the products of one slice. */
@@ -129,9 +129,10 @@ DEVICE void start_loads(const gemm_mma_params *p, feed *f, storage *shared, int 
     load_box(&f->box, shared->stages[stage].operands, mapped_k(f->at, f->next_k), &shared->full[stage]);
   int turn = 0;
   UNROLL for (int operand = A; operand < OPERANDS; operand++) {
+    int own = offset_in_ring(stage, swizzle(thread_index() * CHUNK_BYTES, box_width(operand)));
     UNROLL for (int pass = 0; pass * pass_rows(operand) < box_rows(operand); pass++, turn++) {
       if (is_copied(operand) && is_due(slice, turn))
-        copy_pass(p, f, shared->stages[stage].operands + start_in_stage(operand), operand, pass);
+        copy_pass(p, f, (u8 *)shared->stages + own + start_in_stage(operand), operand, pass);
     }
   }
   if (slice != ALL_SLICES && slice != SLICES - 1) return;

@@ -5,7 +5,6 @@
 #include <math.h>
 
 enum {
-  FEWEST_STAGES = 3,
   MAX_STAGES = 8,
   BARRIER_BYTES = 8 * MAX_STAGES,
   OUT_BOX_BYTES = 16 * 128,
@@ -19,6 +18,9 @@ enum {
 static bool has_larger_instruction(int arch) { return arch >= 90 && arch < 120; }
 
 static int sums_of(const mma_knobs *k) { return k->tile_m * k->tile_n / (k->warps_m * k->warps_n * WARP); }
+
+/* A step of wide warps lasts long enough to hide the loads of the next. */
+static int fewest_stages(const mma_knobs *k) { return sums_of(k) > GEMM_MMA_FEW_SUMS ? 2 : 3; }
 
 static int stage_bytes(const gemm_plan *plan, const mma_knobs *k, int step_bytes) {
   int lines = GEMM_MMA_LINES(k->tile_m, plan->a_transposed) +
@@ -42,7 +44,7 @@ void kiln_gemm_mma_plan(gemm_plan *plan, const kiln_call *call, const mma_knobs 
 
   /* A step takes whole cache lines of K if there is room for enough of them, and registers for twice the addresses. */
   int room = plan->shared_room - BARRIER_BYTES;
-  bool fits = room / stage_bytes(plan, k, GEMM_WIDTH) >= FEWEST_STAGES && sums_of(k) <= GEMM_MMA_FEW_SUMS;
+  bool fits = room / stage_bytes(plan, k, GEMM_WIDTH) >= fewest_stages(k);
   int step_bytes = fits ? GEMM_WIDTH : GEMM_WIDTH / 2;
   kiln_gemm_plan_steps(plan, call, step_bytes);
   plan->stage_bytes = stage_bytes(plan, k, step_bytes);
@@ -78,7 +80,7 @@ const char *kiln_gemm_mma_declines(const kiln_call *call, const mma_knobs *k, bo
   if (plan.operand_bytes == 1 && call->target->arch < 89) return "fp8 needs sm_89";
   const char *reason = kiln_gemm_plan_declines(&plan, call);
   if (reason) return reason;
-  return plan.stages < FEWEST_STAGES ? "its stages do not fit in shared memory" : lacks_registers(&plan, call, k);
+  return plan.stages < fewest_stages(k) ? "its stages do not fit in shared memory" : lacks_registers(&plan, call, k);
 }
 
 /* ---- The cost model. It counts the cycles of the busiest SM, and sets them against the time that device memory needs.
