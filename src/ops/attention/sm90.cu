@@ -232,6 +232,7 @@ DEVICE void consume(const attention_problem *p, storage *shared, int warp) {
     scale_rows(mixed, MIXED, factors);
     if (closes) {
       store_results(&c, mixed);
+      warp_sync(); /* or ptxas takes the lanes to have parted, keeps the loop's counters for each, and spills */
       UNROLL for (int i = 0; i < MIXED; i++) mixed[i] = 0;
     }
   }

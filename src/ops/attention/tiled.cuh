@@ -7,17 +7,20 @@
 #include "ptx/staging.cuh"
 
 /* Adds the score mask. The lane's rows of it start at `rows`, its columns are `step` apart, and the tile starts at
- * column `first`. A hidden score is -inf whatever it was. */
+ * column `first`. A hidden score is -inf whatever it was.
+ * It passes over runs that lie before the sequence. That branch is what stops ptxas from starting every load at once,
+ * and spilling. */
 DEVICE void add_biases(const attention_problem *p, int dtype, float *scores, int count, const i64 rows[2], i64 step,
                        int first) {
-  u32 column = (u32)(first + lane_column());
-  UNROLL for (int i = 0; i < count; i += 4) {
-    column = opaque(column); /* or the compiler works out every address beforehand, and spills */
-    UNROLL for (int j = 0; j < 4; j++) {
-      float bias = bias_at(p, dtype, rows[j / 2] + max_int((int)column + j % 2, 0) * step);
-      scores[i + j] = bias == -infinity() ? bias : scores[i + j] + bias;
+  enum { RUN = 32 }; /* of a lane's scores */
+  UNROLL for (int run = 0; run < count; run += RUN) {
+    int end = min_int(run + RUN, count);
+    if ((int)opaque((u32)first) + sum_column(end) <= 0) continue;
+    int column = (int)opaque((u32)(first + lane_column()));
+    UNROLL for (int i = run; i < end; i++) {
+      float bias = bias_at(p, dtype, rows[sum_half(i)] + max_int(column + sum_column(i), 0) * step);
+      scores[i] = bias == -infinity() ? bias : scores[i] + bias;
     }
-    column += 8;
   }
 }
 

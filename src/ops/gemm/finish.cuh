@@ -15,6 +15,16 @@ DEVICE bool is_full_matrix_load(u32 word) {
   return STEP_OPERATION(word) == STEP_LOAD && STEP_DETAIL(word) == LOAD_PAIRS;
 }
 
+/* Whether the epilogue loads something that differs from column to column. */
+DEVICE bool fetches_columns(void) {
+  bool found = false;
+  UNROLL for (int step = 0; step < STEP_COUNT; step++) {
+    u32 word = epilogue_word(step);
+    found |= STEP_OPERATION(word) == STEP_LOAD && !(STEP_DETAIL(word) & LOAD_SAME_COLUMNS);
+  }
+  return found;
+}
+
 /* Asks L2 for what the epilogue will load of these rows, so that it is there by the time the products are done. */
 DEVICE void prefetch_rows(const gemm_params *p, place at, int rows_down) {
   int lane = thread_index() % WARP, row = min_int(at.row + rows_down + lane % WARP_ROWS, p->order.m - 1);

@@ -17,7 +17,7 @@
 #include "ptx/wgmma.cuh"
 
 /* Such a producer has more to keep track of, and takes registers from the consumers. */
-#define BUSY_PRODUCER (RAGGED || (PRODUCTS > 1 && TILE_N <= 64))
+#define BUSY_PRODUCER (RAGGED || (PRODUCTS > 1 && (TILE_N <= 64 || CLUSTER_N > 1)))
 
 /* The other threads of the producer's warps gather, or only keep the appointments of a split tile; see
  * gather_partials(). */
@@ -54,16 +54,20 @@ DEVICE void start_slab(storage *shared, u32 stage, int slab, float *sums, bool k
   }
 }
 
+/* The first product overwrites the sums, but ptxas cannot tell. Unless they are cleared, it keeps the last tile's alive
+ * through their epilogue, which then spills if the call is ragged or it has columns to fetch. */
+DEVICE void clear_sums(float sums[SLABS][SUMS], int slabs) {
+  UNROLL for (int i = 0; i < slabs * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
+  UNROLL for (int slab = 0; slab < slabs; slab++) wgmma_pin(sums[slab], SUMS);
+}
+
 /* Sums some steps of the first `slabs` in the tensor cores, with one always in flight. Once all are issued, it may pass
  * the turn on. */
 DEVICE void multiply(storage *shared, ring_position *next, int steps, int first_slab, int slabs, int next_consumer,
                      float sums[SLABS][SUMS]) {
   int step = 0;
   u32 in_flight = 0;
-  if (WGMMA_NEEDS_SUMS_SET || RAGGED) { /* or a ragged call keeps the last tile's sums alive, and spills */
-    UNROLL for (int i = 0; i < slabs * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
-    UNROLL for (int slab = 0; slab < slabs; slab++) wgmma_pin(sums[slab], SUMS);
-  }
+  if (WGMMA_NEEDS_SUMS_SET || RAGGED || (OPERAND_BYTES > 1 && fetches_columns())) clear_sums(sums, slabs);
   ROLLED do { /* a loop that might not run would make the compiler copy the sums, and so wait for them */
     ring_wait(shared->ring, *next);
     wgmma_fence();
@@ -89,8 +93,9 @@ DEVICE void multiply(storage *shared, ring_position *next, int steps, int first_
  * every FP8_STEPS steps. */
 DEVICE void multiply_fp8_in_runs(const gemm_params *p, storage *shared, ring_position *next, int first_slab, place at,
                                  float sums[SLABS][SUMS]) {
+  float part[SLABS][SUMS];
+  if (fetches_columns()) clear_sums(part, SLABS);
   ROLLED for (int left = own_steps(&p->order, at); left > 0; left -= FP8_STEPS) {
-    float part[SLABS][SUMS];
     multiply(shared, next, min_int(left, FP8_STEPS), first_slab, SLABS, -1, part);
     UNROLL for (int i = 0; i < SLABS * SUMS; i++) sums[i / SUMS][i % SUMS] += part[i / SUMS][i % SUMS];
   }

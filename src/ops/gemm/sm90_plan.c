@@ -22,7 +22,7 @@ static int fp8_steps(const kiln_gemm_args *args, const gemm_knobs *k) {
 }
 
 static int spare_registers(const gemm_knobs *k, const gemm_plan *plan) {
-  bool busy_producer = plan->ragged || (plan->products > 1 && k->tile_n <= 64);
+  bool busy_producer = plan->ragged || (plan->products > 1 && (k->tile_n <= 64 || k->cluster_n > 1));
   int registers = k->schedule == GEMM_LIGHT ? 168 : k->consumers == 3 ? 160 : busy_producer ? 232 : 240;
   return registers - WORKING_REGISTERS - (plan->ragged ? LIST_REGISTERS : 0) - slabs_of(k) * k->tile_n / 2;
 }
