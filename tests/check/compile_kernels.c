@@ -241,8 +241,10 @@ int main(int argc, char **argv) {
   if (status == KILN_OK) status = kiln_context_create(NULL, &context);
   if (status == KILN_OK) status = asked.calls ? add_calls(asked.calls) : add_families();
   if (status == KILN_OK) status = kiln_parallel_for(job_count, kiln_cpu_count(), run_job, NULL);
-  if (status != KILN_OK) printf("%s\n", kiln_last_error());
-  printf("NVRTC %d.%d: %d passed, %d failed\n", nvrtc.major, nvrtc.minor, job_count - failures, failures);
+  if (status == KILN_OK)
+    printf("NVRTC %d.%d: %d passed, %d failed\n", nvrtc.major, nvrtc.minor, job_count - failures, failures);
+  else
+    printf("%s\n", kiln_last_error());
   kiln_context_destroy(context);
   free(jobs);
   return status != KILN_OK || failures || job_count == 0;

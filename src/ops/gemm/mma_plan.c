@@ -42,7 +42,7 @@ void kiln_gemm_mma_plan(gemm_plan *plan, const kiln_call *call, const mma_knobs 
   plan->spare_registers = REGISTERS - WORKING_REGISTERS - (plan->ragged ? LIST_REGISTERS : 0) -
                           (plan->gather ? GATHER_REGISTERS : 0) - sums_of(k);
 
-  /* A step takes whole cache lines of K if there is room for enough of them, and registers for twice the addresses. */
+  /* A step takes whole cache lines of K if there is room for enough of them. */
   int room = plan->shared_room - BARRIER_BYTES;
   bool fits = room / stage_bytes(plan, k, GEMM_WIDTH) >= fewest_stages(k);
   int step_bytes = fits ? GEMM_WIDTH : GEMM_WIDTH / 2;
