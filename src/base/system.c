@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -79,8 +80,11 @@ const char *kiln_environment(const char *name) {
 }
 
 bool kiln_environment_flag(const char *name) {
+  static const char *const denials[] = {"0", "false", "no", "off"};
   const char *value = kiln_environment(name);
-  return value && strcmp(value, "0") != 0;
+  for (int i = 0; value && i < KILN_COUNT(denials); i++)
+    if (strcasecmp(value, denials[i]) == 0) return false;
+  return value != NULL;
 }
 
 bool kiln_output_takes_color(void) {

@@ -40,7 +40,7 @@ double kiln_rough_seconds(void);
 /* A variable's value; NULL when it is unset or empty. */
 const char *kiln_environment(const char *name);
 
-/* Whether a variable is set to anything but 0. */
+/* Whether a variable is set to anything but 0, false, no or off. */
 bool kiln_environment_flag(const char *name);
 
 /* Whether standard output is a terminal whose user has not turned colours off. */

@@ -1,14 +1,14 @@
 #include "base/text.h"
 
-#include <stdarg.h>
-#include <stdio.h>
+#include "base/notation.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 static void add_list(kiln_text *text, const char *format, va_list values) {
   va_list again;
   va_copy(again, values);
-  int length = vsnprintf(NULL, 0, format, again);
+  int length = kiln_print_list(NULL, 0, format, again);
   va_end(again);
   text->failed |= length < 0;
   if (text->failed) return;
@@ -21,7 +21,7 @@ static void add_list(kiln_text *text, const char *format, va_list values) {
     text->data = data;
     text->capacity = 2 * needed;
   }
-  text->length += (size_t)vsnprintf(text->data + text->length, (size_t)length + 1, format, values);
+  text->length += (size_t)kiln_print_list(text->data + text->length, (size_t)length + 1, format, values);
 }
 
 void kiln_text_add(kiln_text *text, const char *format, ...) {

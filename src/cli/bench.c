@@ -1,14 +1,13 @@
 #include "cli/request.h"
 
-#include "base/file.h"
 #include "base/integer.h"
+#include "cli/lines.h"
 #include "dispatch/benchmark.h"
 
 #include <jansson.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { FORMAT_VERSION = 1, MAX_FILE_BYTES = 1 << 20 };
 
@@ -126,46 +125,33 @@ static kiln_status bench_call(bench_settings *settings, const kiln_problem *prob
   return status;
 }
 
-/* Leaves the recipe's operation NULL for a line with no call. The flags give the accuracy that the line does not. */
-static kiln_status read_line(char *line, const kiln_options *flags, kiln_problem *problem) {
-  line[strcspn(line, "#\r")] = '\0';
-  const char *rest = line + strspn(line, " \t");
-  problem->recipe.operation = NULL;
-  if (!*rest) return KILN_OK;
-  const kiln_operation *operation = NULL;
-  KILN_TRY(cli_read_operation(&rest, &operation));
-  KILN_TRY(kiln_problem_parse_line(problem, operation, rest));
-  kiln_options *options = &problem->options;
-  if (!options->precision) options->precision = flags->precision;
-  if (options->atol == 0) options->atol = flags->atol;
-  if (options->rtol == 0) options->rtol = flags->rtol;
+/* The flags give the accuracy that the line does not. */
+static kiln_status bench_line(bench_settings *settings, const char *line) {
+  kiln_problem problem;
+  KILN_TRY(cli_read_listed_call(line, &problem));
+  const kiln_options *flags = &settings->common.options;
+  if (!problem.options.precision) problem.options.precision = flags->precision;
+  if (problem.options.atol == 0) problem.options.atol = flags->atol;
+  if (problem.options.rtol == 0) problem.options.rtol = flags->rtol;
+  KILN_TRY(bench_call(settings, &problem));
+  if (!settings->json) printf("\n");
   return KILN_OK;
 }
 
 /* A line that fails is reported, and the rest still run. */
 static kiln_status bench_file(bench_settings *settings, const char *path) {
-  static const char byte_order_mark[] = "\xEF\xBB\xBF";
-  char *text = NULL;
-  size_t size = 0;
-  KILN_TRY(kiln_file_read(path, MAX_FILE_BYTES, &text, &size));
-  bool is_text = strlen(text) == size;
-  char *next = text + (strncmp(text, byte_order_mark, 3) == 0 ? 3 : 0);
-  for (int number = 1; is_text && next; number++) {
-    char *line = next;
-    next = strchr(line, '\n');
-    if (next) *next++ = '\0';
-    kiln_problem problem;
-    kiln_status status = read_line(line, &settings->common.options, &problem);
-    if (status == KILN_OK && problem.recipe.operation) status = bench_call(settings, &problem);
-    if (status != KILN_OK) {
-      fprintf(stderr, "kiln: %s:%d: %s\n", path, number, kiln_last_error());
-      settings->failures++;
-    } else if (problem.recipe.operation && !settings->json) {
-      printf("\n");
-    }
+  cli_lines lines;
+  bool has_calls = false;
+  KILN_TRY(cli_lines_read(path, MAX_FILE_BYTES, &lines));
+  while (cli_lines_next(&lines)) {
+    if (*lines.line == '#') continue;
+    has_calls = true;
+    if (bench_line(settings, lines.line) == KILN_OK) continue;
+    fprintf(stderr, "kiln: %s:%zu: %s\n", path, lines.number, kiln_last_error());
+    settings->failures++;
   }
-  free(text);
-  return is_text ? KILN_OK : KILN_FAIL(KILN_INVALID, "%s is not UTF-8 text", path);
+  free(lines.text);
+  return has_calls ? KILN_OK : KILN_FAIL(KILN_INVALID, "%s lists no call", path);
 }
 
 kiln_status cli_bench(int argc, char **argv) {

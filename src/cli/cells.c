@@ -23,12 +23,6 @@ typedef struct {
   int range_count;
 } entry;
 
-kiln_status cli_read_problem(const char *line, kiln_problem *problem) {
-  const kiln_operation *operation = NULL;
-  KILN_TRY(cli_read_operation(&line, &operation));
-  return kiln_problem_parse_line(problem, operation, line);
-}
-
 static bool is_run_time(const kiln_operation *operation, const char *name) {
   for (int d = 1; d < operation->dimension_count; d++)
     if (strcmp(operation->dimensions[d].name, name) == 0) return operation->dimensions[d].run_time;

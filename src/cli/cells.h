@@ -5,14 +5,11 @@
 #ifndef KILN_CLI_CELLS_H
 #define KILN_CLI_CELLS_H
 
-#include "operator/problem.h"
+#include "base/status.h"
 
 #include <jansson.h>
 
 /* Gives an array of cells, each an array of calls as text with the largest first. All of them are valid. */
 kiln_status cli_read_cells(const char *path, json_t **cells);
-
-/* Reads a call's text, which starts with its operation. */
-kiln_status cli_read_problem(const char *line, kiln_problem *problem);
 
 #endif

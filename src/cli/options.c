@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include "base/integer.h"
+#include "base/notation.h"
 #include "operator/call.h"
 
 #include <errno.h>
@@ -21,9 +22,7 @@ kiln_status cli_parse_integer(const char *name, const char *text, int64_t *value
 }
 
 kiln_status cli_parse_real(const char *name, const char *text, double *value) {
-  char *end = NULL;
-  *value = strtod(text, &end);
-  if (!*text || *end || !isfinite(*value) || *value < 0)
+  if (!kiln_parse_real(text, value) || !isfinite(*value) || *value < 0)
     return KILN_FAIL(KILN_INVALID, "%s takes a finite number that is not negative, not '%s'", name, text);
   return KILN_OK;
 }

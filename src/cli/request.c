@@ -41,6 +41,19 @@ kiln_status cli_read_call(int argc, char **argv, kiln_problem *problem) {
   return kiln_problem_parse(problem, operation, argc - 1, argv + 1);
 }
 
+kiln_status cli_read_problem(const char *line, kiln_problem *problem) {
+  const kiln_operation *operation = NULL;
+  KILN_TRY(cli_read_operation(&line, &operation));
+  return kiln_problem_parse_line(problem, operation, line);
+}
+
+kiln_status cli_read_listed_call(const char *line, kiln_problem *problem) {
+  char *words = kiln_format("%.*s", (int)strcspn(line, "#\r\n"), line);
+  kiln_status status = words ? cli_read_problem(words, problem) : KILN_NO_MEMORY();
+  free(words);
+  return status;
+}
+
 kiln_status cli_find_operators(const kiln_context *context, const kiln_call *call, const char *pattern,
                                kiln_candidate **candidates, int *count) {
   int ranked = 0;

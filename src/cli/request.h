@@ -29,6 +29,12 @@ kiln_status cli_read_operation(const char **line, const kiln_operation **operati
 /* Options that the words do not give stay as they are in *problem. */
 kiln_status cli_read_call(int argc, char **argv, kiln_problem *problem);
 
+/* Reads a call's text, which starts with its operation. */
+kiln_status cli_read_problem(const char *line, kiln_problem *problem);
+
+/* The same for a line of a file, where the call ends with the line or at a #. */
+kiln_status cli_read_listed_call(const char *line, kiln_problem *problem);
+
 /* The operators that match `pattern` and accept the call, best first; it fails if there are none. The caller frees
  * *candidates. */
 kiln_status cli_find_operators(const kiln_context *context, const kiln_call *call, const char *pattern,

@@ -1,9 +1,9 @@
 /* kiln tune: measuring and compiling ahead of time, from a manifest. */
 #include "cli/cells.h"
 
-#include "base/file.h"
 #include "base/integer.h"
-#include "cli/cli.h"
+#include "cli/request.h"
+#include "cli/study.h"
 #include "dispatch/sweep.h"
 
 #include <inttypes.h>
@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { STUDY_VERSION = 1, MAX_STUDY_BYTES = 1 << 30, MAX_MODELS = 32, KERNELS_AT_ONCE = 64 };
+enum { MAX_MODELS = 32, KERNELS_AT_ONCE = 64 };
 
 typedef struct {
   kiln_context *context;
@@ -139,40 +139,7 @@ static kiln_status prefill(const tuning *t) {
 
 /* ---- study ---- */
 
-static kiln_status note_done(const char *path, size_t number, const char *line, size_t length, json_t *done,
-                             const char *gpu) {
-  char *origin = kiln_format("%s:%zu", path, number);
-  json_t *result = NULL;
-  kiln_status status = origin ? kiln_json_parse(line, length, origin, &result) : KILN_NO_MEMORY();
-  if (status == KILN_OK) status = kiln_json_check_version(result, origin, STUDY_VERSION);
-  const char *call = json_string_value(json_object_get(result, "call"));
-  const char *measured_on = json_string_value(json_object_get(result, "gpu"));
-  if (call && measured_on && strcmp(measured_on, gpu) == 0) json_object_set_new(done, call, json_null());
-  json_decref(result);
-  free(origin);
-  return status;
-}
-
-/* Lists the calls that an earlier run has studied on this GPU model, and drops a line that it left unfinished. */
-static kiln_status read_done(const char *path, const char *gpu, json_t *done) {
-  if (!kiln_file_exists(path)) return KILN_OK;
-  char *text = NULL;
-  size_t size = 0, at = 0, number = 1;
-  KILN_TRY(kiln_file_read(path, MAX_STUDY_BYTES, &text, &size));
-  kiln_status status = KILN_OK;
-  for (const char *end; status == KILN_OK && (end = memchr(text + at, '\n', size - at)); at = end + 1 - text, number++)
-    if (end > text + at + 1) status = note_done(path, number, text + at, end - text - at, done, gpu);
-  static const char start[] = "{\"version\":1,\"call\":";
-  if (status == KILN_OK && at < size) {
-    status = strncmp(text + at, start, kiln_min((int64_t)(size - at), sizeof start - 1)) == 0
-                 ? kiln_file_write(path, &(kiln_bytes){text, at}, 1)
-                 : KILN_FAIL(KILN_INVALID, "%s:%zu: it is no line of a study", path, number);
-  }
-  free(text);
-  return status;
-}
-
-static kiln_status study_call(const tuning *t, const char *call, const char *gpu, FILE *file, const char *path) {
+static kiln_status study_call(const tuning *t, const char *call, cli_study *file) {
   kiln_problem problem;
   json_t *candidates = NULL;
   KILN_TRY(cli_read_problem(call, &problem));
@@ -180,41 +147,31 @@ static kiln_status study_call(const tuning *t, const char *call, const char *gpu
   if (status == KILN_OK) status = kiln_study(t->context, &problem, t->device, &candidates);
   kiln_problem_release(&problem);
   KILN_TRY(in_call(call, status));
-  json_t *result =
-      json_pack("{si ss ss so}", "version", STUDY_VERSION, "call", call, "gpu", gpu, "candidates", candidates);
-  bool written = json_dumpf(result, file, JSON_COMPACT | JSON_REAL_PRECISION(6)) == 0 && fputc('\n', file) != EOF &&
-                 fflush(file) == 0;
-  json_decref(result);
-  return written ? KILN_OK : KILN_FAIL(KILN_IO_ERROR, "%s: cannot write", path);
+  return cli_study_add(file, call, candidates);
 }
 
-static kiln_status study_into(const tuning *t, const char *path, json_t *done) {
+static kiln_status study_into(const tuning *t, const char *path, cli_study *file) {
   const kiln_target *gpu = NULL;
   KILN_TRY(kiln_target_of_device(t->device, &gpu));
-  KILN_TRY(read_done(path, gpu->name, done));
-  FILE *file = fopen(path, "a");
-  if (!file) return KILN_FAIL(KILN_IO_ERROR, "%s: cannot open it for writing", path);
-  kiln_status status = KILN_OK;
-  for (size_t cell = 0; cell < json_array_size(t->cells) && status == KILN_OK; cell++) {
+  KILN_TRY(cli_study_open(file, path, gpu->name));
+  for (size_t cell = 0; cell < json_array_size(t->cells); cell++) {
     const char *call = call_in(t, cell, 0);
-    bool earlier = json_object_get(done, call);
-    if (!earlier && (status = study_call(t, call, gpu->name, file, path)) != KILN_OK) break;
-    json_object_set_new(done, call, json_null());
+    bool earlier = json_object_get(file->done, call);
+    if (!earlier) KILN_TRY(study_call(t, call, file));
     print_place(t, cell);
     printf("%s\n", earlier ? "studied earlier" : "studied");
   }
-  fclose(file);
-  return status;
+  return KILN_OK;
 }
 
 /* Appending to one file is not safe across machines, so each shard has its own. */
 static kiln_status study(const tuning *t) {
   char *path = t->shard_count > 1 ? kiln_format("%s.%" PRId64 "-of-%" PRId64, t->output, t->shard, t->shard_count)
                                   : kiln_format("%s", t->output);
-  json_t *done = json_object();
-  kiln_status status = path && done ? study_into(t, path, done) : KILN_NO_MEMORY();
+  cli_study file = {0};
+  kiln_status status = path ? study_into(t, path, &file) : KILN_NO_MEMORY();
   if (status == KILN_OK) printf("The results are in %s\n", path);
-  json_decref(done);
+  cli_study_close(&file);
   free(path);
   return status;
 }

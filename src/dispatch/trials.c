@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/folder.h"
+#include "base/notation.h"
 #include "base/process.h"
 #include "device/nvrtc.h"
 
@@ -15,17 +16,16 @@ enum { FORMAT_VERSION = 1, MAX_FILE_BYTES = 1 << 20, DEFAULT_TIMEOUT = 300 };
 
 kiln_status kiln_trials_open(kiln_trials *trials, const char *cache_dir) {
   const char *command = kiln_environment("KILN_COMMAND"), *timeout = kiln_environment("KILN_CHECK_TIMEOUT");
-  char *end = NULL;
   int forced = 0;
   KILN_TRY(kiln_forced_arch(&forced));
   *trials = (kiln_trials){.cache_dir = cache_dir,
                           .command = command ? kiln_format("%s", command) : NULL,
-                          .timeout = timeout ? strtod(timeout, &end) : DEFAULT_TIMEOUT,
+                          .timeout = DEFAULT_TIMEOUT,
                           .trusts = forced || kiln_environment_flag("KILN_TRUST_UNTRIED"),
                           .mutex = KILN_MUTEX_INIT,
                           .records = json_object(),
                           .warned = json_object()};
-  if (timeout && (*end || !isfinite(trials->timeout) || trials->timeout < 0))
+  if (timeout && (!kiln_parse_real(timeout, &trials->timeout) || !isfinite(trials->timeout) || trials->timeout < 0))
     return KILN_FAIL(KILN_INVALID, "KILN_CHECK_TIMEOUT is \"%s\"; it must be a number of seconds", timeout);
   return trials->records && trials->warned ? KILN_OK : KILN_NO_MEMORY();
 }

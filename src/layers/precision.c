@@ -247,7 +247,7 @@ static char *verdict_path(const trial *t) {
                                     call.target->arch, key.high, key.low);
 }
 
-static kiln_status unpack_verdict(trial *t, json_t *verdict, const char *path, unsigned *wide) {
+static kiln_status unpack_verdict(json_t *verdict, const char *path, unsigned *wide, double *used) {
   KILN_TRY(kiln_json_check_version(verdict, path, FORMAT_VERSION));
   *wide = 0;
   for (int stage = 0; stage < KILN_COUNT(stage_names); stage++) {
@@ -258,15 +258,15 @@ static kiln_status unpack_verdict(trial *t, json_t *verdict, const char *path, u
   }
   if (json_is_true(json_object_get(verdict, "products_in_tf32"))) *wide |= KILN_WIDE_IS_TF32;
   if (!json_is_true(json_object_get(verdict, "may_defer"))) *wide |= KILN_WIDE_RESULTS;
-  const json_t *used = json_object_get(verdict, "budget_used_if_narrow");
-  t->used = json_is_number(used) ? json_number_value(used) : INFINITY;
+  const json_t *share = json_object_get(verdict, "budget_used_if_narrow");
+  *used = json_is_number(share) ? json_number_value(share) : INFINITY;
   return KILN_OK;
 }
 
-static kiln_status read_verdict(trial *t, const char *path, unsigned *wide) {
+kiln_status kiln_precision_read(const char *path, unsigned *wide, double *used) {
   json_t *verdict = NULL;
   KILN_TRY(kiln_json_read(path, MAX_FILE_BYTES, &verdict));
-  kiln_status status = unpack_verdict(t, verdict, path, wide);
+  kiln_status status = unpack_verdict(verdict, path, wide, used);
   json_decref(verdict);
   return status;
 }
@@ -289,7 +289,8 @@ static kiln_status write_verdict(const trial *t, char *path, unsigned wide) {
 }
 
 static kiln_status decide(trial *t, char *path, unsigned *wide) {
-  bool stored = path && kiln_file_exists(path), readable = stored && read_verdict(t, path, wide) == KILN_OK;
+  bool stored = path && kiln_file_exists(path);
+  bool readable = stored && kiln_precision_read(path, wide, &t->used) == KILN_OK;
   if (readable && !t->context->winners.ignores_disk) return KILN_OK;
   if (stored && !readable) kiln_warn("%s; the file is left as it is, and not used", kiln_last_error());
   int mode = kiln_capture_relax();

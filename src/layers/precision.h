@@ -11,6 +11,9 @@
  * stored by the weights' hash. */
 kiln_status kiln_model_meet_budget(kiln_model *model, const kiln_load_options *options);
 
+/* Reads a stored verdict: a value for model->wide, and the share of the budget that narrow operands took. */
+kiln_status kiln_precision_read(const char *path, unsigned *wide, double *used);
+
 /* Replaces a call's tolerance, or its lack of any accuracy, by the precision that is known to meet it. */
 void kiln_model_settle_precision(const kiln_model *model, kiln_call *call);
 

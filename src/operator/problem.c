@@ -1,11 +1,11 @@
 #include "operator/problem.h"
 
 #include "base/integer.h"
+#include "base/notation.h"
 
 #include <inttypes.h>
 #include <limits.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_WORDS = 96, MAX_TEXT = 4096 };
@@ -147,9 +147,7 @@ static kiln_status read_choice(const char *word, const char *value, const char *
 }
 
 static kiln_status read_number(const char *word, const char *value, double *number) {
-  char *end = NULL;
-  *number = strtod(value, &end);
-  if (*value && !*end && *number >= 0 && isfinite(*number)) return KILN_OK;
+  if (kiln_parse_real(value, number) && *number >= 0 && isfinite(*number)) return KILN_OK;
   return KILN_FAIL(KILN_INVALID, "%s: it takes a finite number that is not negative", word);
 }
 

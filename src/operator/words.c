@@ -1,5 +1,6 @@
 /* A recipe's text: reading its words, and writing them. */
 #include "base/integer.h"
+#include "base/notation.h"
 #include "operator/recipe.h"
 
 #include <errno.h>
@@ -106,11 +107,8 @@ static kiln_status read_tensor(reader *r, int index, char *text) {
 }
 
 static kiln_status read_scalar(const kiln_field *field, const char *text, double *value) {
-  if (field->type == KILN_FIELD_REAL) {
-    char *end = NULL;
-    *value = strtod(text, &end);
-    return *text && !*end ? KILN_OK : KILN_FAIL(KILN_INVALID, "it takes a number");
-  }
+  if (field->type == KILN_FIELD_REAL)
+    return kiln_parse_real(text, value) ? KILN_OK : KILN_FAIL(KILN_INVALID, "it takes a number");
   if (field->type == KILN_FIELD_INTEGER) {
     char *end = NULL;
     *value = (double)strtoll(text, &end, 10);

@@ -1,4 +1,6 @@
 /* Rounding, views, hashing, threads and files. */
+#define _XOPEN_SOURCE 700
+
 #include "support/expect.h"
 
 #include "base/file.h"
@@ -105,6 +107,15 @@ static void files_are_written_whole_and_read_within_a_limit(void **state) {
   free(data), free(path), free(folder);
 }
 
+static void a_flag_that_says_no_is_off(void **state) {
+  (void)state;
+  static const char *const off[] = {"", "0", "false", "False", "NO", "off"}, *const on[] = {"1", "true", "yes"};
+  for (size_t i = 0; i < sizeof off / sizeof *off; i++)
+    assert_false(setenv("KILN_FLAG", off[i], 1) || kiln_environment_flag("KILN_FLAG"));
+  for (size_t i = 0; i < sizeof on / sizeof *on; i++)
+    assert_true(!setenv("KILN_FLAG", on[i], 1) && kiln_environment_flag("KILN_FLAG"));
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(halves_round_to_nearest_and_ties_to_even),
@@ -112,6 +123,7 @@ int main(void) {
       cmocka_unit_test(a_map_keeps_every_entry_as_it_grows),
       cmocka_unit_test(threads_do_each_task_once_and_pass_on_a_failure),
       cmocka_unit_test(files_are_written_whole_and_read_within_a_limit),
+      cmocka_unit_test(a_flag_that_says_no_is_off),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -172,12 +172,14 @@ static void bench_reads_a_file_as_an_editor_saves_it(void **state) {
   assert_int_equal(write(file, text, sizeof text - 1), sizeof text - 1);
   close(file);
   run(1, "\"$KILN\" bench --file %s --device cpu --time 1 --precision ieee", path);
-  unlink(path);
   expect("add N=100 a=");
   expect("precision=ieee determinism=free\n");
   expect(":4: gemm: Q=1: no such name");
   expect("convert N=7 x=");
   expect("kiln: 1 failed");
+  run(1, "printf '# a comment\\n' >%s; \"$KILN\" bench --file %s", path, path);
+  unlink(path);
+  expect("lists no call");
 }
 
 static void check_without_a_gpu_skips_what_needs_one(void **state) {

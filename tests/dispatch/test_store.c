@@ -8,6 +8,7 @@
 #include "registry/registry.h"
 
 #include <glob.h>
+#include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -306,6 +307,24 @@ static void a_recorded_run_can_be_tuned_ahead(void **state) {
   assert_int_equal(context->sweeps, 0);
 }
 
+static void what_is_stored_is_the_same_where_decimals_have_a_comma(void **state) {
+  (void)state;
+  if (*shell(0, "localedef -i de_DE -f ISO-8859-1 ./comma >/dev/null 2>&1 || echo none")) skip();
+  setenv("LOCPATH", ".", 1);
+  assert_non_null(setlocale(LC_NUMERIC, "comma"));
+  kiln_sample *sample = sample_of("add N=100");
+  sample->call.options.atol = 0.25;
+  run_in(sample, KILN_TUNE_TUNED);
+  assert_ok(kiln_save_manifest(context, "calls.json"));
+  kiln_recipe recipe;
+  kiln_status parsed = kiln_recipe_parse_line(&recipe, kiln_operation_named("layernorm"), "eps=0.5");
+  setlocale(LC_NUMERIC, "C");
+  unsetenv("LOCPATH");
+  assert_int_equal(parsed, KILN_OK);
+  expect_text(shell(0, "\"$KILN\" tune production --manifest calls.json"), "atol=0.25: add_");
+  assert_int_equal(stored_winners(), 1);
+}
+
 static void shards_share_out_a_study_which_resumes(void **state) {
   (void)state;
   target();
@@ -321,6 +340,8 @@ static void shards_share_out_a_study_which_resumes(void **state) {
       shell(0, "truncate -s -50 study.jsonl.0-of-2; \"$KILN\" tune study --manifest calls.json --shard 0/2");
   expect_text(resumed, "N=64 a=bfloat16 b=bfloat16 out=bfloat16: studied earlier\n");
   expect_text(resumed, "N=128 a=bfloat16 b=bfloat16 out=bfloat16: studied\n");
+  expect_text(shell(0, "truncate -s -1 study.jsonl.0-of-2; \"$KILN\" tune study --manifest calls.json --shard 0/2"),
+              "N=128 a=bfloat16 b=bfloat16 out=bfloat16: studied earlier\n");
   assert_string_equal(shell(0, "grep -c '^{\"version\":1,.*]}$' study.jsonl.0-of-2"), "2\n");
   expect_text(shell(1, "\"$KILN\" tune study --manifest calls.json --shard 2/2"), "no shard 2 of 2");
   expect_text(shell(1, "printf notes > notes; \"$KILN\" tune study --manifest calls.json -o notes"), "notes:1");
@@ -392,6 +413,7 @@ int main(int argc, char **argv) {
       WITH_A_STORE(clearing_spares_winners_unless_they_are_named),
       WITH_A_STORE(a_damaged_manifest_is_named),
       WITH_A_STORE(a_recorded_run_can_be_tuned_ahead),
+      WITH_A_STORE(what_is_stored_is_the_same_where_decimals_have_a_comma),
       WITH_A_STORE(shards_share_out_a_study_which_resumes),
       WITH_A_STORE(a_read_only_copy_serves_the_whole_range_without_nvrtc),
   };

@@ -1,4 +1,5 @@
-add_library(readers OBJECT readers.c ${PROJECT_SOURCE_DIR}/src/cli/cells.c ${PROJECT_SOURCE_DIR}/src/cli/request.c)
+list(FILTER command_sources EXCLUDE REGEX "/main.c$")
+add_library(readers OBJECT readers.c command.c scratch.c ${command_sources})
 target_include_directories(readers PUBLIC ..)
 target_link_libraries(readers PUBLIC kiln_objects)
 target_link_libraries(test_corpus PRIVATE readers)

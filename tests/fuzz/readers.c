@@ -1,98 +1,22 @@
-#define _XOPEN_SOURCE 700
 #include "fuzz/readers.h"
 
 #include "base/file.h"
 #include "base/folder.h"
 #include "base/integer.h"
 #include "cli/cells.h"
+#include "cli/request.h"
 #include "device/binary.h"
-#include "dispatch/dispatch.h"
+#include "fuzz/command.h"
+#include "fuzz/scratch.h"
 #include "kiln/kiln.h"
+#include "layers/precision.h"
 #include "layers/vocabulary.h"
 #include "measure/regression.h"
 #include "measure/report.h"
 #include "ops/add/add.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-enum { DATA_BYTES = 4096 };
-
-static kiln_context *context;
-static const json_t *damage;
-
-static void promise(bool kept, const char *what) {
-  if (kept) return;
-  fprintf(stderr, "broken: %s (%s)\n", what, kiln_last_error());
-  abort();
-}
-
-/* ---- Files, in a folder of their own ---- */
-
-static char folder[] = "/tmp/kiln-fuzz-XXXXXX";
-
-static kiln_status remove_tree(void *unused, const char *path, const char *name) {
-  (void)name;
-  if (kiln_folder_exists(path)) KILN_TRY(kiln_folder_visit(path, remove_tree, unused));
-  return kiln_path_remove(path);
-}
-
-static void clean_up(void) {
-  kiln_context_destroy(context);
-  remove_tree(NULL, folder, "");
-}
-
-static void ignore(void *user, const char *message) { (void)user, (void)message; }
-
-static void set_up(void) {
-  kiln_settings settings;
-  kiln_settings_init(&settings, sizeof settings);
-  settings.cache_dir = mkdtemp(folder);
-  kiln_set_warning_hook(ignore, NULL);
-  promise(settings.cache_dir && kiln_context_create(&settings, &context) == KILN_OK && !atexit(clean_up), "setting up");
-}
-
-/* It lasts until the next call. */
-static const char *path_of(const char *name) {
-  static char path[sizeof folder + 64];
-  snprintf(path, sizeof path, "%s/%s", folder, name);
-  return path;
-}
-
-static void write_bytes(const char *path, const void *data, size_t size) {
-  promise(kiln_file_write(path, &(kiln_bytes){data, size}, 1) == KILN_OK, "writing a file");
-}
-
-static const char *write_json(const char *path, const json_t *value) {
-  promise(json_dump_file(value, path, JSON_ENCODE_ANY) == 0, "writing a file");
-  return path;
-}
-
-/* Gives the new size. */
-static size_t do_damage(char *data, size_t size) {
-  for (size_t i = 0; i < json_array_size(damage) && size; i++) {
-    size_t offset = (size_t)json_integer_value(json_array_get(json_array_get(damage, i), 0)) % size;
-    json_int_t byte = json_integer_value(json_array_get(json_array_get(damage, i), 1));
-    if (byte > 255)
-      size = offset;
-    else
-      data[offset] = (char)byte;
-  }
-  return size;
-}
-
-/* `before` bytes of zeros, the JSON's length, the JSON, and DATA_BYTES of zeros. The caller frees it. */
-static char *frame(size_t before, const json_t *json, size_t *size) {
-  uint64_t length = json_dumpb(json, NULL, 0, JSON_COMPACT | JSON_ENCODE_ANY);
-  *size = before + sizeof length + length + DATA_BYTES;
-  char *data = calloc(*size, 1);
-  promise(data, "memory");
-  memcpy(data + before, &length, sizeof length);
-  json_dumpb(json, data + before + sizeof length, length, JSON_COMPACT | JSON_ENCODE_ANY);
-  return data;
-}
 
 /* ---- "call": a line of words. It is read, written and read again, and then each GPU's operators are asked. ---- */
 
@@ -141,7 +65,7 @@ static kiln_status read_manifest(json_t *manifest) {
   return status == KILN_OK ? kiln_save_manifest(context, path_of("calls.json")) : status;
 }
 
-/* ---- "model": a folder's files by name, where a safetensors file is given by its header ---- */
+/* ---- "model": a folder's files by name, with a safetensors file as its header; "run" has words for `kiln run` ---- */
 
 static kiln_status read_tensors(json_t *header) {
   static char data[2 * DATA_BYTES];
@@ -179,9 +103,9 @@ static void run_model(const kiln_model *model) {
 
 static kiln_status read_model(json_t *files) {
   static const char *const names[] = {
-      "model.safetensors", "a.safetensors", "b.safetensors", "model.safetensors.index.json",
-      "config.json",       "modules.json",  "p/config.json", "vocab.json",
-      "tokenizer.json"};
+      "model.safetensors", "a.safetensors",    "b.safetensors", "model.safetensors.index.json",
+      "config.json",       "modules.json",     "p/config.json", "vocab.json",
+      "tokenizer.json",    "input.safetensors"};
   KILN_TRY(kiln_folder_create(path_of("p")));
   for (int i = 0; i < KILN_COUNT(names); i++) {
     const json_t *file = json_object_get(files, names[i]);
@@ -206,7 +130,8 @@ static kiln_status read_model(json_t *files) {
   KILN_TRY(kiln_model_load(folder, NULL, &model));
   run_model(model);
   kiln_model_destroy(model);
-  return KILN_OK;
+  json_t *words = json_object_get(files, "run");
+  return words ? read_run_words(words) : KILN_OK;
 }
 
 /* ---- "winner": it takes the place of one that was stored for add ---- */
@@ -239,6 +164,50 @@ static kiln_status read_winner(json_t *record) {
   return nearness == KILN_NO_WINNER ? KILN_INVALID : KILN_OK;
 }
 
+/* ---- "check": fields that take the place of those in a GPU's verdict on a family ---- */
+
+static kiln_status change_file(void *fields, const char *path, const char *name) {
+  (void)name;
+  json_t *record = NULL;
+  KILN_TRY(kiln_json_read(path, DATA_BYTES, &record));
+  json_object_update(record, fields);
+  write_json(path, record);
+  json_decref(record);
+  return KILN_OK;
+}
+
+static kiln_status read_check(json_t *fields) {
+  kiln_family family = kiln_add_vector;
+  family.untried = true;
+  kiln_candidate candidate = {.op = kiln_family_operator(&family, 0)};
+  kiln_call call = {0};
+  kiln_trials writer, reader;
+  if (kiln_gpu_count() == 0) return KILN_DEVICE_ERROR;
+  KILN_TRY(kiln_target_of_device(0, &call.target));
+  promise(kiln_trials_open(&writer, folder) == KILN_OK &&
+              kiln_trials_store(&writer, &family, call.target, "it was made up") == KILN_OK &&
+              kiln_folder_visit(path_of("checks"), change_file, fields) == KILN_OK &&
+              kiln_trials_open(&reader, folder) == KILN_OK,
+          "storing a verdict");
+  reader.trusts = false;
+  bool held_back = kiln_trials_screen(&reader, &call, KILN_TRIALS_WARN, &candidate, 1);
+  const char *outcome = json_string_value(json_object_get(fields, "outcome"));
+  promise(held_back || (outcome && strcmp(outcome, "passed") == 0), "only a pass admits a family");
+  kiln_trials_close(&writer);
+  kiln_trials_close(&reader);
+  return held_back ? KILN_FAIL(KILN_INVALID, "%s", candidate.declined) : KILN_OK;
+}
+
+/* ---- "precision": a model's verdict ---- */
+
+static kiln_status read_precision(json_t *verdict) {
+  unsigned wide = 0;
+  double used = 0;
+  KILN_TRY(kiln_precision_read(write_json(path_of("verdict.json"), verdict), &wide, &used));
+  promise(wide & KILN_WIDE_RESULTS || json_is_true(json_object_get(verdict, "may_defer")), "deferring needs a yes");
+  return KILN_OK;
+}
+
 /* ---- "artifact": the JSON of one for an MLP on the CPU. Damage is done before the checksum is made. ---- */
 
 static kiln_status read_artifact(json_t *json) {
@@ -249,7 +218,7 @@ static kiln_status read_artifact(json_t *json) {
   KILN_TRY(kiln_problem_bind(&problem, KILN_CPU, NULL, &call));
   size_t size = 0;
   char *data = frame(CHECKED, json, &size);
-  size = CHECKED + do_damage(data + CHECKED, size - CHECKED - (damage ? 0 : DATA_BYTES));
+  size = CHECKED + do_damage(data + CHECKED, size - CHECKED - (is_damaged() ? 0 : DATA_BYTES));
   kiln_hash checksum = kiln_hash_bytes(data + CHECKED, size - CHECKED);
   memcpy(data, "kilnart", FORMAT);
   memcpy(data + FORMAT, &checksum, sizeof checksum);
@@ -261,7 +230,7 @@ static kiln_status read_artifact(json_t *json) {
   return status;
 }
 
-/* ---- "binary": a compiled kernel in the cache, after the damage ---- */
+/* ---- "binary": a compiled kernel in the cache, after the damage. The text ends the name of a stray file there. ---- */
 
 static kiln_status damage_file(void *unused, const char *path, const char *name) {
   (void)unused, (void)name;
@@ -273,12 +242,17 @@ static kiln_status damage_file(void *unused, const char *path, const char *name)
   return KILN_OK;
 }
 
-static kiln_status read_binary(json_t *unused) {
-  (void)unused;
+static kiln_status read_binary(json_t *stray) {
   const kiln_hash key = {1, 2};
   kiln_nvrtc_output written = {"machine code", "its log", 12}, read;
   KILN_TRY(kiln_binary_write(path_of("kernels"), key, (kiln_nvrtc_info){.major = 12}, &written));
   KILN_TRY(kiln_folder_visit(path_of("kernels"), damage_file, NULL));
+  const char *ending = json_is_string(stray) ? json_string_value(stray) : "";
+  char *path = kiln_format("%s/kernels/%016x%016x-%.*s", folder, (unsigned)key.high, (unsigned)key.low,
+                           (int)kiln_min((int64_t)strcspn(ending, "/"), 64), ending);
+  promise(path, "memory");
+  if (!kiln_file_exists(path)) write_bytes(path, "", 0);
+  free(path);
   if (!kiln_binary_read_any(path_of("kernels"), key, &read)) return KILN_FAIL(KILN_STALE, "a miss");
   promise(read.size == written.size && !memcmp(read.code, written.code, read.size) && !strcmp(read.log, written.log),
           "a hit is what was written");
@@ -312,15 +286,17 @@ kiln_status read_input(json_t *input) {
   static const struct {
     const char *key;
     kiln_status (*read)(json_t *value);
-  } readers[] = {{"call", read_call},      {"manifest", read_manifest}, {"model", read_model},
-                 {"winner", read_winner},  {"binary", read_binary},     {"artifact", read_artifact},
-                 {"results", read_results}};
-  if (!context) set_up();
-  damage = json_object_get(input, "damage");
+  } readers[] = {{"call", read_call},           {"manifest", read_manifest},
+                 {"model", read_model},         {"winner", read_winner},
+                 {"binary", read_binary},       {"artifact", read_artifact},
+                 {"results", read_results},     {"check", read_check},
+                 {"precision", read_precision}, {"study", read_study},
+                 {"calls", read_calls},         {"pattern", read_pattern},
+                 {"tune", read_tune_words},     {"environment", read_environment}};
   for (int i = 0; i < KILN_COUNT(readers); i++) {
     json_t *value = json_object_get(input, readers[i].key);
     if (!value) continue;
-    KILN_TRY(kiln_folder_visit(folder, remove_tree, NULL));
+    KILN_TRY(start_afresh(json_object_get(input, "damage")));
     KILN_TRY(readers[i].read(value));
   }
   return KILN_OK;

@@ -24,7 +24,9 @@ Function = TypeVar("Function", bound=Callable[..., object])
 
 def _amount(amount: Amount, params: Params, what: str) -> int | None:
     value = amount(dict(params)) if callable(amount) else evaluate(amount, params)
-    return None if value is None else whole(round(value) if isinstance(value, float) and value < 2**63 else value, what)
+    if isinstance(value, float) and math.isfinite(value):
+        value = round(value)
+    return None if value is None else whole(value, what)
 
 
 def _as_output(spec: Spec) -> Spec:

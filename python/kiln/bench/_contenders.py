@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import itertools
+import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -85,13 +86,13 @@ class Source:
         where, colon, function = text.partition(":")
         if file := re.fullmatch(r"(.*?\.(?:py|cu)):(.+)", text):
             return cls(file[1], file[2])
-        return cls(text, None) if not colon or Path(text).exists() else cls(where, function)
+        return cls(text, None) if not colon or os.path.exists(text) else cls(where, function)
 
     @property
     def path(self) -> Path | None:
         """None for a package or a Hub id."""
-        path = Path(self.where).expanduser()
-        local = path.is_dir() or path.suffix in (".py", ".cu") or self.where.startswith((".", "/", "~"))
+        path = Path(os.path.expanduser(self.where))  # unlike Path's, these take any text
+        local = os.path.isdir(path) or path.suffix in (".py", ".cu") or self.where.startswith((".", "/", "~"))
         return path if local and self.where and self.where not in PACKAGES else None
 
 

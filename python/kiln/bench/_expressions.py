@@ -8,6 +8,26 @@ from typing import Any
 Params = Mapping[str, int]
 
 MAX_LENGTH = 200
+_MAX_BITS = 256  # of a power or a shift, which could otherwise fill the memory
+
+
+def _power(base: float, power: float) -> float:
+    if isinstance(base, int) and (base.bit_length() - 1) * power > _MAX_BITS:
+        raise ValueError("the power is too large")
+    if base < 0 and power % 1:
+        raise ValueError("the power is not a real number")
+    return base**power
+
+
+def _shift(value: int, bits: int) -> int:
+    if bits > _MAX_BITS:
+        raise ValueError("the shift is too large")
+    return value << bits
+
+
+def cdiv(a: float, b: float) -> float:
+    return -(-a // b)
+
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -16,11 +36,11 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
-    ast.Pow: lambda base, power: base**power if abs(power) <= 64 and abs(base) < 2**64 else float(base) ** power,
-    ast.LShift: lambda value, bits: value << min(bits, 64),
+    ast.Pow: _power,
+    ast.LShift: _shift,
     ast.USub: operator.neg,
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {"cdiv": lambda a, b: -(-a // b), "min": min, "max": max}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {"cdiv": cdiv, "min": min, "max": max}
 
 
 def _parse(text: str) -> ast.expr:

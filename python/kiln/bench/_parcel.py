@@ -14,10 +14,11 @@ VERSION = 1
 MAX_REQUEST_BYTES = 512 << 10  # once packed; a process's whole environment must fit in about 2 MiB
 MAX_FILE_BYTES = 64 << 20
 
+_MAX_UNPACKED_BYTES = 512 << 20
 _VARIABLE, _VARIABLE_BYTES = "KILN_REQUEST_", 64 << 10
 _MARK, _LINE_BYTES = "kiln-result", 2000
 _LINE = re.compile(rf"{_MARK} (\d+)/(\d+) (\S+)")
-_INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)"', re.MULTILINE)
 
 
 def _pack(content: Mapping[str, Any], size: int) -> list[str]:
@@ -25,15 +26,29 @@ def _pack(content: Mapping[str, Any], size: int) -> list[str]:
     return [text[start : start + size] for start in range(0, len(text), size)]
 
 
-def _unpack(pieces: Iterable[str]) -> dict[str, Any]:
-    content: dict[str, Any] = json.loads(zlib.decompress(base64.b64decode("".join(pieces))))
-    if content["version"] != VERSION:
+def _unpack(pieces: Iterable[str], what: str, key: str) -> dict[str, Any]:
+    """`key` is one under which it must have an object."""
+    damaged = ValueError(f"{what} came damaged")
+    try:
+        stream = zlib.decompressobj()
+        content = json.loads(stream.decompress(base64.b64decode("".join(pieces)), _MAX_UNPACKED_BYTES))
+    except (ValueError, zlib.error):
+        raise damaged from None
+    if not (stream.eof and isinstance(content, dict)):  # the checksum is at the stream's end
+        raise damaged
+    if content.get("version") != VERSION:
         raise ValueError("the job's Kiln and this one speak different versions; choose another --remote-ref")
+    if not isinstance(content.get(key), dict):
+        raise damaged
     return content
 
 
 def _imports(path: Path) -> Iterator[str]:
-    for node in ast.walk(ast.parse(path.read_bytes(), path)):
+    try:
+        tree = ast.parse(path.read_bytes(), path)
+    except (SyntaxError, ValueError) as error:
+        raise ValueError(f"{path} is not valid Python: {error}") from None
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
@@ -53,11 +68,12 @@ def _gather(path: Path, files: set[Path]) -> None:
     elif path.is_file() and path not in files:
         files.add(path)
         if path.suffix != ".py":
-            neighbours = _INCLUDE.findall(path.read_text("utf-8-sig", "replace"))
+            included = _INCLUDE.findall(path.read_text("utf-8-sig", "replace"))
+            neighbours = [name for name in included if os.path.isfile(path.parent / name)]
         else:
             names = {name.partition(".")[0] for name in _imports(path)}
-            packages = [name for name in names if (path.parent / name / "__init__.py").exists()]
-            neighbours = [f"{name}.py" for name in names] + packages
+            packages = [name for name in names if os.path.isfile(path.parent / name / "__init__.py")]
+            neighbours = [f"{name}.py" for name in names if os.path.isfile(path.parent / f"{name}.py")] + packages
         for neighbour in neighbours:
             _gather(Path(os.path.normpath(path.parent / neighbour)), files)
 
@@ -92,7 +108,7 @@ def unpack_request(folder: Path) -> tuple[dict[str, Any], dict[str, str]]:
     count = sum(name.startswith(_VARIABLE) for name in os.environ)
     if not count:
         raise ValueError("there is no request in the environment; `kiln bench --remote` starts this module")
-    request = _unpack(os.environ.pop(f"{_VARIABLE}{number}") for number in range(count))
+    request = _unpack((os.environ.pop(f"{_VARIABLE}{number}", "") for number in range(count)), "the request", "files")
     for name, content in request["files"].items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content.encode("latin-1"))
@@ -114,5 +130,5 @@ def find_result(log: Iterable[str]) -> dict[str, Any] | None:
     pieces = {int(match[1]): match[3] for match in matches}
     if not matches or len(pieces) != int(matches[-1][2]):
         return None
-    result: dict[str, Any] = _unpack(piece for _, piece in sorted(pieces.items()))["result"]
+    result: dict[str, Any] = _unpack(map(pieces.__getitem__, sorted(pieces)), "the job's results", "result")["result"]
     return result

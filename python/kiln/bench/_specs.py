@@ -37,6 +37,8 @@ class TensorSpec:
     keyword: bool = False
 
     def __post_init__(self) -> None:
+        if isinstance(self.shape, int | str):  # ("128") lacks a comma, and must not be taken for 1 x 2 x 8
+            object.__setattr__(self, "shape", (self.shape,))
         if not self.shape:
             raise ValueError(f"{self.name} needs at least one dimension")
         if self.role not in ROLES:
@@ -47,11 +49,21 @@ class TensorSpec:
         shape = tuple(size if names_in(size) else whole(evaluate(size, {}), what, 1) for size in self.shape)
         object.__setattr__(self, "shape", shape)
         if not names_in(self.low) | names_in(self.high):
-            low, high = evaluate(self.low, {}), evaluate(self.high, {})
-            if not (isinstance(low, int) and isinstance(high, int) and low < high):
-                raise ValueError(f"the range of {self.name}, {low}..{high}, holds no integer")
-            object.__setattr__(self, "low", low)
-            object.__setattr__(self, "high", high)
+            self._settle_range()
+
+    def _settle_range(self) -> None:
+        low, high = evaluate(self.low, {}), evaluate(self.high, {})
+        what = f"the range of {self.name}, {low}..{high},"
+        if not all(isinstance(end, int | float) and end % 1 == 0 for end in (low, high)):
+            raise ValueError(f"{what} must be of whole numbers")
+        if low >= high:
+            raise ValueError(f"{what} holds no integer")
+        if not (self.dtype.is_floating_point or self.dtype.is_complex or self.dtype == torch.bool):
+            limits = torch.iinfo(self.dtype)
+            if low < limits.min or high > min(limits.max + 1, 2**63 - 1):
+                raise ValueError(f"{what} does not fit {self.dtype}")
+        object.__setattr__(self, "low", int(low))
+        object.__setattr__(self, "high", int(high))
 
     @property
     def symbolic_dims(self) -> set[str]:
