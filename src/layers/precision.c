@@ -237,7 +237,7 @@ static char *verdict_path(const trial *t) {
       kiln_call_bind(&call, &kiln_transformer_operation, &t->args.header, NULL, NULL) != KILN_OK)
     return NULL;
   kiln_call_describe(&call, &facts);
-  kiln_text_add(&facts, " %s %a %a %a", kiln_version(), model->atol, model->rtol, model->config.eps);
+  kiln_text_add(&facts, " %a %a %a", model->atol, model->rtol, model->config.eps);
   kiln_hash parts[] = {model->digest, kiln_hash_bytes(t->input.data, kiln_tensor_bytes(&t->input)),
                        kiln_hash_bytes(kiln_text_get(&facts), facts.length)};
   kiln_hash key = kiln_hash_bytes(parts, sizeof parts);

@@ -16,6 +16,7 @@ from pathlib import Path
 from pycparser import CParser, c_ast, c_generator
 
 import kiln
+import kiln.torch_ops
 
 INCLUDE = Path(__file__).parents[2] / "include"
 PACKAGE = Path(kiln.__file__).parent
@@ -124,6 +125,11 @@ def python_interface():
     yield from (f"python option {name}" for name in sorted(kiln._call.Options.__optional_keys__))
 
 
+def torch_interface():
+    """What exported programs call. The arguments are named after the members of the C structs."""
+    return [f"torch operator kiln::{name}" for name in sorted(kiln.torch_ops.OPERATORS)]
+
+
 # ---- The command ----
 
 
@@ -144,13 +150,14 @@ def command_interface():
 
 
 def variables():
-    """Those that the library reads."""
-    sources = "".join(path.read_text() for path in (INCLUDE.parent / "src").rglob("*.c"))
-    return [f"variable {name}" for name in sorted(set(re.findall(r'"(KILN_[A-Z_]+)"', sources)))]
+    """Those that the library and the package read."""
+    sources = "".join(path.read_text() for path in [*(INCLUDE.parent / "src").rglob("*.c"), *PACKAGE.rglob("*.py")])
+    return [f"variable {name}" for name in sorted(set(re.findall(r'"((?:KILN|KB)_[A-Z_]*[A-Z])"', sources)))]
 
 
 def interface():
-    return list(dict.fromkeys([*c_interface(), *python_interface(), *command_interface(), *variables()]))
+    parts = c_interface, python_interface, torch_interface, command_interface, variables
+    return list(dict.fromkeys(line for part in parts for line in part()))
 
 
 if __name__ == "__main__":
