@@ -77,11 +77,13 @@ typedef struct {
 
 static void add_word(key_words *key, int64_t word) { key->words[key->count++] = word; }
 
-/* The dtype, and what families ask about a layout. */
+/* The dtype, and what families ask about a layout. Masks are read a byte at a time, and their alignment, which changes
+ * with a sequence's length, must not split a bucket. */
 static int64_t tensor_word(const kiln_field *field, const kiln_tensor *tensor) {
   if (field->any_layout || tensor->rank == 0) return tensor->dtype;
   int last = tensor->rank - 1;
   int64_t pitch;
+  if (tensor->dtype == KILN_BOOL) return tensor->dtype | kiln_tensor_pitch(tensor, tensor->rank, &pitch) << 13;
   return tensor->dtype | kiln_tensor_vectorizable(tensor, last) << 8 |
          (last > 0 && kiln_tensor_vectorizable(tensor, last - 1)) << 9 | kiln_tensor_pitch(tensor, last, &pitch) << 10 |
          kiln_tensor_dense(tensor) << 11 | ((uintptr_t)tensor->data % 16 == 0) << 12 |

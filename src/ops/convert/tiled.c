@@ -5,17 +5,25 @@
 
 #include <stdlib.h>
 
+enum { FEW_TILES = 1024 };
+
 /* The share of the tiles' elements that lie inside the tensor. */
 static double fullness(const kiln_tensor *x) {
   int64_t rows = x->shape[x->rank - 2], columns = x->shape[x->rank - 1];
   return (double)(rows * columns) / (double)(kiln_round_up(rows, CONVERT_SIDE) * kiln_round_up(columns, CONVERT_SIDE));
 }
 
+/* A few tiles take little more than a launch, however empty. So what suits a matrix also suits its first rows. */
+static bool suits(const kiln_tensor *x) {
+  double room = (double)kiln_tensor_elements(x) / fullness(x);
+  return fullness(x) >= 0.125 || room <= FEW_TILES * CONVERT_SIDE * CONVERT_SIDE;
+}
+
 static const char *declines(const kiln_call *call, const void *config) {
   (void)config;
   const kiln_convert_args *args = kiln_call_args(call);
   if (kiln_tensor_present(&args->mask)) return "it takes no mask";
-  return args->x.rank >= 2 && fullness(&args->x) >= 0.125 ? NULL : "its tiles would be nearly empty";
+  return args->x.rank >= 2 && suits(&args->x) ? NULL : "its tiles would be nearly empty";
 }
 
 static double estimate(const kiln_call *call, const void *config) {

@@ -30,6 +30,11 @@ static kiln_status map_operands(kiln_job *job, const gemm_plan *plan, gemm_param
   return KILN_OK;
 }
 
+/* Swapped, a result of one column is a row of M values, and a kernel must not depend on what divides M. */
+static bool takes_boxes(const gemm_plan *plan, const kiln_tensor *stored) {
+  return kiln_tensor_storable(stored) && !(plan->block.swap && stored->shape[1] == 1);
+}
+
 /* Gives each store in the kernel's program the best mode that its tensor allows. */
 static kiln_status map_stores(kiln_job *job, const gemm_plan *plan, const kiln_program *program, int piece,
                               kiln_kernel_spec *kernel, tensor_map *maps) {
@@ -37,7 +42,7 @@ static kiln_status map_stores(kiln_job *job, const gemm_plan *plan, const kiln_p
     if (STEP_OPERATION(*word) != STEP_STORE) continue;
     kiln_tensor out = kiln_gemm_as_stored(program->stores[STEP_B(*word)], plan->block.swap);
     int size = kiln_dtype_size(out.dtype);
-    int mode = kiln_tensor_storable(&out)                ? STORE_BOXES
+    int mode = takes_boxes(plan, &out)                   ? STORE_BOXES
                : out.strides[2] == 1 && out.shape[2] > 1 ? STORE_ROWS
                                                          : STORE_ELEMENTS;
     kiln_box box = {.rows = 16, .columns = GEMM_BOX_WIDTH(piece * size) / size};
@@ -52,7 +57,7 @@ static kiln_status map_stores(kiln_job *job, const gemm_plan *plan, const kiln_p
 static bool store_adds(const gemm_plan *plan, const kiln_gemm_args *args) {
   kiln_tensor out = kiln_gemm_as_stored(&args->out, plan->block.swap);
   return plan->block.tma_stores && !plan->ragged && args->accumulates && out.dtype == KILN_FLOAT32 &&
-         kiln_tensor_storable(&out);
+         takes_boxes(plan, &out);
 }
 
 kiln_status kiln_gemm_plan_program(const gemm_plan *plan, const kiln_call *call, kiln_program *program) {
