@@ -124,6 +124,7 @@ static const model_case model_cases[] = {
     {"pre-norm and split, in pieces", "causal=1 x=fp16", true, true, 60},
     {"pre-norm with no final norm", "x=fp32,padded", false, false, 60},
     {"post-norm with a final norm and no first", "post_norm=1 x=bf16", true, false, KILN_PIECE_KIB},
+    {"with a feed-forward width that needs copies", "F=50 x=fp32", true, false, KILN_PIECE_KIB},
     {"BERT with its heads", "post_norm=1 V=50 P=64 C=3 ids=int64 pooled=fp32 class_logits=fp32", false, true,
      KILN_PIECE_KIB},
 };

@@ -37,7 +37,7 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
   KILN_TRY(kiln_attention_repack_input(job, &args.q, dtype));
   KILN_TRY(kiln_attention_repack_input(job, &args.k, dtype));
   KILN_TRY(kiln_attention_repack_input(job, &args.v, dtype));
-  return kiln_job_call(job, &kiln_attention_operation, &args.header);
+  return kiln_job_call_packed(job, &kiln_attention_operation, &args.header, &args.header, call->packing);
 }
 
 const kiln_family kiln_attention_repack = {

@@ -67,7 +67,7 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
     KILN_TRY(repack(job, call, &b_up, dense_axis));
     gemm.b = turned(b), gemm.b_up = turned(b_up);
   }
-  return kiln_job_call(job, call->operation, &gemm.header);
+  return kiln_job_call_packed(job, call->operation, &gemm.header, &gemm.header, call->packing);
 }
 
 KILN_GEMM_FAMILIES(repack, .tier = KILN_TIER_TUNED, .min_arch = 80, .composite = true, .declines = declines,
