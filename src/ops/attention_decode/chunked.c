@@ -70,7 +70,8 @@ const char *kiln_chunked_declines(const kiln_call *call, decode_block block) {
 }
 
 /* Each wave of blocks goes at the pace of memory or at its own. Of two that memory holds back, the one with fewer
- * loads in flight does a little better. A block that has its SM to itself leaves it idle until the next has begun. */
+ * loads in flight does a little better. A block that has its SM to itself leaves it idle until the next has begun.
+ * Attention's other families count their launch, so there it counts too. */
 double kiln_chunked_estimate(const kiln_call *call, decode_block block) {
   attention_problem p = kiln_chunked_problem(call);
   cut c = cut_of(call, &p, block);
@@ -81,7 +82,7 @@ double kiln_chunked_estimate(const kiln_call *call, decode_block block) {
   double in_flight = fmin(blocks / call->target->sm_count, block.blocks_per_sm) * block.shared_bytes / (128 << 10);
   double handover = block.blocks_per_sm == 1 ? 1.5 : 0;
   double time = full_waves * (fmax(pace, share * wave) + handover) + fmax(pace, share * last_wave);
-  return time * (1 + in_flight / 20) + pace / 50 + 2 * (c.chunks > 1) + !decodes(call);
+  return time * (1 + in_flight / 20) + pace / 50 + 2 * (c.chunks > 1) + 2 * !decodes(call);
 }
 
 int64_t kiln_chunked_cache_tile(const void *config, int dimension) {
