@@ -23,8 +23,8 @@ class NumPy(Library):
             raise TypeError(f"{name}, of dtype {array.dtype}, cannot be read: {error}") from None
 
     def empty(self, shape: tuple[int, ...], dtype: str, device: int, /) -> tuple[Any, int]:
-        if dtype == "bfloat16":
-            raise TypeError("NumPy has no bfloat16")
+        if dtype.startswith(("bfloat16", "float8")):
+            raise TypeError(f"NumPy has no {dtype}")
         array = np.empty(shape, dtype)
         return array, array.ctypes.data
 

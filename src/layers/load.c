@@ -183,7 +183,7 @@ static kiln_status settle_arithmetic(loader *load) {
     if (options->eps >= 0) config->eps = options->eps;
   }
   if (config->post_norm < 0 || !config->activation)
-    return KILN_FAIL(KILN_INVALID, "%s: %s is unknown; give it as an option", origin,
+    return KILN_FAIL(KILN_INVALID, "%s: %s is unknown; give it as an option, or in Python use from_torch()", origin,
                      config->activation ? "post_norm" : "activation");
   const char *other = options->post_norm >= 0 && options->post_norm != config->post_norm ? "post_norm"
                       : options->activation && options->activation != config->activation ? "activation"

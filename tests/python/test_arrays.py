@@ -88,6 +88,7 @@ REFUSALS = [
     (TypeError, "a, of dtype >f4, cannot be read", lambda: kiln.add(*[np.ones(2, ">f4")] * 2)),
     (TypeError, "out cannot have the dtype float64", lambda: kiln.layernorm(X, out_dtype=torch.float64)),
     (TypeError, "NumPy has no bfloat16", lambda: kiln.layernorm(X.numpy(), out_dtype="bfloat16")),
+    (TypeError, "NumPy has no float8_e4m3fn", lambda: kiln.quantize(X.numpy())),
     (TypeError, "PyTorch, NumPy, CuPy and JAX, not list", lambda: kiln.add([1.0], [2.0])),
     (TypeError, "b must be a PyTorch tensor in this call, not numpy.ndarray", lambda: kiln.add(X, X.numpy())),
     (TypeError, "b must be a plain NumPy array in this call, not torch.Tensor", lambda: kiln.add(X.numpy(), X)),
