@@ -62,32 +62,32 @@ kiln_status read_pattern(json_t *text) {
   return KILN_FAIL(KILN_INVALID, "no operator matches");
 }
 
-/* The fixed words, which are freed, come last and so prevail: no input chooses the file that is written. */
-static kiln_status run_command(cli_action action, const json_t *words, char **fixed) {
+/* The fixed words come last and so prevail: no input chooses the file that is written. */
+static kiln_status run_command(cli_action action, const json_t *words, const char *const *fixed) {
   char *argv[2 * MAX_WORDS];
   int argc = 0;
   for (size_t i = 0; i < json_array_size(words) && argc < MAX_WORDS; i++) {
     const char *word = text_of(json_array_get(words, i));
     if (strcmp(word, "--help") != 0 && strcmp(word, "-h") != 0) argv[argc++] = (char *)word; /* those exit */
   }
-  for (char **word = fixed; *word; word++) argv[argc++] = *word;
-  kiln_status status = action(argc, argv);
-  for (char **word = fixed; *word; word++) free(*word);
-  return status;
+  while (*fixed) argv[argc++] = (char *)*fixed++;
+  return action(argc, argv);
 }
 
 kiln_status read_tune_words(json_t *words) {
   static const char manifest[] = "{\"version\": 1, \"calls\": []}";
-  write_bytes(path_of("calls.json"), manifest, strlen(manifest));
-  char *fixed[] = {strdup("prefill"), strdup("--target=sm_90"), kiln_format("--manifest=%s/calls.json", folder), NULL};
+  const char *path = path_of("calls.json"), *fixed[] = {"prefill", "--target=sm_90", "--manifest", path, NULL};
+  write_bytes(path, manifest, strlen(manifest));
   return run_command(cli_tune, words, fixed);
 }
 
 kiln_status read_run_words(json_t *words) {
+  char *output = kiln_format("--output=%s/out", folder);
   const char *input = path_of("input.safetensors");
-  char *fixed[] = {strdup(folder), strdup("--device=cpu"), kiln_format("--output=%s/out", folder),
-                   kiln_file_exists(input) ? kiln_format("--input=%s", input) : NULL, NULL};
-  return run_command(cli_run, words, fixed);
+  const char *fixed[] = {folder, "--device=cpu", output, kiln_file_exists(input) ? "--input" : NULL, input, NULL};
+  kiln_status status = run_command(cli_run, words, fixed);
+  free(output);
+  return status;
 }
 
 kiln_status read_environment(json_t *variables) {

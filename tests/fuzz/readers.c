@@ -230,7 +230,7 @@ static kiln_status read_artifact(json_t *json) {
   return status;
 }
 
-/* ---- "binary": a compiled kernel in the cache, after the damage. The text ends the name of a stray file there. ---- */
+/* ---- "binary": a cached kernel, after the damage. The text ends the name of a stray file beside it. ---- */
 
 static kiln_status damage_file(void *unused, const char *path, const char *name) {
   (void)unused, (void)name;

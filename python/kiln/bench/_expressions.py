@@ -16,7 +16,8 @@ def _power(base: float, power: float) -> float:
         raise ValueError("the power is too large")
     if base < 0 and power % 1:
         raise ValueError("the power is not a real number")
-    return base**power
+    result: float = base**power
+    return result
 
 
 def _shift(value: int, bits: int) -> int:

@@ -119,9 +119,7 @@ DEVICE void load_box(const own_box *box, u8 *stage, int k, mbarrier *full) {
 
 /* Loads disturb the tensor cores least if they take turns among the slices. Those that the very next step waits for
  * cannot be put off. */
-DEVICE bool is_due(int slice, int turn) {
-  return slice == ALL_SLICES || slice == (STAGES == 2 ? 0 : turn % SLICES);
-}
+DEVICE bool is_due(int slice, int turn) { return slice == ALL_SLICES || slice == (STAGES == 2 ? 0 : turn % SLICES); }
 
 /* Starts the loads of the feed's next step: all of them, or those that go with the products of one slice. */
 DEVICE void start_loads(const gemm_mma_params *p, feed *f, storage *shared, int stage, int slice) {

@@ -116,7 +116,7 @@ def test_a_remote_job(hub, write):
 
     assert (hub.namespace, hub.job["flavor"], hub.job["timeoutSeconds"]) == ("my-org", "h200", 5400)
     assert hub.job.pop("secrets") == {"HF_TOKEN": TOKEN}
-    request = _parcel._unpack(hub.job["environment"].values())
+    request = _parcel._unpack(hub.job["environment"].values(), "it", "files")
     assert TOKEN not in json.dumps([hub.job, request]) + out + err
     assert sorted(request["files"]) == ["b.py", "kernels/factor.py", odd]
     installed = (hub.folder / "installed").read_text().splitlines()
@@ -173,5 +173,5 @@ def test_every_imported_neighbour_is_packed(write, tmp_path):
     write("k.py", "\ufeffimport torch, a as first; from b.inner import f\nif f: import c")
     for name in "a.py", "b/__init__.py", "c.py", "unused.py":
         write(name, "")
-    request = _parcel._unpack(_parcel.pack_request({}, {"k.py": tmp_path / "k.py"}).values())
+    request = _parcel._unpack(_parcel.pack_request({}, {"k.py": tmp_path / "k.py"}).values(), "it", "files")
     assert list(request["files"]) == ["a.py", "b/__init__.py", "c.py", "k.py"]
