@@ -10,9 +10,10 @@ const char *kiln_pack_declines(const kiln_call *call) {
   return kiln_tensor_present(&args->mask) ? NULL : "there is no mask";
 }
 
-int64_t kiln_pack_expected_tokens(const kiln_call *call, bool packs) {
-  int64_t tokens = call->size[TRANSFORMER_B] * call->size[TRANSFORMER_S];
-  return packs ? tokens - tokens / 5 : tokens;
+double kiln_pack_expected_share(bool packs) { return packs ? 0.8 : 1; }
+
+double kiln_pack_expected_tokens(const kiln_call *call, bool packs) {
+  return kiln_pack_expected_share(packs) * (double)call->size[TRANSFORMER_B] * (double)call->size[TRANSFORMER_S];
 }
 
 kiln_tensor kiln_pack_scratch(kiln_job *job, int64_t sequences, int64_t length) {

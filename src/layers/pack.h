@@ -9,7 +9,8 @@ const char *kiln_pack_declines(const kiln_call *call);
 
 /* The tokens that a cost model should count. The host cannot see a mask, so a fifth of them count as padding, as they
  * do when plans are measured. */
-int64_t kiln_pack_expected_tokens(const kiln_call *call, bool packs);
+double kiln_pack_expected_share(bool packs);
+double kiln_pack_expected_tokens(const kiln_call *call, bool packs);
 
 /* Room for the lists of a piece up to this size. */
 kiln_tensor kiln_pack_scratch(kiln_job *job, int64_t sequences, int64_t length);

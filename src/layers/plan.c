@@ -84,10 +84,11 @@ kiln_status kiln_piece_attend(const kiln_piece *piece, kiln_tensor qkv) {
   return kiln_job_call_packed(piece->job, &kiln_attention_operation, &packed.header, &padded.header, piece->packing);
 }
 
-double kiln_plan_attention_time(const kiln_call *call) {
+double kiln_plan_attention_time(const kiln_call *call, bool packs) {
   const kiln_config *config = kiln_call_config(call);
   double rows = (double)kiln_round_up(call->size[TRANSFORMER_S], 64), keys = config->causal ? rows / 2 + 96 : rows + 64;
-  double scores = (double)call->size[TRANSFORMER_B] * (double)config->heads * rows * keys;
+  double share = kiln_pack_expected_share(packs);
+  double scores = (double)call->size[TRANSFORMER_B] * (double)config->heads * share * rows * share * keys;
   return 3 + scores * fmax(80, (double)config->width / (double)config->heads) / 1e6 / call->target->sm_count;
 }
 

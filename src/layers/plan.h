@@ -66,6 +66,6 @@ kiln_status kiln_piece_linear(const kiln_piece *piece, const kiln_module *module
 kiln_status kiln_piece_attend(const kiln_piece *piece, kiln_tensor qkv);
 
 /* Microseconds for one layer's attention as a call of its own, by a model. */
-double kiln_plan_attention_time(const kiln_call *call);
+double kiln_plan_attention_time(const kiln_call *call, bool packs);
 
 #endif

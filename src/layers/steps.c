@@ -220,12 +220,12 @@ static const char *declines(const kiln_call *call, const void *config) {
 static double estimate(const kiln_call *call, const void *config) {
   const knobs *k = config;
   const kiln_config *model = kiln_call_config(call);
-  double tokens = (double)kiln_pack_expected_tokens(call, k->packs);
+  double tokens = kiln_pack_expected_tokens(call, k->packs);
   double width = (double)model->width, ffn_width = (double)model->ffn_width, sms = call->target->sm_count;
   double products = tokens * width * (8 * width + 4 * ffn_width) / 5e6 / sms;
   double traffic = tokens * (42 * width + 4 * ffn_width) / 3e6 * (splits(model, k) ? 0.85 : k->reverses ? 0.95 : 1);
-  return 4 * k->packs +
-         (double)model->layers * (12 + 1.5 * k->packs + hypot(products, traffic) + kiln_plan_attention_time(call));
+  return 4 * k->packs + (double)model->layers *
+                            (12 + 1.5 * k->packs + hypot(products, traffic) + kiln_plan_attention_time(call, k->packs));
 }
 
 const kiln_family kiln_transformer_steps = {.name = "transformer_steps",

@@ -157,7 +157,9 @@ static int kernels_with(const kiln_artifact *artifact, const char *folder, const
 /* Scratch memory starts as NaN. */
 static void run_steps(const model_case *c, bool packs, kiln_sample *sample) {
   const int knobs[] = {c->piece_kib, 0, c->defers, packs};
-  kiln_target target = *sample->call.target;
+  const kiln_target *few_sms = NULL; /* on many, so few rows would be swapped, and not counted */
+  OK(kiln_target_share(sample->call.target, 4, &few_sms));
+  kiln_target target = *few_sms;
   target.l2_bytes = (int64_t)kiln_tensor_bytes(result_of(sample)); /* so that deferring is not declined */
   kiln_call call = sample->call;
   call.target = &target;

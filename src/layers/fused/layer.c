@@ -33,12 +33,12 @@ static const char *declines(const kiln_call *call, const void *config) {
 static double estimate(const kiln_call *call, const void *config) {
   const knobs *k = config;
   const kiln_config *model = kiln_call_config(call);
-  int64_t tokens = kiln_pack_expected_tokens(call, k->packs);
-  double turns = (double)kiln_ceil_div(kiln_ceil_div(tokens, round_tokens(k)), call->target->sm_count);
+  double tokens = kiln_pack_expected_tokens(call, k->packs);
+  double turns = ceil(tokens / (double)round_tokens(k) / call->target->sm_count);
   double alone = kiln_fused_cycles(call) + 2000;
-  double traffic = (double)tokens * 16 * (double)model->width / 3e6;
+  double traffic = tokens * 16 * (double)model->width / 3e6;
   double launch = (k->packs ? 5 : 2) + hypot(turns * alone * (k->tiles > 1 ? 1.55 : 1) / 1600, traffic);
-  return 3 + (double)model->layers * (launch + kiln_plan_attention_time(call));
+  return 3 + (double)model->layers * (launch + kiln_plan_attention_time(call, k->packs));
 }
 
 static int64_t tile(const void *config, int dimension) { return dimension == TRANSFORMER_S ? round_tokens(config) : 0; }
