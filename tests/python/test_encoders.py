@@ -15,7 +15,7 @@ import kiln
 from bench import stack
 
 
-@pytest.mark.parametrize("settings", ENCODERS, ids=str)
+@pytest.mark.parametrize("settings", ENCODERS, ids=" ".join)
 def test_torch_encoder(device, settings):
     encoder, x, valid, expected = encoder_and_input(**settings)
     model = kiln.Transformer.from_torch(encoder, causal=settings.get("causal", False), device=device)

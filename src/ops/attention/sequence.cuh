@@ -86,14 +86,14 @@ DEVICE range cached_keys(const attention_problem *p, i64 batch) {
   return keys;
 }
 
-DEVICE int page_of(const attention_problem *p, i64 batch, int key) {
-  return ((const int *)p->pages.data)[offset_of(&p->pages, batch, (u32)key / (u32)p->page_size, 0)];
+DEVICE int nth_page(const attention_problem *p, i64 batch, u32 nth) {
+  return ((const int *)p->pages.data)[offset_of(&p->pages, batch, nth, 0)];
 }
 
 /* Turns a batch and a key into a page and a slot. It gives false for a page that is outside the cache. */
 DEVICE bool find_page(const attention_problem *p, i64 *batch, int *key) {
   if (!p->pages.dtype) return true;
-  *batch = page_of(p, *batch, *key);
+  *batch = nth_page(p, *batch, (u32)*key / (u32)p->page_size);
   *key %= p->page_size;
   return *batch >= 0 && *batch < p->page_count;
 }

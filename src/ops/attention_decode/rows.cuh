@@ -37,6 +37,14 @@ DEVICE bool find_keys(const decode_params *params, task *t) {
   return true;
 }
 
+/* A contiguous cache has one page for each sequence. A key past the end gets none, and reads as zeros. */
+DEVICE int page_of(const attention_problem *p, const task *t, int key) {
+  if (key >= t->chunks.seen.end) return -1;
+  return PAGED ? nth_page(p, t->batch, (u32)key / PAGE_SIZE) : t->batch;
+}
+
+DEVICE int slot_of(int key) { return PAGED ? (int)((u32)key % PAGE_SIZE) : key; }
+
 /* Four warps take part. */
 DEVICE void load_queries(const attention_problem *p, u8 *tile, const task *t) {
   ROLLED for (int piece = thread_index(); piece < ROWS * HEAD / 8; piece += WARPGROUP) {

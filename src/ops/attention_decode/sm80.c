@@ -45,7 +45,6 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
                              .starts_early = true,
                              .defines = {AMPERE_DEFINES(p, block.head, BOX_WIDTH(2 * block.head)),
                                          DECODE_DEFINES(p, block),
-                                         {"PAGED", p->pages.dtype != ABSENT},
                                          {"ALIGNED", kiln_chunked_aligned(call)},
                                          {"DENSE", p->k.channel == 1 && p->v.channel == 1}}};
   return kiln_chunked_launch(job, call, block, &kernel, &params);

@@ -55,17 +55,15 @@ typedef struct {
 DEVICE void fetch_pages(const attention_problem *p, const task *t, loader *l) {
   UNROLL for (int pass = 0; pass < PASSES; pass++) {
     int key = l->key + pass * PASS_ROWS;
-    bool seen = key >= t->chunks.seen.first && key < t->chunks.seen.end;
-    l->pages[pass] = !seen ? -1 : PAGED ? page_of(p, t->batch, key) : t->batch;
+    l->pages[pass] = key < t->chunks.seen.first ? -1 : page_of(p, t, key);
   }
 }
 
 DEVICE void load_cached(const attention_problem *p, const task *t, const loader *l, const attention_tensor *cache,
                         u8 *tile) {
   UNROLL for (int pass = 0; pass < PASSES; pass++) {
-    u32 key = (u32)(l->key + pass * PASS_ROWS);
     bool present = l->pages[pass] >= 0 && (!PAGED || l->pages[pass] < p->page_count);
-    i64 offset = present ? offset_of(cache, l->pages[pass], PAGED ? key % (u32)p->page_size : key, t->head) : 0;
+    i64 offset = present ? offset_of(cache, l->pages[pass], (u32)slot_of(l->key + pass * PASS_ROWS), t->head) : 0;
     if (ALIGNED)
       load_row(tile, TILE_KEYS, pass, (const u16 *)cache->data + offset + copied_channel(), present);
     else
