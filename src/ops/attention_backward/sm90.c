@@ -30,8 +30,11 @@ static int shared_bytes(backward_tiles tiles, const knobs *k) {
 
 static const char *declines(const kiln_call *call, const void *config) {
   attention_problem p = kiln_attention_backward_problem(call);
-  if (p.softcap > 0 && p.score_mask.dtype) return TILED_TOO_MANY_REGISTERS;
-  return kiln_backward_declines(call, tiles_of(&p), shared_bytes(tiles_of(&p), config));
+  const knobs *k = config;
+  backward_tiles tiles = tiles_of(&p);
+  bool crowded = p.score_mask.dtype || (tiles.tile_queries > 64 && k->stages == 1);
+  if (p.softcap > 0 && crowded) return TILED_TOO_MANY_REGISTERS;
+  return kiln_backward_declines(call, tiles, shared_bytes(tiles, k));
 }
 
 static double estimate(const kiln_call *call, const void *config) {

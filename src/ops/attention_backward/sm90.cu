@@ -41,6 +41,10 @@ DEVICE u8 *own_slopes(const consumer *c) {
   return c->shared->slopes[c->weighed % SLOPE_STAGES][0] + c->warp * WARP_ROWS * WIDTH;
 }
 
+DEVICE void await_slope_stage(const consumer *c) {
+  ring_wait_free(c->shared->slope_ring, nth_use(c->weighed, SLOPE_STAGES));
+}
+
 DEVICE void await_slopes(const float *deltas, float *slopes) {
   wgmma_wait(0);
   wgmma_pin(slopes, SCORES);
@@ -61,13 +65,14 @@ DEVICE void weigh(consumer *c, int step, float *scores, float *slopes, step_word
   if (SOFTCAP) {
     await_slopes(deltas, slopes);
     pass_through_cap(p, scores, slopes);
+    await_slope_stage(c); /* early, or ptxas mixes what follows with the cap, and spills */
   }
   hide_scores(c->params, task_of(c), c->strip, step, scores);
   weigh_scores(p, bases, scores);
   wgmma_pin(scores, SCORES);
 
   /* Waiting here also stops ptxas from moving the next wgmma_wait() above the exponentials. */
-  ring_wait_free(c->shared->slope_ring, nth_use(c->weighed, SLOPE_STAGES));
+  await_slope_stage(c);
   if (MASKS_FIRST) multiply_values(c, c->shared, slopes);
   if (!SOFTCAP) await_slopes(deltas, slopes);
   UNROLL for (int i = 0; i < SCORES; i++) slopes[i] *= scores[i];
@@ -194,7 +199,7 @@ DEVICE void store_key_sums(const consumer *c, key_sums *sums) {
   destination to_k = results_of(p, &c->params->grad.k, task_of(c), c->strip, first_channel(c));
   destination to_v = results_of(p, &c->params->grad.v, task_of(c), c->strip, first_channel(c));
   UNROLL for (int i = 0; i < HELD / 2; i++) sums->k[i] *= p->scale;
-  ring_wait_free(c->shared->slope_ring, nth_use(c->weighed, SLOPE_STAGES));
+  await_slope_stage(c);
   store_rows(to_v, V_DTYPE, own_slopes(c), BOX_WIDTH(SIZE_OF(V_DTYPE) * HELD), sums->v, HELD);
   store_rows(to_k, K_DTYPE, own_slopes(c), BOX_WIDTH(SIZE_OF(K_DTYPE) * HELD), sums->k, HELD);
   warp_sync();

@@ -19,6 +19,8 @@ static register_need need_of(const gemm_plan *plan, const kiln_kernel_spec *kern
     int operation = STEP_OPERATION(word), flags = STEP_DETAIL(word);
     if (operation == STEP_PRODUCT) stored -= 8; /* results take the place of sums */
     if (operation == STEP_STORE) stored += 2 * kiln_dtype_size(STEP_STORE_DTYPE(word));
+    if (operation == STEP_STORE && STEP_STORE_MODE(word) == STORE_ELEMENTS && plan->block.tma_stores)
+      need.working += 8; /* the offsets of its columns */
     if (operation > STEP_STORE && operation < STEP_ADD) need.working += 6;
     if (operation >= STEP_ADD) arithmetic++;
     if (operation == STEP_LOAD && flags & LOAD_SAME_COLUMNS && !(flags & LOAD_SAME_ROWS)) need.for_rows += 6;
