@@ -21,6 +21,16 @@ def _refuse(dropout_p: float = 0.0, alibi_slopes: object = None, return_attn_pro
         raise NotImplementedError("return_attn_probs is set; Kiln's attention does not return probabilities")
 
 
+def _require_tensors(**given: object) -> None:
+    import torch
+
+    for name, value in given.items():
+        if not isinstance(value, torch.Tensor):
+            raise TypeError(
+                f"{name} must be a torch tensor, not {type(value).__name__}; kiln.attention takes any array"
+            )
+
+
 def _determinism(deterministic: bool) -> Options:
     """A block of options that asks for more than the flag does has its way."""
     if with_defaults({}).get("determinism") in ("repeatable", "batch_invariant"):
@@ -83,6 +93,7 @@ def flash_attn_varlen_func(
 ) -> Tensor:
     """Likewise. The two maxima are promises about the offsets, which Kiln needs only to gather paged keys."""
     _refuse(dropout_p, alibi_slopes, return_attn_probs)
+    _require_tensors(q=q, k=k, v=v)
     if block_table is not None:
         k = _pack_pages(k, block_table, cu_seqlens_k, max_seqlen_k)
         v = _pack_pages(v, block_table, cu_seqlens_k, max_seqlen_k)
@@ -125,6 +136,7 @@ def flash_attn_with_kvcache(
     import torch
 
     _refuse(alibi_slopes=alibi_slopes)
+    _require_tensors(q=q, k_cache=k_cache, v_cache=v_cache)
     if cache_batch_idx is not None and block_table is not None:
         raise ValueError("cache_batch_idx and block_table cannot both be given")
     if cache_seqlens is None:
@@ -208,6 +220,7 @@ def scaled_dot_product_attention(
     import torch
 
     _refuse(dropout_p)
+    _require_tensors(query=query, key=key, value=value)
     rank = max(query.dim(), key.dim(), value.dim())
     if min(query.dim(), key.dim(), value.dim()) < 2:
         raise ValueError("query, key and value need at least two dimensions")

@@ -387,6 +387,8 @@ def test_what_is_refused_is_named():
         kiln.attention(q, q, q, mask=torch.zeros(1, 2, 2, requires_grad=True))
     with pytest.raises(TypeError, match="window must be a pair"):
         kiln.attention(q, q, q, window=4)
+    with pytest.raises(TypeError, match="key must be a torch tensor, not ndarray"):
+        kiln.scaled_dot_product_attention(q, q.numpy(), q)
     with pytest.raises(ValueError, match="enable_gqa"):
         kiln.scaled_dot_product_attention(q.repeat(1, 2, 1, 1), q, q)
 
