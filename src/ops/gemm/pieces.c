@@ -19,7 +19,7 @@ static register_need need_of(const gemm_plan *plan, const kiln_kernel_spec *kern
     int operation = STEP_OPERATION(word), flags = STEP_DETAIL(word);
     if (operation == STEP_PRODUCT) stored -= 8; /* results take the place of sums */
     if (operation == STEP_STORE) stored += 2 * kiln_dtype_size(STEP_STORE_DTYPE(word));
-    if (operation == STEP_STORE && STEP_STORE_MODE(word) == STORE_ELEMENTS && plan->block.tma_stores)
+    if (operation == STEP_STORE && STEP_STORE_MODE(word) == STORE_ELEMENTS && plan->block.swap)
       need.working += 8; /* the offsets of its columns */
     if (operation > STEP_STORE && operation < STEP_ADD) need.working += 6;
     if (operation >= STEP_ADD) arithmetic++;
@@ -58,7 +58,7 @@ gemm_pieces kiln_gemm_pieces_for(const gemm_plan *plan, const kiln_call *call) {
   kiln_kernel_spec kernel;
   gemm_epilogue unused;
   kiln_gemm_plan_program(plan, call, &program);
-  kiln_program_bind(&program, plan->block.swap, &kernel, &unused);
+  kiln_gemm_plan_bind(plan, &program, &kernel, &unused);
   return kiln_gemm_pieces(plan, &kernel);
 }
 

@@ -75,4 +75,8 @@ kiln_status kiln_gemm_prepare(kiln_job *job, const gemm_plan *plan, kiln_kernel_
 /* The epilogue that the plan's kernel runs. It leaves c out where TMA adds the result to it. */
 kiln_status kiln_gemm_plan_program(const gemm_plan *plan, const kiln_call *call, kiln_program *program);
 
+/* As kiln_program_bind(), and each store gets the best mode that its tensor allows. */
+void kiln_gemm_plan_bind(const gemm_plan *plan, const kiln_program *program, kiln_kernel_spec *kernel,
+                         gemm_epilogue *epilogue);
+
 #endif

@@ -35,20 +35,26 @@ static bool takes_boxes(const gemm_plan *plan, const kiln_tensor *stored) {
   return kiln_tensor_storable(stored) && !(plan->block.swap && stored->shape[1] == 1);
 }
 
-/* Gives each store in the kernel's program the best mode that its tensor allows. */
-static kiln_status map_stores(kiln_job *job, const gemm_plan *plan, const kiln_program *program, int piece,
-                              kiln_kernel_spec *kernel, tensor_map *maps) {
+void kiln_gemm_plan_bind(const gemm_plan *plan, const kiln_program *program, kiln_kernel_spec *kernel,
+                         gemm_epilogue *epilogue) {
+  kiln_program_bind(program, plan->block.swap, kernel, epilogue);
   for (uint32_t *word = kernel->steps; word < kernel->steps + kernel->step_count; word++) {
     if (STEP_OPERATION(*word) != STEP_STORE) continue;
     kiln_tensor out = kiln_gemm_as_stored(program->stores[STEP_B(*word)], plan->block.swap);
-    int size = kiln_dtype_size(out.dtype);
     int mode = takes_boxes(plan, &out)                   ? STORE_BOXES
                : out.strides[2] == 1 && out.shape[2] > 1 ? STORE_ROWS
                                                          : STORE_ELEMENTS;
-    kiln_box box = {.rows = 16, .columns = GEMM_BOX_WIDTH(piece * size) / size};
-    if (mode == STORE_BOXES && plan->block.tma_stores)
-      KILN_TRY(kiln_job_tensor_map(job, &maps[STEP_B(*word)], &out, box));
     *word |= STEP_WORD(0, 0, 0, mode << 4);
+  }
+}
+
+static kiln_status map_stores(kiln_job *job, const gemm_plan *plan, const kiln_program *program, int piece,
+                              tensor_map *maps) {
+  for (int slot = 0; slot < program->store_count; slot++) {
+    kiln_tensor out = kiln_gemm_as_stored(program->stores[slot], plan->block.swap);
+    int size = kiln_dtype_size(out.dtype);
+    kiln_box box = {.rows = 16, .columns = GEMM_BOX_WIDTH(piece * size) / size};
+    if (takes_boxes(plan, &out)) KILN_TRY(kiln_job_tensor_map(job, &maps[slot], &out, box));
   }
   return KILN_OK;
 }
@@ -113,8 +119,8 @@ kiln_status kiln_gemm_prepare(kiln_job *job, const gemm_plan *plan, kiln_kernel_
 
   kiln_program program;
   KILN_TRY(kiln_gemm_plan_program(plan, call, &program));
-  kiln_program_bind(&program, plan->block.swap, kernel, &params->epilogue);
+  kiln_gemm_plan_bind(plan, &program, kernel, &params->epilogue);
   gemm_pieces pieces = kiln_gemm_pieces(plan, kernel);
   add_defines(kernel, plan, call, &program, pieces);
-  return map_stores(job, plan, &program, pieces.columns, kernel, params->stores);
+  return plan->block.tma_stores ? map_stores(job, plan, &program, pieces.columns, params->stores) : KILN_OK;
 }
