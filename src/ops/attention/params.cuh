@@ -26,6 +26,7 @@ typedef struct {
   int heads, key_heads, group, head_size;
   int left, right; /* the window */
   int appended, page_size, page_count;
+  u32 page_multiplier, page_shift; /* which divide a key's number by page_size */
   double exact_scale, exact_softcap;
   float scale, softcap;
   float gain;     /* scale * log2(e) */

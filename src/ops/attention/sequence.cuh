@@ -86,15 +86,21 @@ DEVICE range cached_keys(const attention_problem *p, i64 batch) {
   return keys;
 }
 
-DEVICE int nth_page(const attention_problem *p, i64 batch, u32 nth) {
-  return ((const int *)p->pages.data)[offset_of(&p->pages, batch, nth, 0)];
+DEVICE u32 pages_before(const attention_problem *p, int key) {
+  return (u32)((u64)(u32)key * p->page_multiplier >> p->page_shift);
+}
+
+DEVICE int slot_of(const attention_problem *p, int key) { return key - (int)pages_before(p, key) * p->page_size; }
+
+DEVICE int page_of(const attention_problem *p, i64 batch, int key) {
+  return ((const int *)p->pages.data)[offset_of(&p->pages, batch, pages_before(p, key), 0)];
 }
 
 /* Turns a batch and a key into a page and a slot. It gives false for a page that is outside the cache. */
 DEVICE bool find_page(const attention_problem *p, i64 *batch, int *key) {
   if (!p->pages.dtype) return true;
-  *batch = nth_page(p, *batch, (u32)*key / (u32)p->page_size);
-  *key %= p->page_size;
+  *batch = page_of(p, *batch, *key);
+  *key = slot_of(p, *key);
   return *batch >= 0 && *batch < p->page_count;
 }
 

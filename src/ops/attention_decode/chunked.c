@@ -21,10 +21,6 @@ attention_problem kiln_chunked_problem(const kiln_call *call) {
   return decodes(call) ? kiln_decode_problem(call) : kiln_attention_problem(kiln_call_args(call));
 }
 
-int kiln_chunked_page_size(const attention_problem *p) {
-  return p->pages.dtype && p->keys > p->page_size ? p->page_size : ATTENTION_MAX_LENGTH;
-}
-
 const kiln_tensor *kiln_chunked_cache(const kiln_call *call, int which) {
   const kiln_attention_decode_args *decode = kiln_call_args(call);
   const kiln_attention_args *plain = kiln_call_args(call);

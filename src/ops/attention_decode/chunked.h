@@ -15,15 +15,11 @@ typedef struct {
 } decode_block;
 
 /* The defines that rows.cuh and the kernels read, beside TILE_DEFINES. */
-#define DECODE_DEFINES(p, block)                                                                               \
-  DEFINE(ROWS, (block).rows), DEFINE(TILE_KEYS, DECODE_TILE_KEYS), DEFINE(STAGES, (block).stages),             \
-      DEFINE(GROUP, (p)->group), DEFINE(OUT_DTYPE, (p)->out.dtype), DEFINE(PAGED, (p)->pages.dtype != ABSENT), \
-      DEFINE(PAGE_SIZE, kiln_chunked_page_size(p))
+#define DECODE_DEFINES(p, block)                                                                   \
+  DEFINE(ROWS, (block).rows), DEFINE(TILE_KEYS, DECODE_TILE_KEYS), DEFINE(STAGES, (block).stages), \
+      DEFINE(GROUP, (p)->group), DEFINE(OUT_DTYPE, (p)->out.dtype), DEFINE(PAGED, (p)->pages.dtype != ABSENT)
 
 attention_problem kiln_chunked_problem(const kiln_call *call);
-
-/* Where a sequence has just one page, it is as good as endless, and so its size needs no kernel of its own. */
-int kiln_chunked_page_size(const attention_problem *p);
 
 /* The keys (0) or the values (1). */
 const kiln_tensor *kiln_chunked_cache(const kiln_call *call, int which);

@@ -85,6 +85,14 @@ static double capacity(const kiln_call *call) {
   return (double)call->size[T] * (kiln_tensor_present(&args->page_table) ? (double)call->size[W] : 1);
 }
 
+/* Rounding the multiplier up errs by less than 1 / size for any key within ATTENTION_MAX_LENGTH, so it is exact. */
+static void set_page_size(attention_problem *p, int64_t size) {
+  int64_t divisor = kiln_min(kiln_max(size, 1), ATTENTION_MAX_LENGTH);
+  while (INT64_C(1) << p->page_shift < divisor * ATTENTION_MAX_LENGTH) p->page_shift++;
+  p->page_multiplier = (uint32_t)kiln_ceil_div(INT64_C(1) << p->page_shift, divisor);
+  p->page_size = (int)size;
+}
+
 attention_problem kiln_decode_problem(const kiln_call *call) {
   const kiln_attention_decode_args *args = kiln_call_args(call);
   kiln_attention_args forward = forward_of(args);
@@ -94,7 +102,7 @@ attention_problem kiln_decode_problem(const kiln_call *call) {
   problem.pages = kiln_attention_tensor(args->page_table);
   problem.keys = (int)capacity(call);
   problem.appended = (int)call->size[N];
-  problem.page_size = (int)call->size[T];
+  set_page_size(&problem, call->size[T]);
   problem.page_count = (int)call->size[P];
   return problem;
 }

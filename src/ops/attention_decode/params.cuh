@@ -28,6 +28,7 @@ typedef struct {
   int chunks, wanted, longest;
   int merge_lanes; /* a power of two, and enough for all chunks */
   int row_tiles;   /* of pairs of a query and a head, for each key head */
+  int box_keys;    /* that one of Hopper's copies brings: they never straddle pages */
 } decode_params;
 
 #endif

@@ -38,12 +38,12 @@ DEVICE bool find_keys(const decode_params *params, task *t) {
 }
 
 /* A contiguous cache has one page for each sequence. A key past the end gets none, and reads as zeros. */
-DEVICE int page_of(const attention_problem *p, const task *t, int key) {
+DEVICE int cached_page(const attention_problem *p, const task *t, int key) {
   if (key >= t->chunks.seen.end) return -1;
-  return PAGED ? nth_page(p, t->batch, (u32)key / PAGE_SIZE) : t->batch;
+  return PAGED ? page_of(p, t->batch, key) : t->batch;
 }
 
-DEVICE int slot_of(int key) { return PAGED ? (int)((u32)key % PAGE_SIZE) : key; }
+DEVICE int cached_slot(const attention_problem *p, int key) { return PAGED ? slot_of(p, key) : key; }
 
 /* Four warps take part. */
 DEVICE void load_queries(const attention_problem *p, u8 *tile, const task *t) {

@@ -55,7 +55,7 @@ typedef struct {
 DEVICE void fetch_pages(const attention_problem *p, const task *t, loader *l) {
   UNROLL for (int pass = 0; pass < PASSES; pass++) {
     int key = l->key + pass * PASS_ROWS;
-    l->pages[pass] = key < t->chunks.seen.first ? -1 : page_of(p, t, key);
+    l->pages[pass] = key < t->chunks.seen.first ? -1 : cached_page(p, t, key);
   }
 }
 
@@ -63,7 +63,8 @@ DEVICE void load_cached(const attention_problem *p, const task *t, const loader 
                         u8 *tile) {
   UNROLL for (int pass = 0; pass < PASSES; pass++) {
     bool present = l->pages[pass] >= 0 && (!PAGED || l->pages[pass] < p->page_count);
-    i64 offset = present ? offset_of(cache, l->pages[pass], (u32)slot_of(l->key + pass * PASS_ROWS), t->head) : 0;
+    u32 slot = (u32)cached_slot(p, l->key + pass * PASS_ROWS);
+    i64 offset = present ? offset_of(cache, l->pages[pass], slot, t->head) : 0;
     if (ALIGNED)
       load_row(tile, TILE_KEYS, pass, (const u16 *)cache->data + offset + copied_channel(), present);
     else

@@ -32,24 +32,21 @@ static double estimate(const kiln_call *call, const void *config) {
 }
 
 static kiln_status run(kiln_job *job, const kiln_call *call, const void *config) {
-  decode_params params = {.problem = kiln_chunked_problem(call)};
+  decode_params params = {.problem = kiln_chunked_problem(call), .box_keys = TILE_KEYS};
   const attention_problem *p = &params.problem;
-  int copy_keys = TILE_KEYS;
-  while (kiln_chunked_page_size(p) % copy_keys) copy_keys /= 2;
-  KILN_TRY(kiln_hopper_map(job, &params.k, p, *kiln_chunked_cache(call, 0), (kiln_box){copy_keys, WIDTH / 2}));
-  KILN_TRY(kiln_hopper_map(job, &params.v, p, *kiln_chunked_cache(call, 1), (kiln_box){copy_keys, WIDTH / 2}));
+  while (p->pages.dtype && p->keys > p->page_size && p->page_size % params.box_keys) params.box_keys /= 2;
+  KILN_TRY(kiln_hopper_map(job, &params.k, p, *kiln_chunked_cache(call, 0), (kiln_box){params.box_keys, WIDTH / 2}));
+  KILN_TRY(kiln_hopper_map(job, &params.v, p, *kiln_chunked_cache(call, 1), (kiln_box){params.box_keys, WIDTH / 2}));
 
   decode_block block = block_of(call, config);
-  kiln_kernel_spec kernel = {.file = "ops/attention_decode/sm90.cu",
-                             .entry = "attention_decode_sm90",
-                             .threads = WARPGROUP + WARP,
-                             .blocks_per_sm = block.blocks_per_sm,
-                             .shared_bytes = block.shared_bytes,
-                             .starts_early = true,
-                             .defines = {TILE_DEFINES(p, block.head, WIDTH),
-                                         DECODE_DEFINES(p, block),
-                                         {"BOXES", 2 * block.head / WIDTH},
-                                         {"COPY_KEYS", copy_keys}}};
+  kiln_kernel_spec kernel = {
+      .file = "ops/attention_decode/sm90.cu",
+      .entry = "attention_decode_sm90",
+      .threads = WARPGROUP + WARP,
+      .blocks_per_sm = block.blocks_per_sm,
+      .shared_bytes = block.shared_bytes,
+      .starts_early = true,
+      .defines = {TILE_DEFINES(p, block.head, WIDTH), DECODE_DEFINES(p, block), {"BOXES", 2 * block.head / WIDTH}}};
   return kiln_chunked_launch(job, call, block, &kernel, &params);
 }
 

@@ -1,14 +1,14 @@
 /* Attention for a few queries against one chunk of a cache, on Hopper, at the speed of memory.
  *
- * A producer warp keeps STAGES tiles of keys and of values in flight, and one warpgroup consumes them. A lane copies
- * COPY_KEYS, which never straddle pages. Keys have their own ring, so that a stage is refilled during the softmax. */
+ * A producer warp keeps STAGES tiles of keys and of values in flight, and one warpgroup consumes them. Each page has
+ * a lane. Keys have their own ring, so that a stage is refilled during the softmax. */
 #include "ops/attention/hopper.cuh"
 #include "ops/attention_decode/rows.cuh"
 
 enum {
   SCORES = TILE_KEYS / 2,
   TILE_BYTES = BOXES * TILE_KEYS * WIDTH,
-  TURNS = (TILE_KEYS / COPY_KEYS + WARP - 1) / WARP, /* in which the producer's lanes cover a tile */
+  TURNS = PAGED ? TILE_KEYS / WARP : 1, /* in which the producer's lanes cover a tile of the smallest pages */
   CONSUMER_BARRIER = 1
 };
 
@@ -20,31 +20,39 @@ typedef struct {
 } storage;
 STATIC_ASSERT(sizeof(storage) <= SHARED_BYTES, "shared memory");
 
-DEVICE int own_row(int turn) { return (turn * WARP + thread_index() % WARP) * COPY_KEYS; }
+/* A lane's share of a tile: `box_keys` from a row on. */
+typedef struct {
+  int row, page, slot;
+} share;
 
-/* Loads the tile of keys or values that starts at `key`, once its stage is free. */
-DEVICE void load_cached(const task *t, const tensor_map *cache, u8 *tile, stage_barriers *ring, ring_position at,
-                        int key, const int pages[TURNS]) {
+/* Loads a tile of keys or values, once its stage is free. */
+DEVICE void load_cached(const tensor_map *cache, int head, const share shares[TURNS], u8 *tile, stage_barriers *ring,
+                        ring_position at) {
   if (thread_index() % WARP == 0) ring_acquire(ring, at, TILE_BYTES);
   warp_sync();
   UNROLL for (int turn = 0; turn < TURNS; turn++) {
-    int row = own_row(turn);
-    if (row >= TILE_KEYS) break;
+    share own = shares[turn];
+    if (own.row >= TILE_KEYS) break;
     UNROLL for (int box = 0; box < BOXES; box++) {
-      tma_stream_4d(tile + (box * TILE_KEYS + row) * WIDTH, cache, &ring[at.stage].full, box * WIDTH / 2,
-                    slot_of(key + row), t->head, pages[turn]);
+      tma_stream_4d(tile + (box * TILE_KEYS + own.row) * WIDTH, cache, &ring[at.stage].full, box * WIDTH / 2, own.slot,
+                    head, own.page);
     }
   }
 }
 
 /* Pages are looked up before the wait for a stage. Spare lanes look further ahead, which brings the table into L1. */
 DEVICE void produce(const decode_params *params, storage *shared, const task *t) {
+  const attention_problem *p = &params->problem;
   ring_position at = {0, 0};
   ROLLED for (int key = t->keys.first; key < t->keys.end; key += TILE_KEYS) {
-    int pages[TURNS];
-    UNROLL for (int turn = 0; turn < TURNS; turn++) pages[turn] = page_of(&params->problem, t, key + own_row(turn));
-    load_cached(t, &params->k, shared->k[at.stage], shared->key_ring, at, key, pages);
-    load_cached(t, &params->v, shared->v[at.stage], shared->value_ring, at, key, pages);
+    share shares[TURNS];
+    UNROLL for (int turn = 0; turn < TURNS; turn++) {
+      int row = (turn * WARP + thread_index() % WARP) * (PAGED ? params->box_keys : TILE_KEYS);
+      share own = {row, cached_page(p, t, key + row), cached_slot(p, key + row)};
+      shares[turn] = own;
+    }
+    load_cached(&params->k, t->head, shares, shared->k[at.stage], shared->key_ring, at);
+    load_cached(&params->v, t->head, shares, shared->v[at.stage], shared->value_ring, at);
     ring_advance(&at, STAGES);
   }
 }
