@@ -7,8 +7,9 @@
 
 enum { MERGE_THREADS = 128 };
 
-/* An SM's share of the fastest device memory, in bytes a microsecond. */
-static const double sm_bandwidth = 32e3;
+/* The bytes a microsecond that an SM should be able to take. It is half as much again as its share of the fastest
+ * device memory, since a block that only just keeps up falls behind at any delay, such as for small pages. */
+static const double sm_bandwidth = 48e3;
 
 typedef struct {
   int row_tiles, chunks, wanted, longest;
@@ -79,7 +80,8 @@ double kiln_chunked_estimate(const kiln_call *call, decode_block block) {
   double steps = ceil(fmin(p.keys, (double)p.left + p.queries) / c.chunks / DECODE_TILE_KEYS);
   double pace = 1 + steps * block.step, share = kiln_streaming_time(kiln_call_bytes(call)) / blocks;
   double full_waves = ceil(blocks / wave) - 1, last_wave = blocks - full_waves * wave;
-  double in_flight = fmin(blocks / call->target->sm_count, block.blocks_per_sm) * block.shared_bytes / (128 << 10);
+  int ring_bytes = block.shared_bytes - 2 * block.rows * block.head;
+  double in_flight = fmin(blocks / call->target->sm_count, block.blocks_per_sm) * ring_bytes / (128 << 10);
   double handover = block.blocks_per_sm == 1 ? 1.5 : 0;
   double time = full_waves * (fmax(pace, share * wave) + handover) + fmax(pace, share * last_wave);
   return time * (1 + in_flight / 20) + pace / 50 + 2 * (c.chunks > 1) + 2 * !decodes(call);
