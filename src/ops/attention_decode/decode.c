@@ -88,8 +88,9 @@ static double capacity(const kiln_call *call) {
 /* Rounding the multiplier up errs by less than 1 / size for any key within ATTENTION_MAX_LENGTH, so it is exact. */
 static void set_page_size(attention_problem *p, int64_t size) {
   int64_t divisor = kiln_min(kiln_max(size, 1), ATTENTION_MAX_LENGTH);
-  while (INT64_C(1) << p->page_shift < divisor * ATTENTION_MAX_LENGTH) p->page_shift++;
-  p->page_multiplier = (uint32_t)kiln_ceil_div(INT64_C(1) << p->page_shift, divisor);
+  int64_t scale = kiln_round_up_power(divisor * ATTENTION_MAX_LENGTH);
+  p->page_multiplier = (uint32_t)kiln_ceil_div(scale, divisor);
+  p->page_shift = (uint32_t)__builtin_ctzll((uint64_t)scale);
   p->page_size = (int)size;
 }
 
