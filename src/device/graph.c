@@ -85,21 +85,26 @@ void kiln_graphs_clear(kiln_graphs *graphs) {
   for (int i = 0; i < KILN_RECENT_GRAPHS; i++) discard(&graphs->recent[i].exec);
 }
 
-static kiln_status launch(kiln_graphs *graphs, kiln_hash key, kiln_enqueue enqueue, void *data, void *stream) {
-  int at = 0;
-  while (at < KILN_RECENT_GRAPHS && !(graphs->recent[at].exec && kiln_hash_equal(graphs->recent[at].key, key))) at++;
-  if (at == KILN_RECENT_GRAPHS) {
-    at = graphs->oldest;
-    KILN_TRY(kiln_graph_record(&graphs->recent[at].exec, enqueue, data));
-    graphs->recent[at].key = key;
-    graphs->oldest = (at + 1) % KILN_RECENT_GRAPHS;
-  }
-  return KILN_CUDA(cuGraphLaunch, graphs->recent[at].exec, stream);
+/* NULL for a key that is not among the latest, which then takes the oldest one's place. */
+static kiln_recent_graph *recall(kiln_graphs *graphs, kiln_hash key) {
+  for (int i = 0; i < KILN_RECENT_GRAPHS; i++)
+    if (kiln_hash_equal(graphs->recent[i].key, key)) return &graphs->recent[i];
+  kiln_recent_graph *oldest = &graphs->recent[graphs->oldest];
+  oldest->key = key, oldest->recorded = false;
+  graphs->oldest = (graphs->oldest + 1) % KILN_RECENT_GRAPHS;
+  return NULL;
+}
+
+static kiln_status replay(kiln_recent_graph *graph, kiln_enqueue enqueue, void *data, void *stream) {
+  if (!graph->recorded) KILN_TRY(kiln_graph_record(&graph->exec, enqueue, data));
+  graph->recorded = true;
+  return KILN_CUDA(cuGraphLaunch, graph->exec, stream);
 }
 
 kiln_status kiln_graphs_launch(kiln_graphs *graphs, kiln_hash key, kiln_enqueue enqueue, void *data, void *stream) {
   kiln_mutex_lock(&graphs->mutex);
-  kiln_status status = launch(graphs, key, enqueue, data, stream);
+  kiln_recent_graph *graph = recall(graphs, key);
+  kiln_status status = graph ? replay(graph, enqueue, data, stream) : KILN_OK;
   kiln_mutex_unlock(&graphs->mutex);
-  return status;
+  return graph ? status : enqueue(data, stream);
 }

@@ -11,20 +11,24 @@ kiln_status kiln_graph_record(cu_graph_exec *exec, kiln_enqueue enqueue, void *d
 
 enum { KILN_RECENT_GRAPHS = 32 };
 
+typedef struct {
+  kiln_hash key;
+  cu_graph_exec exec;
+  bool recorded; /* until then, `exec` is NULL or was left by an earlier key */
+} kiln_recent_graph;
+
 /* The latest few graphs of one sequence, which differ in sizes and addresses. Threads may share it. */
 typedef struct {
   kiln_mutex mutex;
   int oldest;
-  struct {
-    kiln_hash key;
-    cu_graph_exec exec;
-  } recent[KILN_RECENT_GRAPHS];
+  kiln_recent_graph recent[KILN_RECENT_GRAPHS];
 } kiln_graphs;
 
 void kiln_graphs_init(kiln_graphs *graphs);
 void kiln_graphs_clear(kiln_graphs *graphs);
 
-/* Launches the graph known by `key`, which must cover all that `enqueue` depends on, recording it if need be. */
+/* Queues what `enqueue` does, all of which `key` must cover. A graph costs time and device memory, so one is recorded
+ * only when a key comes again. */
 kiln_status kiln_graphs_launch(kiln_graphs *graphs, kiln_hash key, kiln_enqueue enqueue, void *data, void *stream);
 
 #endif

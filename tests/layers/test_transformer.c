@@ -1,4 +1,5 @@
 /* The stack against its reference. Each test runs on the CPU, and again on a GPU. */
+#include "device/memory.h"
 #include "dispatch/dispatch.h"
 #include "layers/stack.h"
 #include "layers/transformer.h"
@@ -299,12 +300,19 @@ static void refuses_weights_that_overflow_fp16(void **state) {
 
 /* ---- Graphs and memory ---- */
 
+/* Only a call that comes again is replayed. */
+static void repeat_and_compare(trial *t) {
+  OK(kiln_run(context, &t->args.header, NULL));
+  OK(kiln_memory_set(t->device, t->args.out.data, 0xff, kiln_tensor_bytes(&t->args.out), NULL));
+  run_and_compare(t);
+}
+
 static void replays_follow_new_tensors_and_models(void **state) {
   trial *t = *state;
   use_stack(t, UNFUSED);
   for (int i = 0; i < KILN_RECENT_GRAPHS + 2; i++) {
     call_with_x(t, HOLES, KILN_FLOAT32, false);
-    run_and_compare(t);
+    repeat_and_compare(t);
   }
 
   /* The same tensors with another model, which may well be at the old one's address. */
@@ -318,7 +326,7 @@ static void replays_follow_new_tensors_and_models(void **state) {
     t->args.model = t->model;
     for (int i = 0; i < TOKENS * UNFUSED.width; i++) t->expected[i] = x[i];
     compute_expected(t);
-    run_and_compare(t);
+    repeat_and_compare(t);
   }
 }
 

@@ -1,7 +1,7 @@
 /* Living in someone else's process: their threads, devices, streams and graph captures. */
 #include "ops/fixture.h"
 
-#include "device/driver.h"
+#include "device/graph.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -75,6 +75,35 @@ static void a_replay_follows_new_inputs_after_warming_up_on_another_stream(void 
     EXPECT(tensor_of(sample, "out"), 0, 64 * value);
   }
   finish(exec, stream);
+  kiln_device_leave(visit);
+}
+
+typedef struct {
+  int direct, captured;
+} enqueues;
+
+static kiln_status count_enqueue(void *data, void *stream) {
+  enqueues *count = data;
+  ++*(kiln_stream_capturing(stream) ? &count->captured : &count->direct);
+  return KILN_OK;
+}
+
+static void only_a_recent_key_that_comes_again_gets_a_graph(void **state) {
+  (void)state;
+  kiln_visit visit;
+  kiln_graphs graphs;
+  enqueues count = {0};
+  assert_ok(kiln_device_enter(device, &visit));
+  kiln_graphs_init(&graphs);
+  for (int i = 0; i < 3; i++) assert_ok(kiln_graphs_launch(&graphs, (kiln_hash){1, 0}, count_enqueue, &count, NULL));
+  assert_int_equal(count.direct, 1);
+  assert_int_equal(count.captured, 1);
+
+  for (uint64_t key = 1 + KILN_RECENT_GRAPHS; key > 0; key--)
+    assert_ok(kiln_graphs_launch(&graphs, (kiln_hash){key, 0}, count_enqueue, &count, NULL));
+  assert_int_equal(count.direct, 2 + KILN_RECENT_GRAPHS);
+  assert_int_equal(count.captured, 1);
+  kiln_graphs_clear(&graphs);
   kiln_device_leave(visit);
 }
 
@@ -181,6 +210,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       ON_A_GPU(a_first_call_can_be_captured),
       ON_A_GPU(a_replay_follows_new_inputs_after_warming_up_on_another_stream),
+      ON_A_GPU(only_a_recent_key_that_comes_again_gets_a_graph),
       ON_A_GPU(captured_scratch_memory_is_neither_freed_nor_shared),
       ON_THE_CPU(a_graph_runs_only_when_launched_and_follows_new_inputs),
       ON_A_GPU(a_graph_runs_only_when_launched_and_follows_new_inputs),
