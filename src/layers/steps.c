@@ -1,6 +1,6 @@
 /* The plan for any model: a child call for each step of each layer.
  *
- * The residual stream stays in fp32, or in the two halves of split.cu, and what enters a matrix product is in the
+ * The residual stream stays in fp32, or in the parts of split.cu, and what enters a matrix product is in the
  * operand dtype. Each norm writes 0 for an invalid token and attention hides its key, so whatever its row of the
  * residual holds reaches no other row. If the plan packs, there are no such rows: the first norm gathers the valid
  * tokens, the last puts them back, and the calls between learn their count on the device. */

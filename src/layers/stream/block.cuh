@@ -29,10 +29,9 @@ DEVICE bool stores_row(const token_rows *tokens, int row) {
   return block_index() * ROWS + row < tokens->count && is_inside();
 }
 
-/* Where the thread's channels of a row are in the stack's input and output. */
-DEVICE i64 unpacked_place(const token_rows *tokens, int row) {
-  return (i64)token_in_row(tokens, row) * WIDTH + own_column();
-}
+/* Where the thread's channels of a row are in the stream, and in the stack's input and output. */
+DEVICE i64 own_place(int row) { return (i64)row * WIDTH + own_column(); }
+DEVICE i64 unpacked_place(const token_rows *tokens, int row) { return own_place(token_in_row(tokens, row)); }
 
 DEVICE bool has_only_padding(const token_rows *tokens) { return PACKED && !row_valid(tokens, block_index() * ROWS); }
 

@@ -5,7 +5,7 @@
 #include "layers/stream/block.cuh"
 
 DEVICE void load_row(const move_params *p, int row, float *x) {
-  i64 at = (i64)row * WIDTH + own_column();
+  i64 at = own_place(row);
   float change[VECTOR];
   if (GATHERS) load_floats(x, p->tokens.x, IN_DTYPE, unpacked_place(&p->tokens, row), VECTOR);
   if (!GATHERS) load_floats(x, p->residual, F32, at, VECTOR);
@@ -15,7 +15,7 @@ DEVICE void load_row(const move_params *p, int row, float *x) {
 
 DEVICE void store_packed(const move_params *p, void *data, int dtype, float x[ROWS][VECTOR]) {
   UNROLL for (int row = 0; row < ROWS; row++) {
-    i64 at = (i64)own_row(&p->tokens, row) * WIDTH + own_column();
+    i64 at = own_place(own_row(&p->tokens, row));
     if (stores_row(&p->tokens, row)) store_floats(data, dtype, at, x[row], VECTOR);
   }
 }

@@ -13,8 +13,10 @@ typedef struct {
 typedef struct {
   token_rows tokens;
   const u16 *change;
-  u16 *normed, *remainder;
-  float *moments; /* each token's mean and standard deviation */
+  u16 *normed;
+  u8 *remainders;
+  float *standard; /* only where the norm cannot be undone */
+  float *moments;  /* each token's mean and standard deviation */
   norm_vectors previous, norm;
   float eps;
 } split_params;

@@ -1,44 +1,87 @@
-/* Adds a change to a pre-norm stack's residual stream and takes its norm, with the stream split in two float16 halves.
+/* Adds a change to a pre-norm stack's residual stream and takes its norm, keeping most of the stream in that norm's
+ * result.
  *
- * The norm's result, which the next product needs anyway, already has 11 bits of each value. So in place of a float32
- * stream, only the remainder is kept: how far the standardised value is from what that result implies. The two have
- * about 21 bits. A channel whose weight is too small to divide by implies nothing, and keeps 11.
+ * The result, which the next product needs anyway, has 11 bits of each value. So in place of a float32 stream only a
+ * byte is kept, with the next 8, and undoing the norm gives the stream back. A thread with a weight too small to divide
+ * by keeps its standardised values in float32 instead.
  *
- * If it does not JOIN the stream from its halves, it reads the stack's input; if it does not SPLIT it, it writes the
+ * If it does not JOIN the stream from its parts, it reads the stack's input; if it does not SPLIT it, it writes the
  * stack's output. If the stream is PACKED, those two are not. */
 #include "layers/stream/block.cuh"
+#include "ptx/copy.cuh"
 
-/* The standardised value that a rounded result implies. Rounding never moves it by as much as 1. */
-DEVICE float implied(const affine *a, int i, float normed) {
-  bool divides = fabsf(a->weight[i]) > (fabsf(a->bias[i]) + 1.0F / 8192) / 1024;
-  return (normed - a->bias[i]) * (divides ? fast_reciprocal(a->weight[i]) : 0);
+enum { UNKEPT_BITS = 5 }; /* of a float's 24 */
+
+/* At most 5 more bits are lost to the bias, or to float16's range. */
+DEVICE bool can_undo(const affine *a) {
+  bool can = true;
+  UNROLL for (int i = 0; i < VECTOR; i++) can &= 32 * fabsf(a->weight[i]) > fabsf(a->bias[i]) + 1.0F / 32;
+  return can;
 }
 
-DEVICE void load_stream(const split_params *p, const affine *previous, int row, float *x) {
-  i64 at = (i64)row * WIDTH + own_column();
-  float change[VECTOR], normed[VECTOR], moments[2];
-  load_floats(change, p->change, F16, at, VECTOR);
-  if (JOINS) {
-    load_floats(normed, p->normed, F16, at, VECTOR);
-    load_floats(x, p->remainder, F16, at, VECTOR);
-    load_floats(moments, p->moments, F32, 2 * (i64)row, 2);
-    UNROLL for (int i = 0; i < VECTOR; i++) x[i] = (implied(previous, i, normed[i]) + x[i]) * moments[1] + moments[0];
-  } else {
-    load_floats(x, p->tokens.x, IN_DTYPE, unpacked_place(&p->tokens, row), VECTOR);
+/* The bits of floats count in order, so a remainder is the distance between them. */
+DEVICE u8 remainder_of(float value) {
+  int distance = (int)(bits_from_float(value) - bits_from_float(unpack(F16, pack(F16, value, 0), 0)));
+  return (u8)max_int(min_int((distance + (1 << UNKEPT_BITS) / 2) >> UNKEPT_BITS, 127), -128);
+}
+
+DEVICE float with_remainder(float rounded, u32 remainder) {
+  return float_from_bits(bits_from_float(rounded) + (u32)((signed char)remainder * (1 << UNKEPT_BITS)));
+}
+
+/* A thread's share of a row, as it was stored. */
+typedef struct {
+  u32 normed[VECTOR / 2], remainders[VECTOR / 4];
+  float moments[2];
+} parts;
+
+DEVICE parts load_parts(const split_params *p, int row) {
+  parts stored;
+  load_words(stored.normed, p->normed + own_place(row), VECTOR / 2);
+  load_words(stored.remainders, p->remainders + own_place(row), VECTOR / 4);
+  load_floats(stored.moments, p->moments, F32, 2 * (i64)row, 2);
+  return stored;
+}
+
+DEVICE void join(const split_params *p, const affine *a, const parts *stored, int row, float *x) {
+  UNROLL for (int i = 0; i < VECTOR; i++) {
+    float normed = with_remainder(unpack(F16, stored->normed[i / 2], i % 2), stored->remainders[i / 4] >> i % 4 * 8);
+    x[i] = (normed - a->bias[i]) * fast_reciprocal(a->weight[i]);
   }
-  UNROLL for (int i = 0; i < VECTOR; i++) x[i] += change[i];
+  if (!can_undo(a)) load_floats(x, p->standard, F32, own_place(row), VECTOR);
+  UNROLL for (int i = 0; i < VECTOR; i++) x[i] = x[i] * stored->moments[1] + stored->moments[0];
+}
+
+DEVICE void load_stream(const split_params *p, const affine *previous, float x[ROWS][VECTOR]) {
+  const token_rows *tokens = &p->tokens;
+  parts stored[ROWS];
+  u32 change[ROWS][VECTOR / 2];
+  UNROLL for (int row = 0; row < ROWS; row++) {
+    load_words(change[row], p->change + own_place(own_row(tokens, row)), VECTOR / 2);
+    if (JOINS) stored[row] = load_parts(p, own_row(tokens, row));
+    if (!JOINS) load_floats(x[row], tokens->x, IN_DTYPE, unpacked_place(tokens, own_row(tokens, row)), VECTOR);
+  }
+  start_loads_here(tokens->count < 0);
+  UNROLL for (int row = 0; row < ROWS; row++) {
+    if (JOINS) join(p, previous, &stored[row], own_row(tokens, row), x[row]);
+    UNROLL for (int i = 0; i < VECTOR; i++) x[row][i] += unpack(F16, change[row][i / 2], i % 2);
+  }
 }
 
 DEVICE void store_stream(const split_params *p, const affine *a, int row, bool valid, const float *standard) {
-  i64 at = (i64)row * WIDTH + own_column();
-  float normed[VECTOR], remainder[VECTOR];
+  float normed[VECTOR];
+  u32 remainders[VECTOR / 4] = {0};
   UNROLL for (int i = 0; i < VECTOR; i++) {
     normed[i] = valid ? standard[i] * a->weight[i] + a->bias[i] : 0;
-    remainder[i] = standard[i] - implied(a, i, unpack(F16, pack(F16, normed[i], 0), 0));
+    remainders[i / 4] |= (u32)remainder_of(normed[i]) << i % 4 * 8;
   }
-  if (SPLITS) store_floats(p->normed, F16, at, normed, VECTOR);
-  if (SPLITS) store_floats(p->remainder, F16, at, remainder, VECTOR);
-  if (!SPLITS) store_floats(p->tokens.out, OUT_DTYPE, unpacked_place(&p->tokens, row), normed, VECTOR);
+  if (!SPLITS) {
+    store_floats(p->tokens.out, OUT_DTYPE, unpacked_place(&p->tokens, row), normed, VECTOR);
+    return;
+  }
+  store_floats(p->normed, F16, own_place(row), normed, VECTOR);
+  store_words(p->remainders + own_place(row), remainders, VECTOR / 4);
+  if (!can_undo(a)) store_floats(p->standard, F32, own_place(row), standard, VECTOR);
 }
 
 KERNEL(transformer_split, split_params) {
@@ -51,7 +94,7 @@ KERNEL(transformer_split, split_params) {
     if (!SPLITS) store_zeros(tokens);
     return;
   }
-  UNROLL for (int row = 0; row < ROWS; row++) load_stream(&params, &previous, own_row(tokens, row), x[row]);
+  load_stream(&params, &previous, x);
   UNROLL for (int row = 0; row < ROWS; row++) valid[row] = row_valid(tokens, own_row(tokens, row));
   standardize(x, params.eps, moments);
 

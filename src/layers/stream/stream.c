@@ -29,8 +29,9 @@ static kiln_status launch(const kiln_piece *piece, kiln_kernel_spec kernel, cons
 kiln_split_stream kiln_split_start(const kiln_piece *piece, int64_t offset) {
   int64_t width = piece->model->config.width;
   return (kiln_split_stream){.normed = kiln_piece_extra(piece, offset, width),
-                             .remainder = kiln_piece_extra(piece, offset + 2 * width, width),
-                             .moments = kiln_piece_extra(piece, offset + 4 * width, 0).data};
+                             .standard = kiln_piece_extra(piece, offset + 2 * width, 0).data,
+                             .remainders = kiln_piece_extra(piece, offset + 6 * width, 0).data,
+                             .moments = kiln_piece_extra(piece, offset + 7 * width, 0).data};
 }
 
 kiln_status kiln_split_add(const kiln_piece *piece, kiln_split_stream *stream, kiln_tensor change,
@@ -39,7 +40,8 @@ kiln_status kiln_split_add(const kiln_piece *piece, kiln_split_stream *stream, k
   split_params params = {.tokens = kiln_fused_tokens(piece),
                          .change = change.data,
                          .normed = stream->normed.data,
-                         .remainder = stream->remainder.data,
+                         .remainders = stream->remainders,
+                         .standard = stream->standard,
                          .moments = stream->moments,
                          .previous = vectors_of(stream->norm),
                          .norm = vectors_of(norm),

@@ -9,13 +9,13 @@ static inline bool kiln_stream_fits(int64_t width) { return width % 8 == 0 && wi
 /* ---- A pre-norm stack's stream, kept as its latest norm's result and a remainder; see split.cu ---- */
 
 typedef struct {
-  kiln_tensor normed, remainder; /* dense, in float16 */
-  void *moments;
+  kiln_tensor normed; /* dense, in float16 */
+  void *standard, *remainders, *moments;
   const kiln_module *norm; /* that made them; NULL while the stream is still the piece's input */
 } kiln_split_stream;
 
 /* For each token. */
-static inline int64_t kiln_split_bytes(int64_t width) { return 4 * width + 8; }
+static inline int64_t kiln_split_bytes(int64_t width) { return 7 * width + 8; }
 
 /* A stream in the piece's extra memory, from `offset` bytes for each token on, a multiple of 16. */
 kiln_split_stream kiln_split_start(const kiln_piece *piece, int64_t offset);
