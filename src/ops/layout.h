@@ -1,9 +1,11 @@
-/* Describing tensors and grids to kernels, and what memory traffic costs. */
+/* Describing tensors and grids to kernels, and what cost models share. */
 #ifndef KILN_OPS_LAYOUT_H
 #define KILN_OPS_LAYOUT_H
 
 #include "operator/call.h"
 #include "ptx/types.cuh"
+
+#include <math.h>
 
 /* A tensor's first `rank` dimensions, with neighbours merged wherever one stride serves both. */
 strided kiln_strided(const kiln_tensor *tensor, int rank);
@@ -25,6 +27,11 @@ int64_t kiln_looping_blocks(const kiln_call *call, int64_t tasks);
 
 /* Microseconds for a launch that moves `bytes` through device memory, on a GPU like the H100. */
 static inline double kiln_streaming_time(double bytes) { return 2 + bytes / 2.9e6; }
+
+/* A maximum that is rounded off, since two limits that nearly meet also hinder each other. */
+static inline double kiln_soft_max(double a, double b, double sharpness) {
+  return pow(pow(a, sharpness) + pow(b, sharpness), 1 / sharpness);
+}
 
 /* The `declines` and `estimate` of a family that streams through dense tensors which start on 16-byte boundaries. */
 const char *kiln_declines_unless_flat(const kiln_call *call, const void *config);

@@ -10,6 +10,7 @@ enum { MERGE_THREADS = 128 };
 /* The bytes a microsecond that an SM should be able to take. It is half as much again as its share of the fastest
  * device memory, since a block that only just keeps up falls behind at any delay, such as for small pages. */
 static const double sm_bandwidth = 48e3;
+static const double merge_time = 2;
 
 typedef struct {
   int row_tiles, chunks, wanted, longest;
@@ -33,9 +34,36 @@ bool kiln_chunked_aligned(const kiln_call *call) {
   return kiln_tiled_reads(kiln_chunked_cache(call, 0)) && kiln_tiled_reads(kiln_chunked_cache(call, 1));
 }
 
+/* The microseconds in which a block takes its chunk, if memory keeps up. */
+static double own_pace(const attention_problem *p, decode_block block, double chunks) {
+  return 1 + block.step * ceil(fmin(p->keys, (double)p->left + p->queries) / chunks / DECODE_TILE_KEYS);
+}
+
+/* Each wave of blocks goes at the pace of memory or at its own. A block that has its SM to itself leaves it idle until
+ * the next has begun. */
+static double waves_time(const kiln_call *call, decode_block block, double blocks, double pace) {
+  double wave = call->target->sm_count * block.blocks_per_sm,
+         share = kiln_streaming_time(kiln_call_bytes(call)) / blocks;
+  double full_waves = ceil(blocks / wave) - 1, last_wave = blocks - full_waves * wave;
+  double handover = block.blocks_per_sm == 1 ? 1.5 : 0;
+  return full_waves * (kiln_soft_max(pace, share * wave, 4) + handover) + kiln_soft_max(pace, share * last_wave, 4);
+}
+
+/* Where whole sequences take several waves, the last may be too thin to keep memory busy. Chunks make it shorter. */
+static int chunks_for_waves(const kiln_call *call, const attention_problem *p, decode_block block, double blocks) {
+  int best = 1;
+  double least = waves_time(call, block, blocks, own_pace(p, block, 1)) - merge_time;
+  for (int chunks = 2; chunks <= 4; chunks++) {
+    double time = waves_time(call, block, blocks * chunks, own_pace(p, block, chunks));
+    if (time < least) best = chunks, least = time;
+  }
+  return best;
+}
+
 /* Merging takes time, so there are just enough chunks to keep memory busy; but as many blocks on each SM, if any. */
-static double chunks_wanted(const kiln_call *call, decode_block block, double blocks) {
+static double chunks_wanted(const kiln_call *call, const attention_problem *p, decode_block block, double blocks) {
   double sms = call->target->sm_count, tile_bytes = 4.0 * DECODE_TILE_KEYS * block.head;
+  if (blocks > sms * block.blocks_per_sm) return chunks_for_waves(call, p, block, blocks);
   double needed = sms * sm_bandwidth * block.step / tile_bytes, chunks = 1;
   for (int resident = 1; resident <= block.blocks_per_sm && chunks * blocks < needed; resident++)
     chunks = fmax(floor(resident * sms / blocks), 1);
@@ -51,7 +79,7 @@ static cut cut_of(const kiln_call *call, const attention_problem *p, decode_bloc
   int64_t reach = kiln_min(p->keys, (int64_t)p->queries + p->left + DECODE_CHUNK_MULTIPLE);
   int64_t most = kiln_min(DECODE_MAX_CHUNKS, kiln_ceil_div(reach, DECODE_CHUNK_MULTIPLE));
   int64_t longest = kiln_max(kiln_max(4096, 256 * rows), kiln_ceil_div(reach, DECODE_MAX_CHUNKS));
-  c.wanted = (int)fmin(chunks_wanted(call, block, c.blocks), (double)most);
+  c.wanted = (int)fmin(chunks_wanted(call, p, block, c.blocks), (double)most);
   if (call->options.determinism == KILN_BATCH_INVARIANT) c.wanted = 16, longest = ATTENTION_MAX_LENGTH;
   c.longest = (int)kiln_round_up(kiln_min(longest, ATTENTION_MAX_LENGTH), DECODE_CHUNK_MULTIPLE);
   c.chunks = (int)kiln_max(c.wanted, kiln_ceil_div(reach, c.longest));
@@ -70,21 +98,16 @@ const char *kiln_chunked_declines(const kiln_call *call, decode_block block) {
   return c.blocks * fmax(c.chunks, block.rows) > INT32_MAX / 2.0 ? "there are too many tiles" : NULL;
 }
 
-/* Each wave of blocks goes at the pace of memory or at its own. Of two that memory holds back, the one with fewer
- * loads in flight does a little better. A block that has its SM to itself leaves it idle until the next has begun.
- * Attention's other families count their launch, so there it counts too. */
+/* Of two that memory holds back, the one with fewer loads in flight does a little better. Attention's other families
+ * count their launch, so there it counts too. */
 double kiln_chunked_estimate(const kiln_call *call, decode_block block) {
   attention_problem p = kiln_chunked_problem(call);
   cut c = cut_of(call, &p, block);
-  double blocks = c.blocks * c.chunks, wave = call->target->sm_count * block.blocks_per_sm;
-  double steps = ceil(fmin(p.keys, (double)p.left + p.queries) / c.chunks / DECODE_TILE_KEYS);
-  double pace = 1 + steps * block.step, share = kiln_streaming_time(kiln_call_bytes(call)) / blocks;
-  double full_waves = ceil(blocks / wave) - 1, last_wave = blocks - full_waves * wave;
+  double blocks = c.blocks * c.chunks, pace = own_pace(&p, block, c.chunks);
   int ring_bytes = block.shared_bytes - 2 * block.rows * block.head;
   double in_flight = fmin(blocks / call->target->sm_count, block.blocks_per_sm) * ring_bytes / (128 << 10);
-  double handover = block.blocks_per_sm == 1 ? 1.5 : 0;
-  double time = full_waves * (fmax(pace, share * wave) + handover) + fmax(pace, share * last_wave);
-  return time * (1 + in_flight / 20) + pace / 50 + 2 * (c.chunks > 1) + 2 * !decodes(call);
+  double time = waves_time(call, block, blocks, pace) * (1 + in_flight / 20);
+  return time + pace / 50 + merge_time * (c.chunks > 1) + 2 * !decodes(call);
 }
 
 int64_t kiln_chunked_cache_tile(const void *config, int dimension) {

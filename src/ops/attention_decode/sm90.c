@@ -19,7 +19,7 @@ static decode_block block_of(const kiln_call *call, const knobs *k) {
   int64_t fit = kiln_min(kiln_tiled_blocks_fitting(call, shared_bytes), registers <= 128   ? 3
                                                                         : registers <= 168 ? 2
                                                                                            : 1);
-  double step = fmax((400 + TILE_KEYS * (5 + head / 16.0)) / 1700, 0.9 / (k->stages - 1));
+  double step = fmax((400 + TILE_KEYS * (5 + head / 16.0)) / 1500, 0.9 / (k->stages - 1));
   return (decode_block){head, ROWS, k->stages, shared_bytes, (int)kiln_max(fit, 1), step};
 }
 
@@ -42,7 +42,7 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
   kiln_kernel_spec kernel = {
       .file = "ops/attention_decode/sm90.cu",
       .entry = "attention_decode_sm90",
-      .threads = WARPGROUP + WARP,
+      .threads = WARPGROUP + 2 * WARP,
       .blocks_per_sm = block.blocks_per_sm,
       .shared_bytes = block.shared_bytes,
       .starts_early = true,

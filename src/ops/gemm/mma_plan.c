@@ -1,6 +1,7 @@
 /* How a configuration of the mma.sync GEMM would take a call, and how long that would be. */
 #include "base/integer.h"
 #include "ops/gemm/mma.h"
+#include "ops/layout.h"
 
 #include <math.h>
 
@@ -104,7 +105,7 @@ static double step_cycles(const gemm_plan *plan, const mma_knobs *k, sm_rates ra
   double fragment_lines = k->tile_m * k->warps_n + k->tile_n * k->warps_m;
   double products = (k->tile_m * k->tile_n / rates.operations + fragment_lines / 226) * bytes;
   double loads = (fmin(k->tile_m, (double)plan->tiles.m) + k->tile_n) * bytes / 40;
-  return soft_max(together * soft_max(products, loads, 4) + 120, 1700.0 / (plan->stages - 1), 6);
+  return kiln_soft_max(together * kiln_soft_max(products, loads, 4) + 120, 1700.0 / (plan->stages - 1), 6);
 }
 
 double kiln_gemm_mma_estimate(const kiln_call *call, const mma_knobs *k, bool tma_loads) {
@@ -118,5 +119,5 @@ double kiln_gemm_mma_estimate(const kiln_call *call, const mma_knobs *k, bool tm
   double cycles = tiles_each / together * (steps * step_cycles(&plan, k, rates, together) + ending);
   double memory = kiln_call_bytes(call) / (rates.memory_bytes * gpu->sm_count);
   double launches = launch_microseconds + (k->split_k > 1 ? 2 : 0) + (plan.ragged ? 3 : 0); /* clearing and listing */
-  return launches + soft_max(cycles * (tma_loads ? 0.95 : 1), memory, 3.5) / cycles_per_microsecond;
+  return launches + kiln_soft_max(cycles * (tma_loads ? 0.95 : 1), memory, 3.5) / cycles_per_microsecond;
 }

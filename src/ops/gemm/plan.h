@@ -6,8 +6,6 @@
 #include "ops/gemm/program.h"
 #include "ops/gemm/tiles.h"
 
-#include <math.h>
-
 /* A kernel's blocks. */
 typedef struct {
   int tile_m, tile_n;                /* two products share tile_n */
@@ -59,11 +57,6 @@ typedef struct {
 /* For a kernel that has been bound to its program, or for a call. */
 gemm_pieces kiln_gemm_pieces(const gemm_plan *plan, const kiln_kernel_spec *kernel);
 gemm_pieces kiln_gemm_pieces_for(const gemm_plan *plan, const kiln_call *call);
-
-/* A maximum that is rounded off, since two limits that nearly meet also hinder each other. */
-static inline double soft_max(double a, double b, double sharpness) {
-  return pow(pow(a, sharpness) + pow(b, sharpness), 1 / sharpness);
-}
 
 /* How long a block takes to finish a tile, by a model that was fitted on an H100. */
 double kiln_gemm_epilogue_cycles(const gemm_plan *plan, const kiln_call *call);

@@ -1,6 +1,7 @@
 /* The cost model of the Hopper GEMM. It counts the cycles of the busiest SM, and sets them against the time that device
  * memory needs. The constants were fitted to an H100's times for every configuration on 285 drawn calls. */
 #include "ops/gemm/sm90.h"
+#include "ops/layout.h"
 
 #include <math.h>
 
@@ -29,9 +30,9 @@ static double step_cycles(const gemm_knobs *k, const gemm_plan *plan, double bus
   double products = k->tile_m * k->tile_n / 32.0 * (1 + 0.29 * busy) + 0.084 * rows * busy;
   /* fp8 draws the most power, so there the traffic that multicasting saves comes back as clock rate. */
   if (plan->fp8_steps) products *= 1 + 0.08 / plan->fp8_steps + (k->cluster_m * k->cluster_n > 1 ? 0 : 0.02 * busy);
-  double loads = rows * GEMM_WIDTH * soft_max(1 / 64.0, busy / 43, 6);
-  double latency = soft_max(264, 1810.0 / plan->stages, 6) / together;
-  return soft_max(soft_max(products, loads, 6), latency, 6);
+  double loads = rows * GEMM_WIDTH * kiln_soft_max(1 / 64.0, busy / 43, 6);
+  double latency = kiln_soft_max(264, 1810.0 / plan->stages, 6) / together;
+  return kiln_soft_max(kiln_soft_max(products, loads, 6), latency, 6);
 }
 
 double kiln_gemm_sm90_estimate(const kiln_call *call, const void *config) {
@@ -47,12 +48,12 @@ double kiln_gemm_sm90_estimate(const kiln_call *call, const void *config) {
   double alone = products + kiln_gemm_epilogue_cycles(&plan, call);
   /* Uneven tiles put blocks out of step, so that they share less in L2, and consumers that work together idle more. */
   if (plan.ragged == GEMM_RAGGED_M && k->schedule == GEMM_TOGETHER) alone += 1000;
-  double each_further = k->schedule == GEMM_TOGETHER ? alone : soft_max(products, 0.634 * alone, 4);
+  double each_further = k->schedule == GEMM_TOGETHER ? alone : kiln_soft_max(products, 0.634 * alone, 4);
   double start = 2.76 * (k->tile_m + k->tile_n) + (plan.cluster > 1 ? 458 : 0);
   double cycles =
       start + alone + (waves - 1) * each_further * (plan.ragged == GEMM_RAGGED_M && plan.cluster > 1 ? 0.98 : 1);
 
   double idle = (waves > 1 ? 0.68 : 0.18) * (1 - busy) * (1 - busy);
   double memory = kiln_call_bytes(call) / memory_bytes_per_microsecond * (wide_cluster ? 1.17 : 1) * (1 + idle);
-  return launch_microseconds + soft_max(cycles / cycles_per_microsecond, memory, 3.5);
+  return launch_microseconds + kiln_soft_max(cycles / cycles_per_microsecond, memory, 3.5);
 }
