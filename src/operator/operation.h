@@ -26,7 +26,7 @@ typedef struct {
   int same_as, plus;
   size_t unless;
 
-  /* Optional: its size follows from the arguments that are not tensors, and from the sizes that do not. */
+  /* Optional: its size follows from the scalars, from which tensors are present, and from the sizes that do not. */
   int64_t (*derive)(const kiln_header *args, const int64_t *size);
 } kiln_dimension;
 

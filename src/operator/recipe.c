@@ -83,7 +83,7 @@ static void lay_out(kiln_tensor *tensor, unsigned layout) {
   tensor->data = (void *)(uintptr_t)(layout & KILN_LAYOUT_MISALIGNED ? size : 0);
 }
 
-/* The arguments, but for the tensors. */
+/* The arguments, of whose tensors only the dtypes are set. */
 static void write_scalars(const kiln_recipe *recipe, kiln_header *args) {
   const kiln_operation *operation = recipe->operation;
   kiln_operation_init(operation, args, operation->args_size);
@@ -98,7 +98,9 @@ static void write_scalars(const kiln_recipe *recipe, kiln_header *args) {
       *(const char **)member = kiln_recipe_text(recipe, i);
     else if (field->type == KILN_FIELD_HANDLE)
       *(void **)member = recipe->handle;
-    else if (!kiln_field_is_tensor(field))
+    else if (kiln_field_is_tensor(field))
+      ((kiln_tensor *)member)->dtype = recipe->fields[i].dtype;
+    else
       *(int32_t *)member = (int32_t)recipe->fields[i].value;
   }
 }

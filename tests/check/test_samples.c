@@ -37,6 +37,23 @@ static void what_is_left_unsaid_is_typical(void **state) {
                "B=2x3 S=2000 D=768 V=50257 P=2000 T=2 ids=int32 weight=bfloat16 out=bfloat16");
 }
 
+/* The harness would pass over a variant that is not a valid call. */
+static void every_variant_is_a_valid_call(void **state) {
+  (void)state;
+  const kiln_catalog *catalog = kiln_registry();
+  for (int i = 0; i < catalog->operation_count; i++) {
+    const kiln_operation *operation = catalog->operations[i];
+    for (const char *const *words = operation->variants; words && *words; words++) {
+      kiln_problem problem;
+      kiln_call call;
+      assert_ok(kiln_problem_parse_line(&problem, operation, *words));
+      assert_ok(kiln_problem_furnish(&problem, KILN_CPU, true));
+      assert_ok(kiln_problem_bind(&problem, KILN_CPU, NULL, &call));
+      kiln_problem_release(&problem);
+    }
+  }
+}
+
 static void expect_strides(const char *layout, int64_t b, int64_t s, int64_t h, int64_t d) {
   char *words = kiln_format("B=2 S=3 H=5 D=7 q=%s", layout);
   kiln_recipe recipe = recipe_of("attention", words);
@@ -132,7 +149,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(what_is_left_unsaid_is_typical), cmocka_unit_test(layouts_give_these_strides),
       cmocka_unit_test(bad_words_are_refused_by_name),  cmocka_unit_test(sets_hold_the_same_normal_values),
-      cmocka_unit_test(so_do_those_on_a_gpu),
+      cmocka_unit_test(so_do_those_on_a_gpu),           cmocka_unit_test(every_variant_is_a_valid_call),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
