@@ -118,9 +118,37 @@ static void configurations_of_steps_agree(void **state) {
   stack_free(&s);
 }
 
+/* With sublayers that add nothing, all of the error is the stream's. */
+static void a_split_stream_is_far_finer_than_float16(void **state) {
+  (void)state;
+  if (kiln_gpu_count() == 0) skip();
+  enum { LENGTH = 21, WIDTH = 64, COUNT = LENGTH * WIDTH };
+  stack s = {.layers = 1, .width = WIDTH, .heads = 2, .ffn_width = WIDTH};
+  stack_fill(&s);
+  memset((void *)stack_data(&s, "layers.0.attention.out_proj.weight"), 0, sizeof(float[WIDTH][WIDTH]));
+  memset((void *)stack_data(&s, "layers.0.attention.out_proj.bias"), 0, sizeof(float[WIDTH]));
+  memset((void *)stack_data(&s, "layers.0.ffn_out.weight"), 0, sizeof(float[WIDTH][WIDTH]));
+  memset((void *)stack_data(&s, "layers.0.ffn_out.bias"), 0, sizeof(float[WIDTH]));
+  float *weight = (float *)stack_data(&s, "layers.0.norm2.weight");
+  weight[0] = 0, weight[WIDTH - 1] = -1;
+
+  float x[COUNT];
+  double expected[COUNT];
+  bool valid[LENGTH];
+  memset(valid, true, sizeof valid);
+  for (int i = 0; i < COUNT; i++) expected[i] = x[i] = (float)uniform(&s.seed);
+  stack_reference(&s, expected, valid, LENGTH);
+  fused_shape shape = {&kiln_transformer_steps, .batch = 1, .length = LENGTH, .width = WIDTH};
+  memcpy(shape.knobs, kiln_deferring_steps().config, sizeof shape.knobs);
+  run_in_place(&shape, &s, false, x, valid);
+  for (int i = 0; i < COUNT; i++) assert_float_equal(x[i], expected[i], 2e-5);
+  stack_free(&s);
+}
+
 int main(void) {
-  struct CMUnitTest tests[KILN_COUNT(fused_shapes) + 1] = {[KILN_COUNT(fused_shapes)] =
-                                                               cmocka_unit_test(configurations_of_steps_agree)};
+  struct CMUnitTest tests[KILN_COUNT(fused_shapes) + 2] = {[KILN_COUNT(fused_shapes)] =
+                                                               cmocka_unit_test(configurations_of_steps_agree),
+                                                           cmocka_unit_test(a_split_stream_is_far_finer_than_float16)};
   char names[KILN_COUNT(tests)][sizeof(kiln_operator_name) + NAME_SIZE];
   for (int i = 0; i < KILN_COUNT(fused_shapes); i++) {
     const fused_shape *shape = &fused_shapes[i];

@@ -10,7 +10,6 @@ enum { MERGE_THREADS = 128 };
 /* The bytes a microsecond that an SM should be able to take. It is half as much again as its share of the fastest
  * device memory, since a block that only just keeps up falls behind at any delay, such as for small pages. */
 static const double sm_bandwidth = 48e3;
-static const double merge_time = 2;
 
 typedef struct {
   int row_tiles, chunks, wanted, longest;
@@ -18,6 +17,8 @@ typedef struct {
 } cut;
 
 static bool decodes(const kiln_call *call) { return call->operation == &kiln_attention_decode_operation; }
+
+static bool has_few_rows(const attention_problem *p) { return (int64_t)p->queries * p->group <= DECODE_MOST_ROWS; }
 
 attention_problem kiln_chunked_problem(const kiln_call *call) {
   return decodes(call) ? kiln_decode_problem(call) : kiln_attention_problem(kiln_call_args(call));
@@ -42,19 +43,26 @@ static double own_pace(const attention_problem *p, decode_block block, double ch
 /* Each wave of blocks goes at the pace of memory or at its own. A block that has its SM to itself leaves it idle until
  * the next has begun. */
 static double waves_time(const kiln_call *call, decode_block block, double blocks, double pace) {
-  double wave = call->target->sm_count * block.blocks_per_sm,
-         share = kiln_streaming_time(kiln_call_bytes(call)) / blocks;
+  double wave = call->target->sm_count * block.blocks_per_sm;
+  double share = kiln_streaming_time(kiln_call_bytes(call)) / blocks;
   double full_waves = ceil(blocks / wave) - 1, last_wave = blocks - full_waves * wave;
   double handover = block.blocks_per_sm == 1 ? 1.5 : 0;
   return full_waves * (kiln_soft_max(pace, share * wave, 4) + handover) + kiln_soft_max(pace, share * last_wave, 4);
 }
 
-/* Where whole sequences take several waves, the last may be too thin to keep memory busy. Chunks make it shorter. */
+/* A launch, and the chunks' results, which it finds in L2. */
+static double merge_time(const attention_problem *p, decode_block block, double chunks) {
+  double values = (double)p->batches * p->queries * p->heads * block.head * chunks;
+  return chunks > 1 ? kiln_streaming_time(values * sizeof(float)) : 0;
+}
+
+/* Where whole sequences take several waves, the last may be too thin to keep memory busy. Chunks make it shorter,
+ * but their results would take too much memory for many queries. */
 static int chunks_for_waves(const kiln_call *call, const attention_problem *p, decode_block block, double blocks) {
   int best = 1;
-  double least = waves_time(call, block, blocks, own_pace(p, block, 1)) - merge_time;
-  for (int chunks = 2; chunks <= 4; chunks++) {
-    double time = waves_time(call, block, blocks * chunks, own_pace(p, block, chunks));
+  double least = INFINITY;
+  for (int chunks = 1; chunks <= (has_few_rows(p) ? 4 : 1); chunks++) {
+    double time = waves_time(call, block, blocks * chunks, own_pace(p, block, chunks)) + merge_time(p, block, chunks);
     if (time < least) best = chunks, least = time;
   }
   return best;
@@ -90,8 +98,7 @@ const char *kiln_chunked_declines(const kiln_call *call, decode_block block) {
   attention_problem p = kiln_chunked_problem(call);
   if (p.keys == 0 || p.queries == 0 || p.batches == 0) return "a size is 0";
   if (p.spans || p.mask.dtype || p.score_mask.dtype) return "it takes neither offsets nor masks";
-  bool few = (int64_t)p.queries * p.group <= DECODE_MOST_ROWS;
-  if (!decodes(call) && (!few || call->options.determinism == KILN_BATCH_INVARIANT))
+  if (!decodes(call) && (!has_few_rows(&p) || call->options.determinism == KILN_BATCH_INVARIANT))
     return "it is for few queries, in a call that need not be batch-invariant";
   if (block.shared_bytes > call->target->shared_bytes) return TILED_TOO_LARGE;
   cut c = cut_of(call, &p, block);
@@ -107,7 +114,7 @@ double kiln_chunked_estimate(const kiln_call *call, decode_block block) {
   int ring_bytes = block.shared_bytes - 2 * block.rows * block.head;
   double in_flight = fmin(blocks / call->target->sm_count, block.blocks_per_sm) * ring_bytes / (128 << 10);
   double time = waves_time(call, block, blocks, pace) * (1 + in_flight / 20);
-  return time + pace / 50 + merge_time * (c.chunks > 1) + 2 * !decodes(call);
+  return time + pace / 50 + merge_time(&p, block, c.chunks) + 2 * !decodes(call);
 }
 
 int64_t kiln_chunked_cache_tile(const void *config, int dimension) {

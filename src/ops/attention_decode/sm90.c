@@ -15,13 +15,15 @@ enum { ROWS = 64, TILE_KEYS = DECODE_TILE_KEYS, WIDTH = 128 };
 static decode_block block_of(const kiln_call *call, const knobs *k) {
   int head = (int)kiln_round_up(kiln_chunked_problem(call).head_size, WIDTH / 2);
   int shared_bytes = (ROWS + 2 * k->stages * TILE_KEYS) * 2 * head + HOPPER_BARRIER_BYTES;
-  int registers = head / 2 + TILE_KEYS * 3 / 4 + 48;
-  int64_t fit = kiln_min(kiln_tiled_blocks_fitting(call, shared_bytes), registers <= 128   ? 3
-                                                                        : registers <= 168 ? 2
-                                                                                           : 1);
+  int registers = head / 2 + TILE_KEYS * 3 / 4 + 48, most = registers <= 128 ? 3 : registers <= 168 ? 2 : 1;
+  int64_t fit = kiln_min(kiln_tiled_blocks_fitting(call, shared_bytes), most);
   double step = fmax((400 + TILE_KEYS * (5 + head / 16.0)) / 1500, 0.9 / (k->stages - 1));
   return (decode_block){head, ROWS, k->stages, shared_bytes, (int)kiln_max(fit, 1), step};
 }
+
+/* A warp asks for its boxes one by one, so an SM needs several to keep up with small pages. Three blocks have enough,
+ * and no registers for more. */
+static int producers_of(decode_block block) { return block.blocks_per_sm < 3 ? 2 : 1; }
 
 static const char *declines(const kiln_call *call, const void *config) {
   return kiln_chunked_aligned(call) ? kiln_chunked_declines(call, block_of(call, config)) : TILED_UNREADABLE;
@@ -42,7 +44,7 @@ static kiln_status run(kiln_job *job, const kiln_call *call, const void *config)
   kiln_kernel_spec kernel = {
       .file = "ops/attention_decode/sm90.cu",
       .entry = "attention_decode_sm90",
-      .threads = WARPGROUP + 2 * WARP,
+      .threads = WARPGROUP + producers_of(block) * WARP,
       .blocks_per_sm = block.blocks_per_sm,
       .shared_bytes = block.shared_bytes,
       .starts_early = true,

@@ -1,14 +1,15 @@
 /* Attention for a few queries against one chunk of a cache, on Hopper, at the speed of memory.
  *
- * One producer warp keeps STAGES tiles of keys in flight, another as many of values, and one warpgroup consumes them.
- * Each page has a lane, but a warp asks for its boxes one by one, so one warp would not keep up with small pages. */
+ * Producer warps keep STAGES tiles of keys and of values in flight, and one warpgroup consumes them. Each page has a
+ * lane. Keys have their own ring, so that a stage is refilled during the softmax. */
 #include "ops/attention/hopper.cuh"
 #include "ops/attention_decode/rows.cuh"
 
 enum {
   SCORES = TILE_KEYS / 2,
   TILE_BYTES = BOXES * TILE_KEYS * WIDTH,
-  TURNS = PAGED ? TILE_KEYS / WARP : 1, /* in which the producer's lanes cover a tile of the smallest pages */
+  TURNS = PAGED ? TILE_KEYS / WARP : 1,     /* in which the producer's lanes cover a tile of the smallest pages */
+  PRODUCERS = (THREADS - WARPGROUP) / WARP, /* one, or one for keys and one for values */
   CONSUMER_BARRIER = 1
 };
 
@@ -25,10 +26,23 @@ typedef struct {
   int row, page, slot;
 } share;
 
-/* Loads every tile of keys, or of values. Pages are looked up before the wait for a stage. Spare lanes look further
- * ahead, which brings the table into L1. */
-DEVICE void produce(const decode_params *params, const task *t, const tensor_map *cache, u8 *tiles,
-                    stage_barriers *ring) {
+/* Loads a tile of keys or values, once its stage is free. */
+DEVICE void load_cached(const tensor_map *cache, int head, const share shares[TURNS], u8 *tile, stage_barriers *ring,
+                        ring_position at) {
+  if (thread_index() % WARP == 0) ring_acquire(ring, at, TILE_BYTES);
+  warp_sync();
+  UNROLL for (int turn = 0; turn < TURNS; turn++) {
+    share own = shares[turn];
+    if (own.row >= TILE_KEYS) break;
+    UNROLL for (int box = 0; box < BOXES; box++) {
+      tma_stream_4d(tile + (box * TILE_KEYS + own.row) * WIDTH, cache, &ring[at.stage].full, box * WIDTH / 2, own.slot,
+                    head, own.page);
+    }
+  }
+}
+
+/* Pages are looked up before the wait for a stage. Spare lanes look further ahead, which brings the table into L1. */
+DEVICE void produce(const decode_params *params, storage *shared, const task *t, int producer) {
   const attention_problem *p = &params->problem;
   ring_position at = {0, 0};
   ROLLED for (int key = t->keys.first; key < t->keys.end; key += TILE_KEYS) {
@@ -38,16 +52,9 @@ DEVICE void produce(const decode_params *params, const task *t, const tensor_map
       share own = {row, cached_page(p, t, key + row), cached_slot(p, key + row)};
       shares[turn] = own;
     }
-    if (thread_index() % WARP == 0) ring_acquire(ring, at, TILE_BYTES);
-    warp_sync();
-    UNROLL for (int turn = 0; turn < TURNS; turn++) {
-      share own = shares[turn];
-      if (own.row >= TILE_KEYS) break;
-      UNROLL for (int box = 0; box < BOXES; box++) {
-        tma_stream_4d(tiles + at.stage * TILE_BYTES + (box * TILE_KEYS + own.row) * WIDTH, cache, &ring[at.stage].full,
-                      box * WIDTH / 2, own.slot, t->head, own.page);
-      }
-    }
+    if (producer == 0) load_cached(&params->k, t->head, shares, shared->k[at.stage], shared->key_ring, at);
+    if (producer == PRODUCERS - 1)
+      load_cached(&params->v, t->head, shares, shared->v[at.stage], shared->value_ring, at);
     ring_advance(&at, STAGES);
   }
 }
@@ -121,7 +128,8 @@ KERNEL(attention_decode_sm90, decode_params) {
   await_previous_only();
   if (!find_keys(&params, &t)) return;
   int producer = warp_uniform(thread_index() / WARP) - WARPGROUP / WARP;
-  if (producer < 0) consume(&params, shared, &t);
-  if (producer == 0) produce(&params, &t, &params.k, (u8 *)shared->k, shared->key_ring);
-  if (producer == 1) produce(&params, &t, &params.v, (u8 *)shared->v, shared->value_ring);
+  if (producer >= 0)
+    produce(&params, shared, &t, PRODUCERS > 1 ? producer : 0);
+  else
+    consume(&params, shared, &t);
 }
