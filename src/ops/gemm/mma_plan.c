@@ -71,6 +71,8 @@ static const char *lacks_registers(const gemm_plan *plan, const kiln_call *call,
   if (plan->operand_bytes == 1 && sums_of(k) > GEMM_MMA_FEW_SUMS / (costly_fp8 ? 2 : 1))
     return "fp8 needs registers for a second set of sums";
   if (sums_of(k) <= GEMM_MMA_FEW_SUMS || (plan->block.tma_loads && !plan->gather)) return NULL;
+  if (plan->operand_bytes == 4 && plan->products > 1 && has_larger_instruction(call->target->arch))
+    return "rounding two weights to TF32 needs more registers";
   if (!kiln_gemm_mma_whole_chunks(plan)) return "rows that are not multiples of 16 bytes need more registers";
   return kiln_gemm_pieces_for(plan, call).columns < 32 ? "its copies leave too few registers for the epilogue" : NULL;
 }
