@@ -52,14 +52,17 @@ static kiln_status differentiate_input(kiln_job *job, kiln_tensor grad_pre, kiln
 }
 
 /* The same two steps for a first layer whose halves are kept apart. */
-static kiln_status differentiate_halves(kiln_job *job, const kiln_mlp_backward_args *args, kiln_tensor x,
-                                        kiln_halves grad_pre) {
+static kiln_status differentiate_halves(kiln_job *job, const kiln_call *call, kiln_tensor x, kiln_halves grad_pre) {
+  const kiln_mlp_backward_args *args = kiln_call_args(call);
   KILN_TRY(differentiate_layer(job, x, grad_pre.gate, (layer){args->grad_weight1, args->grad_bias1}));
   KILN_TRY(differentiate_layer(job, x, grad_pre.up, (layer){args->grad_weight_up, args->grad_bias_up}));
   kiln_tokens out = kiln_tokens_of(job, &args->grad_x);
-  kiln_gemm_args gemm = kiln_product_of(grad_pre.gate, args->weight1, out.matrix);
+  /* The first term may be rounded like x, but to nothing coarser. */
+  bool coarser = kiln_dtype_in(out.matrix.dtype, KILN_HALVES) && out.matrix.dtype != x.dtype;
+  kiln_tensor first = coarser ? scratch_tokens(job, call, KILN_FLOAT32, LINEAR_K) : out.matrix;
+  kiln_gemm_args gemm = kiln_product_of(grad_pre.gate, args->weight1, first);
   KILN_TRY(kiln_job_multiply(job, &gemm));
-  gemm.a = grad_pre.up, gemm.b = args->weight_up, gemm.c = out.matrix;
+  gemm = kiln_product_of(grad_pre.up, args->weight_up, out.matrix), gemm.c = first;
   KILN_TRY(kiln_job_multiply(job, &gemm));
   return kiln_tokens_deliver(job, &out);
 }
@@ -131,7 +134,7 @@ static kiln_status run_mlp_backward(kiln_job *job, const kiln_call *call, const 
   kiln_gemm_args gemm = kiln_product_of(grad_out, args->weight2, grad_pre);
   kiln_fuse_slope(&gemm, args->activation, kiln_halves_of(pre, args->activation, false), halves);
   KILN_TRY(kiln_job_multiply(job, &gemm));
-  if (kiln_tensor_present(&args->weight_up)) return differentiate_halves(job, args, x, halves);
+  if (kiln_tensor_present(&args->weight_up)) return differentiate_halves(job, call, x, halves);
   KILN_TRY(differentiate_layer(job, x, grad_pre, (layer){args->grad_weight1, args->grad_bias1}));
   return differentiate_input(job, grad_pre, args->weight1, &args->grad_x);
 }
