@@ -1,6 +1,7 @@
 """test_patch.py runs this under torchrun: a patched model under DDP and FSDP2 follows a plain one in one process."""
 
 import copy
+import os
 
 import torch
 from causal_models import assert_alike, batch, outcome, patched, tiny
@@ -62,4 +63,5 @@ if __name__ == "__main__":
         for wrap in (under_ddp, patched_then_sharded, sharded_then_patched):
             follow(name, wrap, mesh)
     print(f"worker {distributed.get_rank()} agrees", flush=True)
-    distributed.destroy_process_group()
+    distributed.barrier()
+    os._exit(0)  # gloo's threads outlive destroy_process_group(), and can abort a Python that is shutting down
